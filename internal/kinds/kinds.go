@@ -1,0 +1,196 @@
+// Package kinds is the one table of where each resource lives and where it is served.
+// Storage, the scope guard, authorization and discovery all read it.
+//
+// Moving a resource between PerProject and PlatformWide changes its keys, and so is a
+// data migration.
+package kinds
+
+import (
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	discoveryv1alpha1 "github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
+	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// Class says where a resource's objects live.
+type Class int
+
+const (
+	// PlatformWide objects exist once, for the whole server.
+	PlatformWide Class = iota
+	// PerProject objects exist apart in each project and at the platform.
+	PerProject
+	// Unstored resources are questions, answered in every context.
+	Unstored
+)
+
+// The groups that have rules of their own.
+const (
+	RBACGroup          = "rbac.authorization.k8s.io"
+	authorizationGroup = "authorization.k8s.io"
+)
+
+// The resources that have rules of their own.
+var (
+	Namespaces      = schema.GroupResource{Resource: "namespaces"}
+	ConfigMaps      = schema.GroupResource{Resource: "configmaps"}
+	Secrets         = schema.GroupResource{Resource: "secrets"}
+	ServiceAccounts = schema.GroupResource{Resource: "serviceaccounts"}
+	Events          = schema.GroupResource{Resource: "events"}
+	EventsV1        = schema.GroupResource{Group: "events.k8s.io", Resource: "events"}
+	Leases          = schema.GroupResource{Group: "coordination.k8s.io", Resource: "leases"}
+
+	Roles               = schema.GroupResource{Group: RBACGroup, Resource: "roles"}
+	RoleBindings        = schema.GroupResource{Group: RBACGroup, Resource: "rolebindings"}
+	ClusterRoles        = schema.GroupResource{Group: RBACGroup, Resource: "clusterroles"}
+	ClusterRoleBindings = schema.GroupResource{Group: RBACGroup, Resource: "clusterrolebindings"}
+
+	SubjectAccessReviews      = schema.GroupResource{Group: authorizationGroup, Resource: "subjectaccessreviews"}
+	LocalSubjectAccessReviews = schema.GroupResource{Group: authorizationGroup, Resource: "localsubjectaccessreviews"}
+	SelfSubjectAccessReviews  = schema.GroupResource{Group: authorizationGroup, Resource: "selfsubjectaccessreviews"}
+	SelfSubjectRulesReviews   = schema.GroupResource{Group: authorizationGroup, Resource: "selfsubjectrulesreviews"}
+	SelfSubjectReviews        = schema.GroupResource{Group: "authentication.k8s.io", Resource: "selfsubjectreviews"}
+
+	CRDs        = schema.GroupResource{Group: "apiextensions.k8s.io", Resource: "customresourcedefinitions"}
+	APIServices = schema.GroupResource{Group: "apiregistration.k8s.io", Resource: "apiservices"}
+
+	Organizations = schema.GroupResource{Group: resourcemanager.GroupName, Resource: "organizations"}
+	Projects      = schema.GroupResource{Group: resourcemanager.GroupName, Resource: "projects"}
+	Policies      = schema.GroupResource{Group: discoveryv1alpha1.GroupName, Resource: "discoverycontextpolicies"}
+)
+
+var classes = map[schema.GroupResource]Class{
+	Namespaces:          PerProject,
+	ConfigMaps:          PerProject,
+	Secrets:             PerProject,
+	ServiceAccounts:     PerProject,
+	Events:              PerProject,
+	EventsV1:            PerProject,
+	Leases:              PerProject,
+	Roles:               PerProject,
+	RoleBindings:        PerProject,
+	ClusterRoles:        PerProject,
+	ClusterRoleBindings: PerProject,
+
+	SubjectAccessReviews:      Unstored,
+	LocalSubjectAccessReviews: Unstored,
+	SelfSubjectAccessReviews:  Unstored,
+	SelfSubjectRulesReviews:   Unstored,
+	SelfSubjectReviews:        Unstored,
+
+	Organizations: PlatformWide,
+	Projects:      PlatformWide,
+	Policies:      PlatformWide,
+}
+
+// builtInGroups are all the groups that the binary can serve itself, enabled or not.
+var builtInGroups = sets.New(
+	"", RBACGroup, authorizationGroup, EventsV1.Group, Leases.Group, SelfSubjectReviews.Group, CRDs.Group, APIServices.Group,
+	"admissionregistration.k8s.io", "certificates.k8s.io", "flowcontrol.apiserver.k8s.io",
+	"internal.apiserver.k8s.io", "storagemigration.k8s.io",
+)
+
+// IsBuiltInGroup reports whether the binary serves group itself.
+func IsBuiltInGroup(group string) bool { return builtInGroups.Has(group) }
+
+// IsOwn reports whether resource is one of the three kinds that tenantplane installs.
+func IsOwn(resource schema.GroupResource) bool {
+	return resource == Organizations || resource == Projects || resource == Policies
+}
+
+// IsExtension reports whether resource comes from an operator's CRD or backend.
+func IsExtension(resource schema.GroupResource) bool {
+	return !IsBuiltInGroup(resource.Group) && !IsOwn(resource)
+}
+
+// IsSelfReview reports whether resource only tells callers about themselves.
+func IsSelfReview(resource schema.GroupResource) bool {
+	return resource == SelfSubjectAccessReviews || resource == SelfSubjectRulesReviews || resource == SelfSubjectReviews
+}
+
+// ClassOf returns a resource's class. A built-in that the table leaves out is
+// platform-wide, so that a new upstream kind is closed to tenants until it is reviewed.
+func ClassOf(resource schema.GroupResource) Class {
+	if class, ok := classes[resource]; ok {
+		return class
+	}
+	if IsBuiltInGroup(resource.Group) {
+		return PlatformWide
+	}
+	return PerProject
+}
+
+// Served reports whether any request for resource can be served in s.
+func Served(s scope.Scope, resource schema.GroupResource) bool {
+	class := ClassOf(resource)
+	switch {
+	case s.Type == scope.Platform:
+		return true
+	case s.IsAllProjects():
+		return class == PerProject
+	case class == Unstored, IsExtension(resource):
+		return true
+	case s.Type == scope.Project:
+		return class == PerProject || resource == CRDs
+	case s.Type == scope.Organization:
+		return resource == Projects || resource == Roles || resource == RoleBindings
+	default:
+		return false
+	}
+}
+
+// ServesVerb reports whether s serves verb on resource.
+func ServesVerb(s scope.Scope, resource schema.GroupResource, verb string) bool {
+	switch {
+	case !Served(s, resource):
+		return false
+	case s.IsAllProjects():
+		return verb == "list" || verb == "watch"
+	case s.Type == scope.Project && resource == CRDs:
+		return verb == "get" || verb == "list" || verb == "watch"
+	default:
+		return true
+	}
+}
+
+// ServesGroup reports whether s can serve anything in group.
+func ServesGroup(s scope.Scope, group string) bool {
+	if s.Type == scope.Platform || !IsBuiltInGroup(group) || Served(s, CRDs) && group == CRDs.Group {
+		return true
+	}
+	for resource := range classes {
+		if resource.Group == group && Served(s, resource) {
+			return true
+		}
+	}
+	return false
+}
+
+// StoragePrefix returns the part of a per-project resource's keys before the tenant.
+func StoragePrefix(resource schema.GroupResource) string {
+	if IsBuiltInGroup(resource.Group) {
+		return "/" + resource.Resource
+	}
+	return "/" + resource.Group + "/" + resource.Resource
+}
+
+// ParseStorageKey splits the key of a per-project object into its resource and the
+// rest, which starts with the tenant. It reports false for any other key.
+func ParseStorageKey(key string) (resource schema.GroupResource, rest string, ok bool) {
+	first, rest, _ := strings.Cut(strings.TrimPrefix(key, "/"), "/")
+	if strings.Contains(first, ".") {
+		resource.Group = first
+		resource.Resource, rest, _ = strings.Cut(rest, "/")
+		return resource, rest, IsExtension(resource)
+	}
+	for resource, class := range classes {
+		if class == PerProject && resource.Resource == first && resource != EventsV1 {
+			return resource, rest, true
+		}
+	}
+	return schema.GroupResource{}, "", false
+}

@@ -1,0 +1,50 @@
+// Package metrics declares every metric that tenantplane adds to upstream's.
+// No label ever holds a tenant's name, nor any other text that a tenant chooses.
+package metrics
+
+import (
+	"k8s.io/component-base/metrics"
+	"k8s.io/component-base/metrics/legacyregistry"
+)
+
+// The metrics. docs/reference.md describes each.
+var (
+	UnknownDocuments = counter("discovery_unknown_documents_total", "Discovery bodies of no known kind that were passed on unfiltered.")
+	Renders          = counter("discovery_renders_total", "Filtered documents that were rendered rather than served from the cache.")
+	ReloadFailures   = counter("policy_reload_failures_total", "Changes to the policy files that were refused.")
+	PolicyFilesValid = gauge("policy_files_valid", "1 if the policy files on disk are the ones in force.")
+	HiddenRequests   = counterVec("hidden_requests_total", "Requests for resources that policy hides.", "group", "resource", "context")
+
+	BackendAvailable  = gaugeVec("backend_available", "1 if a backend answered its last probe.", "apiservice")
+	ReadCacheHits     = counter("backend_read_cache_hits_total", "Backend reads that were answered from memory.")
+	ReadCacheBypasses = counterVec("backend_read_cache_bypasses_total", "Requests to a cached backend that went to the backend.", "reason")
+	ReadCacheEntries  = gauge("backend_read_cache_informers", "Informers that the read cache is running.")
+
+	ControllerLeader = gauge("controller_leader", "1 on the replica that runs the controllers.")
+	OldestDeletion   = gaugeVec("oldest_deletion_age_seconds", "How long the oldest unfinished deletion has run.", "kind")
+	EtcdSize         = gauge("etcd_size_bytes", "The size of etcd's database.")
+	EtcdQuota        = gauge("etcd_quota_bytes", "The size at which etcd refuses writes.")
+)
+
+const namespace = "tenantplane"
+
+func counter(name, help string) *metrics.Counter {
+	return register(metrics.NewCounter(&metrics.CounterOpts{Namespace: namespace, Name: name, Help: help}))
+}
+
+func counterVec(name, help string, labels ...string) *metrics.CounterVec {
+	return register(metrics.NewCounterVec(&metrics.CounterOpts{Namespace: namespace, Name: name, Help: help}, labels))
+}
+
+func gauge(name, help string) *metrics.Gauge {
+	return register(metrics.NewGauge(&metrics.GaugeOpts{Namespace: namespace, Name: name, Help: help}))
+}
+
+func gaugeVec(name, help string, labels ...string) *metrics.GaugeVec {
+	return register(metrics.NewGaugeVec(&metrics.GaugeOpts{Namespace: namespace, Name: name, Help: help}, labels))
+}
+
+func register[M metrics.Registerable](metric M) M {
+	legacyregistry.MustRegister(metric)
+	return metric
+}

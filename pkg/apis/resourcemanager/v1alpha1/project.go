@@ -1,0 +1,63 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// OrganizationLabel names a project's organization. The server sets it.
+const OrganizationLabel = GroupName + "/organization-name"
+
+// Project is a control plane of its own, served at projects/NAME/control-plane.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name="Organization",type=string,JSONPath=`.spec.ownerRef.name`
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type Project struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// Spec says who owns the project.
+	// +optional
+	Spec ProjectSpec `json:"spec,omitzero"`
+	// Status is written by the server alone.
+	// +optional
+	Status TenantStatus `json:"status,omitzero"`
+}
+
+// ProjectSpec says who owns a project.
+type ProjectSpec struct {
+	// OwnerRef names the project's organization, and cannot change. In an
+	// organization's context it is taken from the URL.
+	// +optional
+	OwnerRef OwnerReference `json:"ownerRef,omitzero"`
+}
+
+// OwnerReference names an organization.
+type OwnerReference struct {
+	// Kind is always Organization.
+	// +kubebuilder:validation:Enum=Organization
+	// +kubebuilder:default=Organization
+	// +optional
+	Kind string `json:"kind,omitempty"`
+	// Name is the organization's name.
+	Name string `json:"name"`
+}
+
+// TenantStatus is the state of an organization or a project.
+type TenantStatus struct {
+	// Conditions are Ready and, during deletion, ResourceCleanup.
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// ProjectList is a list of projects.
+//
+// +kubebuilder:object:root=true
+type ProjectList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []Project `json:"items"`
+}
