@@ -1,0 +1,68 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/storage"
+
+	"github.com/tenantplane/tenantplane/internal/status"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+const undoTimeout = 10 * time.Second
+
+// checkStillExists refuses a request that has outlived the tenant it was authorized in.
+func (t *Tenancy) checkStillExists(ctx context.Context) error {
+	_, err := t.currentFor(ctx)
+	return err
+}
+
+func (t *Tenancy) checkAcceptsObjects(ctx context.Context) error {
+	current, err := t.currentFor(ctx)
+	if err == nil && current != nil && current.Terminating() {
+		return status.Errorf(http.StatusForbidden, "%s is being deleted, and takes no new objects", current.Scope)
+	}
+	return err
+}
+
+func (t *Tenancy) currentFor(ctx context.Context) (*tenants.Tenant, error) {
+	pinned, err := tenants.Pinned(ctx)
+	if pinned == nil {
+		return nil, err
+	}
+	current := t.Current(pinned.Scope)
+	if current == nil || current.UID != pinned.UID {
+		return nil, status.Errorf(http.StatusNotFound, "%s has been deleted", pinned.Scope)
+	}
+	return current, nil
+}
+
+func (s *projectStore) admitCreate(ctx context.Context, tenant scope.Scope, obj runtime.Object) error {
+	if err := s.tenancy.checkAcceptsObjects(ctx); err != nil {
+		return err
+	}
+	return s.checkRoomFor(ctx, tenant, obj)
+}
+
+// undoIfTenantLeft removes an object whose write raced its tenant's deletion, since the
+// cleanup may already have passed its key. The write was never acknowledged.
+func (s *projectStore) undoIfTenantLeft(ctx context.Context, key string, created runtime.Object) error {
+	refusal := s.tenancy.checkAcceptsObjects(ctx)
+	if refusal == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
+	defer cancel()
+	sameObject := storage.NewUIDPreconditions(string(created.(metav1.Object).GetUID()))
+	err := s.Interface.Delete(ctx, key, s.newObject(), sameObject, storage.ValidateAllObjectFunc, nil, storage.DeleteOptions{})
+	if err != nil && !storage.IsNotFound(err) && !storage.IsInvalidObj(err) {
+		return errors.Join(refusal, err)
+	}
+	return refusal
+}

@@ -1,0 +1,35 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/storage"
+
+	"github.com/tenantplane/tenantplane/internal/status"
+)
+
+// spaceErrors turns etcd's "database space exceeded" from a bare 500 into advice.
+type spaceErrors struct{ storage.Interface }
+
+func (s spaceErrors) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {
+	return explainSpace(s.Interface.Create(ctx, key, obj, out, ttl))
+}
+
+func (s spaceErrors) GuaranteedUpdate(
+	ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
+	preconditions *storage.Preconditions, tryUpdate storage.UpdateFunc, cached runtime.Object,
+) error {
+	return explainSpace(s.Interface.GuaranteedUpdate(ctx, key, out, ignoreNotFound, preconditions, tryUpdate, cached))
+}
+
+func explainSpace(err error) error {
+	if errors.Is(err, rpctypes.ErrNoSpace) {
+		return status.Errorf(http.StatusInsufficientStorage,
+			"the server's database is full, so only reads and deletes work: an operator must delete objects or raise etcd's quota")
+	}
+	return err
+}

@@ -1,0 +1,122 @@
+package tenants
+
+import (
+	"context"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/tenantplane/tenantplane/internal/clients"
+	"github.com/tenantplane/tenantplane/internal/status"
+	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+const (
+	byOrganization = "organization"
+
+	// readyTimeout outlasts a change of controller leader.
+	readyTimeout = 30 * time.Second
+	readyPoll    = 5 * time.Millisecond
+	// distrustFor is far longer than an informer lags.
+	distrustFor = 10 * time.Second
+)
+
+// Directory answers from memory for settled tenants, and asks storage about the rest.
+type Directory struct {
+	Projects      cache.SharedIndexInformer
+	Organizations cache.SharedIndexInformer
+
+	client   *clients.Own
+	deleting *utilcache.LRUExpireCache
+}
+
+// NewDirectory returns a directory whose informers the caller runs.
+func NewDirectory(client *clients.Own) *Directory {
+	return &Directory{
+		Projects: clients.NewInformer(clients.ListWatch(client.Projects), &resourcemanager.Project{}, cache.Indexers{
+			byOrganization: func(obj any) ([]string, error) {
+				return []string{obj.(*resourcemanager.Project).Spec.OwnerRef.Name}, nil
+			},
+		}),
+		Organizations: clients.NewInformer(clients.ListWatch(client.Organizations), &resourcemanager.Organization{}, nil),
+		client:        client,
+		deleting:      utilcache.NewLRUExpireCache(1024),
+	}
+}
+
+// Cached returns the tenant as the informers last saw it, or nil.
+func (d *Directory) Cached(s scope.Scope) *Tenant {
+	switch s.Type {
+	case scope.Project:
+		if project, ok := clients.Cached[*resourcemanager.Project](d.Projects, s.Name); ok {
+			return fromProject(project)
+		}
+	case scope.Organization:
+		if organization, ok := clients.Cached[*resourcemanager.Organization](d.Organizations, s.Name); ok {
+			return fromOrganization(organization)
+		}
+	}
+	return nil
+}
+
+// CountProjects returns how many projects the informer holds for an organization.
+func (d *Directory) CountProjects(organization string) int {
+	keys, _ := d.Projects.GetIndexer().IndexKeys(byOrganization, organization) // The index exists.
+	return len(keys)
+}
+
+// NoteDeletion makes Lookup bypass the informer for a while, so that the request
+// after a deletion sees it.
+func (d *Directory) NoteDeletion(s scope.Scope) { d.deleting.Add(s, nil, distrustFor) }
+
+// Lookup returns the tenant, or a NotFound error.
+func (d *Directory) Lookup(ctx context.Context, s scope.Scope) (*Tenant, error) {
+	if tenant := d.Cached(s); tenant != nil && tenant.Ready && !tenant.Terminating() {
+		if _, distrusted := d.deleting.Get(s); !distrusted {
+			return tenant, nil
+		}
+	}
+	if s.Type == scope.Organization {
+		organization, err := d.client.Organizations.Get(ctx, s.Name, metav1.GetOptions{})
+		if err != nil {
+			return nil, err
+		}
+		return fromOrganization(organization), nil
+	}
+	project, err := d.client.Projects.Get(ctx, s.Name, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return fromProject(project), nil
+}
+
+// AwaitReady is Lookup, but waits while a new tenant is being set up. That is what
+// lets a creator's very next request succeed, on any replica.
+func (d *Directory) AwaitReady(ctx context.Context, s scope.Scope) (*Tenant, error) {
+	tenant, err := d.Lookup(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	// Storage checks writes against the informer, so it too must have seen this tenant.
+	settled := func(context.Context) (bool, error) {
+		cached := d.Cached(s)
+		if cached == nil || cached.UID != tenant.UID || !cached.Ready {
+			return tenant.Terminating(), nil
+		}
+		if !tenant.Ready {
+			tenant = cached
+		}
+		return true, nil
+	}
+	if done, _ := settled(ctx); !done {
+		err = wait.PollUntilContextTimeout(ctx, readyPoll, readyTimeout, false, settled)
+	}
+	if err != nil || !tenant.Ready {
+		return nil, status.Unavailable("%s is not ready", s)
+	}
+	return tenant, nil
+}

@@ -1,0 +1,63 @@
+package tenants
+
+import (
+	"context"
+	"sync"
+
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/tenantplane/tenantplane/internal/status"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// A pin holds the one answer that a request gets about its tenant. Authorization, the
+// guard and storage all read it, so a project that is deleted and created again in
+// mid-request cannot be authorized as one and written as the other.
+type pin struct {
+	directory *Directory
+	synced    bool
+
+	once   sync.Once
+	tenant *Tenant
+	err    error
+}
+
+type pinKey struct{}
+
+// WithPin prepares a request's context for Pinned. It looks nothing up. Until the
+// server has synced, every caller but the server itself is told to retry.
+func (d *Directory) WithPin(ctx context.Context, synced bool) context.Context {
+	return context.WithValue(ctx, pinKey{}, &pin{directory: d, synced: synced})
+}
+
+// Pinned returns the tenant of an authenticated request, looking it up on the first
+// call. It is nil for scopes that have no object. An error is the request's answer.
+func Pinned(ctx context.Context) (*Tenant, error) {
+	p, ok := ctx.Value(pinKey{}).(*pin)
+	if !ok {
+		return nil, nil
+	}
+	p.once.Do(func() { p.tenant, p.err = p.resolve(ctx) })
+	return p.tenant, p.err
+}
+
+func (p *pin) resolve(ctx context.Context) (*Tenant, error) {
+	s, _ := scope.From(ctx)
+	caller, _ := request.UserFrom(ctx)
+	switch {
+	case s.Type == scope.Platform:
+		return nil, nil
+	case !p.synced && !IsServer(caller):
+		return nil, status.Unavailable("the server is starting")
+	case !HasObject(s):
+		return nil, nil
+	case IsServer(caller):
+		// The controllers work in tenants that are not ready, from this same informer.
+		if tenant := p.directory.Cached(s); tenant != nil {
+			return tenant, nil
+		}
+		return p.directory.Lookup(ctx, s)
+	default:
+		return p.directory.AwaitReady(ctx, s)
+	}
+}
