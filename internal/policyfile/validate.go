@@ -1,0 +1,63 @@
+package policyfile
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// maxItems caps a policy's rules and a rule's resources, as the CRD does.
+const maxItems = 1000
+
+// Contexts are the values that a rule may list.
+var Contexts = []scope.Type{scope.Platform, scope.Organization, scope.Project, scope.User}
+
+// Validate checks a policy's shape. Whether its names exist is a matter for findings.
+func Validate(policy *v1alpha1.DiscoveryContextPolicy) field.ErrorList {
+	var errs field.ErrorList
+	name, spec := field.NewPath("metadata", "name"), field.NewPath("spec")
+	if policy.Name == "" {
+		errs = append(errs, field.Required(name, ""))
+	} else if problems := content.IsDNS1123Subdomain(policy.Name); len(problems) > 0 {
+		errs = append(errs, field.Invalid(name, policy.Name, problems[0]))
+	}
+	errs = append(errs, metavalidation.ValidateLabelSelector(policy.Spec.ProjectSelector,
+		metavalidation.LabelSelectorValidationOptions{}, spec.Child("projectSelector"))...)
+	switch rules := policy.Spec.Rules; {
+	case rules == nil:
+		errs = append(errs, field.Required(spec.Child("rules"), "write [] for a policy with no rules"))
+	case len(rules) > maxItems:
+		errs = append(errs, field.TooMany(spec.Child("rules"), len(rules), maxItems))
+	default:
+		for i, rule := range rules {
+			errs = append(errs, validateRule(rule, spec.Child("rules").Index(i))...)
+		}
+	}
+	return errs
+}
+
+func validateRule(rule v1alpha1.Rule, path *field.Path) field.ErrorList {
+	var errs field.ErrorList
+	switch resources := path.Child("resources"); {
+	case len(rule.Resources) == 0:
+		errs = append(errs, field.Required(resources, `list plural names, or "*"`))
+	case len(rule.Resources) > maxItems:
+		errs = append(errs, field.TooMany(resources, len(rule.Resources), maxItems))
+	case slices.Contains(rule.Resources, ""):
+		errs = append(errs, field.Required(resources.Index(slices.Index(rule.Resources, "")), `give a plural name, or "*"`))
+	}
+	if len(rule.Contexts) == 0 {
+		errs = append(errs, field.Required(path.Child("contexts"), "write [Platform] to hide the resources from every tenant"))
+	}
+	for i, context := range rule.Contexts {
+		if !slices.Contains(Contexts, context) {
+			errs = append(errs, field.NotSupported(path.Child("contexts").Index(i), string(context), Contexts))
+		}
+	}
+	return errs
+}

@@ -1,0 +1,176 @@
+package discovery
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/tenantplane/tenantplane/internal/policyfile"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+const wildcard = "*"
+
+// Extension is a CRD, or else an APIService, as policy sees it.
+type Extension struct {
+	// Group and Resource name a CRD. Group and Version name an APIService.
+	schema.GroupVersionResource
+	// ParentContexts is the value of the parent-contexts annotation.
+	ParentContexts string
+	// Remote is true for an APIService that a backend serves.
+	Remote bool
+}
+
+// Origin is the kind of place that a rule comes from. Earlier ones take precedence.
+type Origin string
+
+// The origins.
+const (
+	FromOperator   Origin = "Operator"
+	FromCRD        Origin = "CustomResourceDefinition"
+	FromAPIService Origin = "APIService"
+	FromShipped    Origin = "Shipped"
+)
+
+// Rule is what one policy rule, or one annotation, says about one resource name.
+type Rule struct {
+	Origin Origin `json:"origin"`
+	// Name is that of the policy, or of the annotated object.
+	Name string `json:"name"`
+	// File is empty for an API object.
+	File string `json:"file,omitempty"`
+	// Index is the rule's place in spec.rules.
+	Index    int          `json:"index"`
+	Group    string       `json:"group"`
+	Resource string       `json:"resource"`
+	Contexts []scope.Type `json:"contexts"`
+
+	version  string // Set for an APIService, which speaks of one version only.
+	selector int    // Index into Resolver.selectors, or noSelector.
+	rank     int
+}
+
+const noSelector = -1
+
+// String says where the rule is written.
+func (r Rule) String() string {
+	if r.Origin == FromCRD || r.Origin == FromAPIService {
+		return fmt.Sprintf("the parent-contexts annotation on %s %s", r.Origin, r.Name)
+	}
+	source := cmp.Or(r.File, "API object")
+	if r.Origin == FromShipped {
+		source = "shipped"
+	}
+	return fmt.Sprintf("spec.rules[%d] of policy %s (%s)", r.Index, r.Name, source)
+}
+
+// Resolver holds every rule in order of precedence. It never changes.
+type Resolver struct {
+	// rules is keyed by what a rule names, wildcards included.
+	rules     map[schema.GroupResource][]*Rule
+	selectors []labels.Selector
+	remote    map[schema.GroupVersion]bool
+}
+
+// NewResolver combines the operator's policies with annotations and the shipped policy.
+// The order of its arguments does not matter.
+func NewResolver(policies []Policy, extensions []Extension) *Resolver {
+	r := &Resolver{rules: map[schema.GroupResource][]*Rule{}, remote: map[schema.GroupVersion]bool{}}
+	var rules []*Rule
+	for _, policy := range shippedPolicies() {
+		rules = append(rules, r.rulesOf(policy, FromShipped)...)
+	}
+	for _, policy := range policies {
+		rules = append(rules, r.rulesOf(policy, FromOperator)...)
+	}
+	for _, extension := range extensions {
+		if extension.Remote {
+			r.remote[extension.GroupVersion()] = true
+		}
+		if contexts := policyfile.ParseParentContexts(extension.ParentContexts); !contexts.IsEmpty() {
+			rules = append(rules, annotationRule(extension, contexts.Visible()))
+		}
+	}
+	slices.SortFunc(rules, byPrecedence)
+	for rank, rule := range rules {
+		rule.rank = rank
+		named := schema.GroupResource{Group: rule.Group, Resource: rule.Resource}
+		r.rules[named] = append(r.rules[named], rule)
+	}
+	return r
+}
+
+func (r *Resolver) rulesOf(policy Policy, origin Origin) []*Rule {
+	selector := noSelector
+	if policy.Spec.ProjectSelector != nil {
+		parsed, err := metav1.LabelSelectorAsSelector(policy.Spec.ProjectSelector)
+		if err != nil {
+			return nil // Validation refuses these; one that got past it selects no project.
+		}
+		if selector = slices.IndexFunc(r.selectors, func(s labels.Selector) bool { return s.String() == parsed.String() }); selector < 0 {
+			selector, r.selectors = len(r.selectors), append(r.selectors, parsed)
+		}
+	}
+	var rules []*Rule
+	for index, rule := range policy.Spec.Rules {
+		for _, resource := range slices.Compact(slices.Sorted(slices.Values(rule.Resources))) {
+			rules = append(rules, &Rule{
+				Origin: origin, Name: policy.Name, File: policy.File, Index: index,
+				Group: rule.Group, Resource: resource, Contexts: rule.Contexts, selector: selector,
+			})
+		}
+	}
+	return rules
+}
+
+func annotationRule(extension Extension, contexts []scope.Type) *Rule {
+	rule := &Rule{Group: extension.Group, Contexts: contexts, selector: noSelector}
+	if extension.Resource != "" {
+		rule.Origin, rule.Name, rule.Resource = FromCRD, extension.GroupResource().String(), extension.Resource
+	} else {
+		rule.Origin, rule.Name, rule.Resource = FromAPIService, extension.Version+"."+extension.Group, wildcard
+		rule.version = extension.Version
+	}
+	return rule
+}
+
+func byPrecedence(a, b *Rule) int {
+	origins := []Origin{FromOperator, FromCRD, FromAPIService, FromShipped}
+	return cmp.Or(
+		cmp.Compare(slices.Index(origins, a.Origin), slices.Index(origins, b.Origin)),
+		cmp.Compare(count(a.selector == noSelector), count(b.selector == noSelector)),
+		cmp.Compare(count(a.Group == wildcard, a.Resource == wildcard), count(b.Group == wildcard, b.Resource == wildcard)),
+		cmp.Compare(a.Name, b.Name),
+		cmp.Compare(count(a.File == ""), count(b.File == "")),
+		cmp.Compare(a.Index, b.Index),
+	)
+}
+
+func count(conditions ...bool) (n int) {
+	for _, holds := range conditions {
+		if holds {
+			n++
+		}
+	}
+	return n
+}
+
+// View returns what a tenant is shown. Only a project's labels matter.
+func (r *Resolver) View(s scope.Scope, projectLabels map[string]string) View {
+	view := View{resolver: r, scope: scope.Scope{Type: s.Type}}
+	if s.IsAllProjects() {
+		view.scope = s
+	}
+	if s.IsProject() {
+		matched := make([]byte, len(r.selectors))
+		for i, selector := range r.selectors {
+			matched[i] = '0' + byte(count(selector.Matches(labels.Set(projectLabels))))
+		}
+		view.matched = string(matched)
+	}
+	return view
+}

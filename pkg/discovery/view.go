@@ -1,0 +1,98 @@
+package discovery
+
+import (
+	"cmp"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// View is the decisions for one context and one set of matching selectors. Tenants
+// that are shown the same things by the same Resolver have views that are ==.
+type View struct {
+	resolver *Resolver
+	scope    scope.Scope // Nameless, unless it is all projects.
+	matched  string      // '1' at the index of each selector that matches.
+}
+
+// Key tells apart the views of one Resolver.
+func (v View) Key() string { return string(v.scope.Type) + v.scope.Name + v.matched }
+
+// Verdict explains whether a view shows a resource.
+type Verdict struct {
+	Visible bool `json:"visible"`
+	// Served is false if the context does not have the resource at all, whatever policy says.
+	Served bool `json:"served"`
+	// Rules speak of the resource. The first decides, and overrules the rest.
+	Rules []Rule `json:"rules"`
+}
+
+// Shows reports whether the view shows a resource, and so its subresources.
+func (v View) Shows(resource schema.GroupVersionResource) bool {
+	return v.serves(resource) && v.policyShows(resource)
+}
+
+// Explain is Shows with its reasons.
+func (v View) Explain(resource schema.GroupVersionResource) Verdict {
+	verdict := Verdict{Visible: v.Shows(resource), Served: v.serves(resource), Rules: []Rule{}}
+	v.eachRule(resource, func(rule *Rule) { verdict.Rules = append(verdict.Rules, *rule) })
+	slices.SortFunc(verdict.Rules, func(a, b Rule) int { return cmp.Compare(a.rank, b.rank) })
+	return verdict
+}
+
+func (v View) serves(resource schema.GroupVersionResource) bool {
+	return v.servesVersion(resource.GroupVersion()) && kinds.Served(v.scope, resource.GroupResource())
+}
+
+func (v View) servesVersion(gv schema.GroupVersion) bool {
+	return !v.scope.IsAllProjects() || !v.resolver.remote[gv]
+}
+
+func (v View) policyShows(resource schema.GroupVersionResource) bool {
+	var decider *Rule
+	v.eachRule(resource, func(rule *Rule) {
+		if decider == nil || rule.rank < decider.rank {
+			decider = rule
+		}
+	})
+	return decider == nil || slices.Contains(decider.Contexts, v.scope.Type)
+}
+
+// eachRule visits the rules that speak of a resource. None does at the platform, nor
+// across all projects, where an operator must find whatever any project may hold.
+func (v View) eachRule(resource schema.GroupVersionResource, visit func(*Rule)) {
+	if v.scope.Type == scope.Platform || v.scope.IsAllProjects() {
+		return
+	}
+	for _, group := range [...]string{resource.Group, wildcard} {
+		for _, name := range [...]string{resource.Resource, wildcard} {
+			for _, rule := range v.resolver.rules[schema.GroupResource{Group: group, Resource: name}] {
+				selected := rule.selector == noSelector || v.matched != "" && v.matched[rule.selector] == '1'
+				if selected && (rule.version == "" || rule.version == resource.Version) {
+					visit(rule)
+				}
+			}
+		}
+	}
+}
+
+// hidesWholly reports whether the view would hide any resource that gv might hold. It
+// needs no list of resources, so it also judges a dead backend.
+func (v View) hidesWholly(gv schema.GroupVersion) bool {
+	if !v.servesVersion(gv) || !kinds.ServesGroup(v.scope, gv.Group) {
+		return true
+	}
+	// No rule names the empty resource, so it stands for all that only wildcards reach.
+	if v.policyShows(gv.WithResource("")) {
+		return false
+	}
+	for named := range v.resolver.rules {
+		if (named.Group == gv.Group || named.Group == wildcard) && v.policyShows(gv.WithResource(named.Resource)) {
+			return false
+		}
+	}
+	return true
+}
