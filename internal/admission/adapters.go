@@ -1,0 +1,83 @@
+package admission
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/informers/core"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	"k8s.io/client-go/kubernetes"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/tenantplane/tenantplane/internal/kinds"
+)
+
+// withoutNamespaces is an informer factory whose Namespace lister is always empty, so
+// that upstream's plugins fall back to their client.
+type withoutNamespaces struct {
+	informers.SharedInformerFactory
+}
+
+func (f withoutNamespaces) Core() core.Interface { return coreGroup{f.SharedInformerFactory.Core()} }
+
+type coreGroup struct{ core.Interface }
+
+func (g coreGroup) V1() coreinformers.Interface { return coreVersion{g.Interface.V1()} }
+
+type coreVersion struct{ coreinformers.Interface }
+
+func (v coreVersion) Namespaces() coreinformers.TypedNamespaceInformer {
+	return emptyNamespaces{v.Interface.Namespaces()}
+}
+
+type emptyNamespaces struct {
+	coreinformers.TypedNamespaceInformer
+}
+
+func (emptyNamespaces) Lister() corelisters.NamespaceLister {
+	return corelisters.NewNamespaceLister(cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil))
+}
+
+type getNamespace func(ctx context.Context, name string) (*corev1.Namespace, error)
+
+// withNamespaces is a client that gets a Namespace from a function.
+type withNamespaces struct {
+	kubernetes.Interface
+	get getNamespace
+}
+
+func (c withNamespaces) CoreV1() corev1client.CoreV1Interface {
+	return coreClient{c.Interface.CoreV1(), c.get}
+}
+
+type coreClient struct {
+	corev1client.CoreV1Interface
+	get getNamespace
+}
+
+func (c coreClient) Namespaces() corev1client.NamespaceInterface {
+	return namespaceClient{c.CoreV1Interface.Namespaces(), c.get}
+}
+
+type namespaceClient struct {
+	corev1client.NamespaceInterface
+	get getNamespace
+}
+
+func (c namespaceClient) Get(ctx context.Context, name string, _ metav1.GetOptions) (*corev1.Namespace, error) {
+	return c.get(ctx, name)
+}
+
+func namespaceNotFound(name string) error { return apierrors.NewNotFound(kinds.Namespaces, name) }
+
+func ignoreNotFound(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}

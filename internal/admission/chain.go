@@ -1,0 +1,111 @@
+// Package admission runs upstream's webhooks and CEL policies in every project, between
+// the plugins that protect tenantplane's own kinds.
+package admission
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/admission/plugin/namespace/lifecycle"
+	mutatingpolicy "k8s.io/apiserver/pkg/admission/plugin/policy/mutating"
+	validatingpolicy "k8s.io/apiserver/pkg/admission/plugin/policy/validating"
+	mutatingwebhook "k8s.io/apiserver/pkg/admission/plugin/webhook/mutating"
+	validatingwebhook "k8s.io/apiserver/pkg/admission/plugin/webhook/validating"
+	genericoptions "k8s.io/apiserver/pkg/server/options"
+
+	"github.com/tenantplane/tenantplane/internal/auth"
+	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/clients"
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/livepolicy"
+	"github.com/tenantplane/tenantplane/internal/storage"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// Dependencies is what tenantplane's own plugins need.
+type Dependencies struct {
+	Directory  *tenants.Directory
+	Namespaces *Namespaces
+	Authorizer *auth.Authorizer
+	RBAC       *auth.Stores
+	Policy     *livepolicy.Policy
+	Catalog    *catalog.Catalog
+	Client     *clients.Own
+	// MaxProjects caps each organization's projects.
+	MaxProjects int64
+}
+
+// LimitPlugins leaves in options only those of upstream's plugins that work per project.
+func LimitPlugins(options *genericoptions.AdmissionOptions) {
+	options.Plugins, options.DefaultOffPlugins = admission.NewPlugins(), nil
+	options.RecommendedPluginOrder = []string{
+		lifecycle.PluginName, mutatingpolicy.PluginName, mutatingwebhook.PluginName, validatingpolicy.PluginName, validatingwebhook.PluginName,
+	}
+	// Upstream's lifecycle sees only the platform. Ours is always on, and the name stays valid in flags.
+	options.Plugins.Register(lifecycle.PluginName, func(io.Reader) (admission.Interface, error) { return nil, nil })
+	mutatingpolicy.Register(options.Plugins)
+	mutatingwebhook.Register(options.Plugins)
+	validatingpolicy.Register(options.Plugins)
+	validatingwebhook.Register(options.Plugins)
+}
+
+// NewChain puts upstream's plugins between tenantplane's. Whatever a webhook or a policy
+// changes is checked by those that come after it.
+func NewChain(d Dependencies, upstream *Lanes) admission.Interface {
+	return admission.NewChainHandler(
+		mutator(stamp),
+		mutator(d.checkNamespace),
+		mutator(d.prepareTenant),
+		validator(d.validateTenant),
+		validator(d.validatePolicy),
+		validator(warnOfUnknownContexts),
+		validator(protectOwnCRDs),
+		validator(d.protectPlatformRoleNames),
+		upstream,
+	)
+}
+
+type mutator func(context.Context, admission.Attributes) error
+
+func (mutator) Handles(admission.Operation) bool { return true }
+
+func (m mutator) Admit(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
+	return m(ctx, a)
+}
+
+type validator func(context.Context, admission.Attributes) error
+
+func (validator) Handles(admission.Operation) bool { return true }
+
+func (v validator) Validate(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
+	return v(ctx, a)
+}
+
+// stamp shows webhooks and dry runs the annotation that storage will set.
+func stamp(ctx context.Context, a admission.Attributes) error {
+	object, ok := a.GetObject().(metav1.Object)
+	if ok && a.GetSubresource() == "" && kinds.ClassOf(a.GetResource().GroupResource()) == kinds.PerProject {
+		s, _ := scope.From(ctx)
+		storage.Stamp(object, s)
+	}
+	return nil
+}
+
+// nameOf also works for an item of a delete-collection, and for a generated name.
+func nameOf(a admission.Attributes) string {
+	if object, ok := a.GetOldObject().(metav1.Object); ok {
+		return object.GetName()
+	}
+	if object, ok := a.GetObject().(metav1.Object); ok {
+		return object.GetName()
+	}
+	return a.GetName()
+}
+
+func forbidden(a admission.Attributes, reason string) error {
+	return admission.NewForbidden(a, errors.New(reason))
+}

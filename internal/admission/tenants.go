@@ -1,0 +1,162 @@
+package admission
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// tenantChange is a write to an Organization or a Project.
+type tenantChange struct {
+	admission.Attributes
+	// On a create, old is empty. On a delete, object is.
+	object, old *unstructured.Unstructured
+	isProject   bool
+}
+
+func asTenantChange(a admission.Attributes) (tenantChange, bool) {
+	resource := a.GetResource().GroupResource()
+	if resource != kinds.Projects && resource != kinds.Organizations {
+		return tenantChange{}, false
+	}
+	c := tenantChange{a, &unstructured.Unstructured{}, &unstructured.Unstructured{}, resource == kinds.Projects}
+	if object, ok := a.GetObject().(*unstructured.Unstructured); ok {
+		c.object = object
+	}
+	if old, ok := a.GetOldObject().(*unstructured.Unstructured); ok {
+		c.old = old
+	}
+	return c, true
+}
+
+func (c tenantChange) finalizer() string {
+	if c.isProject {
+		return tenants.ProjectFinalizer
+	}
+	return tenants.OrganizationFinalizer
+}
+
+func (c tenantChange) scope() scope.Scope {
+	if c.isProject {
+		return scope.ForProject(nameOf(c))
+	}
+	return scope.ForOrganization(nameOf(c))
+}
+
+func ownerOf(project *unstructured.Unstructured) string {
+	owner, _, _ := unstructured.NestedString(project.Object, "spec", "ownerRef", "name")
+	return owner
+}
+
+// prepareTenant fills in what the server owns. It judges the caller's own input, before
+// any webhook has added to it: the platform's webhooks may set reserved labels.
+func (d Dependencies) prepareTenant(ctx context.Context, a admission.Attributes) error {
+	if err := d.checkOwnerReferences(ctx, a); err != nil {
+		return err
+	}
+	c, ok := asTenantChange(a)
+	if !ok || a.GetOperation() == admission.Delete || a.GetSubresource() != "" {
+		return nil
+	}
+	creator := c.old.GetAnnotations()[tenants.CreatorAnnotation]
+	if a.GetOperation() == admission.Create {
+		if !tenants.IsServer(a.GetUserInfo()) {
+			creator = a.GetUserInfo().GetName()
+		}
+		if !slices.Contains(c.object.GetFinalizers(), c.finalizer()) {
+			c.object.SetFinalizers(append(c.object.GetFinalizers(), c.finalizer()))
+		}
+	}
+	c.object.SetAnnotations(with(c.object.GetAnnotations(), tenants.CreatorAnnotation, creator))
+	if !c.isProject {
+		return nil
+	}
+	if a.GetOperation() == admission.Create {
+		if err := setOwner(ctx, c); err != nil {
+			return err
+		}
+	}
+	return d.checkReservedKeys(ctx, c)
+}
+
+// with returns set with key at value, or without key if value is empty.
+func with(set map[string]string, key, value string) map[string]string {
+	set = labels.Merge(set, labels.Set{key: value})
+	if value == "" {
+		delete(set, key)
+	}
+	return set
+}
+
+func setOwner(ctx context.Context, c tenantChange) error {
+	owner := ownerOf(c.object)
+	if s, _ := scope.From(ctx); s.Type == scope.Organization {
+		owner = s.Name
+	}
+	if owner == "" {
+		return nil // Validation asks for it.
+	}
+	c.object.SetLabels(with(c.object.GetLabels(), resourcemanager.OrganizationLabel, owner))
+	return unstructured.SetNestedStringMap(c.object.Object, map[string]string{"kind": "Organization", "name": owner}, "spec", "ownerRef")
+}
+
+// checkReservedKeys keeps a tenant from granting itself APIs, or raising its own limits.
+func (d Dependencies) checkReservedKeys(ctx context.Context, c tenantChange) error {
+	var touched []string
+	for _, key := range changedKeys(c.old.GetLabels(), c.object.GetLabels()) {
+		// The organization's label is the server's, and validation guards it.
+		if key != resourcemanager.OrganizationLabel && (strings.HasPrefix(key, tenants.ReservedPrefix) || d.Policy.Set().SelectsOn(key)) {
+			touched = append(touched, "the label "+key)
+		}
+	}
+	for _, key := range changedKeys(c.old.GetAnnotations(), c.object.GetAnnotations()) {
+		if key != tenants.CreatorAnnotation && strings.HasPrefix(key, tenants.ReservedPrefix) {
+			touched = append(touched, "the annotation "+key)
+		}
+	}
+	if len(touched) > 0 && !d.hasPlatformGrant(ctx, c) {
+		return forbidden(c, fmt.Sprintf("only the platform's operators may set, change or remove %s", strings.Join(touched, " or ")))
+	}
+	return nil
+}
+
+// checkOwnerReferences keeps an organization from holding up the deletion of the
+// platform's objects, among which its own live.
+func (d Dependencies) checkOwnerReferences(ctx context.Context, a admission.Attributes) error {
+	object, ok := a.GetObject().(metav1.Object)
+	if s, _ := scope.From(ctx); s.Type != scope.Organization || !ok || len(object.GetOwnerReferences()) == 0 {
+		return nil
+	}
+	old, ok := a.GetOldObject().(metav1.Object)
+	if ok && reflect.DeepEqual(old.GetOwnerReferences(), object.GetOwnerReferences()) || d.hasPlatformGrant(ctx, a) {
+		return nil
+	}
+	return forbidden(a, "only the platform's operators may set ownerReferences in an organization's context")
+}
+
+func (d Dependencies) hasPlatformGrant(ctx context.Context, a admission.Attributes) bool {
+	info, ok := request.RequestInfoFrom(ctx)
+	return ok && d.Authorizer.HasPlatformGrant(ctx, a.GetUserInfo(), info.Verb, a.GetResource().GroupResource(), a.GetName())
+}
+
+func changedKeys(before, after map[string]string) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(labels.Merge(before, after))), func(key string) bool {
+		was, had := before[key]
+		is, has := after[key]
+		return had == has && was == is
+	})
+}

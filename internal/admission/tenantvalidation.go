@@ -1,0 +1,127 @@
+package admission
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/admission"
+
+	"github.com/tenantplane/tenantplane/internal/storage"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+const (
+	maxProjectName      = 55
+	maxOrganizationName = 50
+
+	// Within nearProjects of its limit, an organization's projects are counted in storage.
+	nearProjects = 10
+)
+
+var ownerPath = field.NewPath("spec", "ownerRef", "name")
+
+// validateTenant checks the invariants of an Organization or a Project, after any webhook.
+func (d Dependencies) validateTenant(ctx context.Context, a admission.Attributes) error {
+	c, ok := asTenantChange(a)
+	switch {
+	case !ok:
+		return nil
+	case a.GetOperation() == admission.Delete:
+		d.Directory.NoteDeletion(c.scope())
+		return nil
+	case tenants.IsServer(a.GetUserInfo()) && a.GetOperation() == admission.Update:
+		return nil
+	case a.GetSubresource() != "":
+		return forbidden(a, "only the server writes this status")
+	case !slices.Contains(c.object.GetFinalizers(), c.finalizer()) && (a.GetOperation() == admission.Create || slices.Contains(c.old.GetFinalizers(), c.finalizer())):
+		return forbidden(a, fmt.Sprintf("only the server removes the finalizer %s, once everything inside is gone", c.finalizer()))
+	}
+	if errs := validateFields(ctx, c); len(errs) > 0 {
+		return apierrors.NewInvalid(a.GetKind().GroupKind(), nameOf(a), errs)
+	}
+	if !c.isProject {
+		return nil
+	}
+	if a.GetOperation() == admission.Create {
+		if err := d.checkOrganizationHasRoom(ctx, c); err != nil {
+			return err
+		}
+	}
+	return d.checkViewLimit(c)
+}
+
+func validateFields(ctx context.Context, c tenantChange) (errs field.ErrorList) {
+	metadata, name, maxName := field.NewPath("metadata"), c.object.GetName(), maxOrganizationName
+	if c.isProject {
+		maxName = maxProjectName
+	}
+	if len(name) > maxName {
+		errs = append(errs, field.TooLong(metadata.Child("name"), name, maxName))
+	} else if problems := content.IsDNS1123Label(name); len(problems) > 0 {
+		errs = append(errs, field.Invalid(metadata.Child("name"), name, problems[0]))
+	}
+	if err := storage.ValidateOverrides(c.object.GetAnnotations()); err != nil {
+		errs = append(errs, field.Invalid(metadata.Child("annotations"), field.OmitValueType{}, err.Error()))
+	}
+	if !c.isProject {
+		return errs
+	}
+	s, _ := scope.From(ctx)
+	switch owner, label := ownerOf(c.object), c.object.GetLabels()[resourcemanager.OrganizationLabel]; {
+	case owner == "":
+		errs = append(errs, field.Required(ownerPath, "name the project's organization, or use that organization's URL"))
+	case c.GetOperation() == admission.Update && owner != ownerOf(c.old), s.Type == scope.Organization && owner != s.Name:
+		errs = append(errs, field.Invalid(ownerPath, owner, "field is immutable"))
+	case label != owner:
+		errs = append(errs, field.Invalid(metadata.Child("labels").Key(resourcemanager.OrganizationLabel), label, "field is immutable"))
+	}
+	return errs
+}
+
+func (d Dependencies) checkOrganizationHasRoom(ctx context.Context, c tenantChange) error {
+	owner := scope.ForOrganization(ownerOf(c.object))
+	organization, err := d.Directory.Lookup(ctx, owner)
+	switch {
+	case apierrors.IsNotFound(err) || owner.Validate() != nil:
+		return apierrors.NewInvalid(c.GetKind().GroupKind(), nameOf(c), field.ErrorList{field.NotFound(ownerPath, owner.Name)})
+	case err != nil:
+		return err
+	case organization.Terminating():
+		return forbidden(c, fmt.Sprintf("%s is being deleted, and takes no new projects", owner))
+	}
+	limit, _ := storage.Override(organization.Annotations, storage.MaxProjectsAnnotation, d.MaxProjects) // It was validated.
+	count := int64(d.Directory.CountProjects(owner.Name))
+	if count < limit && count+nearProjects >= limit {
+		own := labels.Set{resourcemanager.OrganizationLabel: owner.Name}
+		projects, err := d.Client.Projects.List(ctx, metav1.ListOptions{LabelSelector: own.String()})
+		if err != nil {
+			return err
+		}
+		count = int64(len(projects.Items))
+	}
+	if count >= limit {
+		return forbidden(c, fmt.Sprintf("%s has reached its limit of %d projects (%s)", owner, limit, storage.MaxProjectsAnnotation))
+	}
+	return nil
+}
+
+func (d Dependencies) checkViewLimit(c tenantChange) error {
+	resolver, s := d.Policy.Resolver(), c.scope()
+	if maps.Equal(c.old.GetLabels(), c.object.GetLabels()) || resolver.View(s, c.old.GetLabels()) == resolver.View(s, c.object.GetLabels()) {
+		return nil
+	}
+	err := d.Policy.Set().CheckLimits(func() []labels.Set { return append(d.Policy.ProjectLabels(), c.object.GetLabels()) })
+	if err != nil {
+		return admission.NewForbidden(c, err)
+	}
+	return nil
+}

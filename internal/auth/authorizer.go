@@ -1,0 +1,128 @@
+// Package auth decides who a caller is, and what they may do, in each context.
+package auth
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/tenantplane/tenantplane/internal/apipath"
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// userResource is what a platform grant must be able to get, to enter another user's context.
+var userResource = schema.GroupResource{Group: "iam.miloapis.com", Resource: "users"}
+
+// Authorizer applies the rules that hold whichever authorizers are configured, and
+// tells those authorizers the tenant.
+type Authorizer struct {
+	authorizer.AuthorizerFunc
+	configured authorizer.Authorizer
+	rules      authorizer.RuleResolver
+}
+
+// NewAuthorizer wraps the configured authorizers.
+func NewAuthorizer(configured authorizer.Authorizer, rules authorizer.RuleResolver) *Authorizer {
+	a := &Authorizer{configured: configured, rules: rules}
+	a.AuthorizerFunc = a.authorize
+	return a
+}
+
+// InScope returns a copy of u whose extras name s. The original may be shared by the token cache.
+func InScope(u user.Info, s scope.Scope) user.Info {
+	return &user.DefaultInfo{Name: u.GetName(), UID: u.GetUID(), Groups: u.GetGroups(), Extra: s.Extras(u.GetExtra())}
+}
+
+// IsAnonymous reports whether u did not authenticate.
+func IsAnonymous(u user.Info) bool {
+	return u == nil || u.GetName() == user.Anonymous || slices.Contains(u.GetGroups(), user.AllUnauthenticated)
+}
+
+// IsImpersonation reports whether verb lets a caller become someone else.
+func IsImpersonation(verb string) bool { return strings.HasPrefix(verb, "impersonate") }
+
+// scopeOf trusts the user's extras only where they are all there is: in a CEL check,
+// which has no request, and in a SubjectAccessReview at the platform, which is how a
+// backend asks about a tenant and takes a platform grant to create.
+func scopeOf(ctx context.Context, u user.Info) (scope.Scope, error) {
+	s, ok := scope.From(ctx)
+	info, _ := request.RequestInfoFrom(ctx)
+	reviewing := info != nil && info.APIGroup == kinds.SubjectAccessReviews.Group && info.Resource == kinds.SubjectAccessReviews.Resource
+	// The request to create the review is itself authorized with the caller's own extras.
+	if caller, _ := request.UserFrom(ctx); ok && (s.Type != scope.Platform || !reviewing || caller == u) {
+		return s, nil
+	}
+	return scope.FromExtras(u.GetExtra())
+}
+
+func (a *Authorizer) authorize(ctx context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
+	u := attrs.GetUser()
+	if u == nil {
+		return authorizer.DecisionDeny, "there is no user", nil
+	}
+	s, err := scopeOf(ctx, u)
+	if err != nil {
+		return authorizer.DecisionDeny, err.Error(), nil //nolint:nilerr // Bad extras are an answer, not a failure.
+	}
+	if home, ok := HomeProject(u); ok && home != s {
+		return authorizer.DecisionDeny, "a project's service account cannot leave its project", nil
+	}
+	switch {
+	case IsImpersonation(attrs.GetVerb()):
+		return a.askPlatform(ctx, attrs)
+	case s.Type == scope.Platform, !attrs.IsResourceRequest() && apipath.Parse(attrs.GetPath()).IsPublic():
+	case IsAnonymous(u):
+		return authorizer.DecisionDeny, "", nil
+	case s.Type == scope.User && !a.mayEnter(ctx, u, s):
+		return authorizer.DecisionDeny, fmt.Sprintf("this is the context of %s", s), nil
+	}
+	return a.configured.Authorize(scope.WithScope(ctx, s), scoped{attrs, InScope(u, s), attrs.GetNamespace()})
+}
+
+func (a *Authorizer) mayEnter(ctx context.Context, u user.Info, s scope.Scope) bool {
+	if id := u.GetUID(); id == s.Name || id == "" && u.GetName() == s.Name {
+		return true
+	}
+	return a.HasPlatformGrant(ctx, u, "get", userResource, s.Name)
+}
+
+// HasPlatformGrant reports whether u may do something everywhere, whatever the request's context.
+func (a *Authorizer) HasPlatformGrant(ctx context.Context, u user.Info, verb string, resource schema.GroupResource, name string) bool {
+	decision, _, _ := a.askPlatform(ctx, authorizer.AttributesRecord{
+		User: u, Verb: verb, APIGroup: resource.Group, APIVersion: "*", Resource: resource.Resource, Name: name, ResourceRequest: true,
+	})
+	return decision == authorizer.DecisionAllow
+}
+
+// askPlatform drops the tenant and the namespace, so that no RoleBinding can answer.
+func (a *Authorizer) askPlatform(ctx context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
+	platform := scope.ForPlatform()
+	return a.configured.Authorize(scope.WithScope(ctx, platform), scoped{attrs, InScope(attrs.GetUser(), platform), ""})
+}
+
+// RulesFor answers `kubectl auth can-i --list`.
+func (a *Authorizer) RulesFor(
+	ctx context.Context, u user.Info, namespace string,
+) ([]authorizer.ResourceRuleInfo, []authorizer.NonResourceRuleInfo, bool, error) {
+	s, err := scopeOf(ctx, u)
+	if err != nil {
+		return nil, nil, true, err
+	}
+	return a.rules.RulesFor(scope.WithScope(ctx, s), InScope(u, s), namespace)
+}
+
+type scoped struct {
+	authorizer.Attributes
+	user      user.Info
+	namespace string
+}
+
+func (s scoped) GetUser() user.Info   { return s.user }
+func (s scoped) GetNamespace() string { return s.namespace }

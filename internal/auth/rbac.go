@@ -1,0 +1,172 @@
+package auth
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/kubernetes/pkg/registry/rbac/validation"
+	"k8s.io/kubernetes/plugin/pkg/auth/authorizer/rbac"
+
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// RBAC is upstream's RBAC, run over each set of bindings that holds in a request's context.
+type RBAC struct {
+	authorizer.AuthorizerFunc
+	stores    *Stores
+	directory *tenants.Directory
+	backends  Backends
+}
+
+// Backends knows the aggregated APIs.
+type Backends interface {
+	Serves(schema.GroupVersion) bool
+	KeepsProjectsApart(schema.GroupVersion) bool
+}
+
+// NewRBAC returns an authorizer for an Authorizer to wrap.
+func NewRBAC(stores *Stores, directory *tenants.Directory, backends Backends) *RBAC {
+	r := &RBAC{stores: stores, directory: directory, backends: backends}
+	r.AuthorizerFunc = r.authorize
+	return r
+}
+
+type visitor = func(source fmt.Stringer, rule *rbacv1.PolicyRule, err error) bool
+
+// grants is one set of bindings, and how to present the request to it.
+type grants struct {
+	source    rbacSource
+	user      user.Info
+	namespace string
+}
+
+type rbacSource interface {
+	validation.RoleGetter
+	validation.RoleBindingLister
+	validation.ClusterRoleGetter
+	validation.ClusterRoleBindingLister
+}
+
+func resolverOf(source rbacSource) *validation.DefaultRuleResolver {
+	return validation.NewDefaultRuleResolver(source, source, source, source)
+}
+
+// visit reports false if the visitor asked to stop.
+func (g grants) visit(ctx context.Context, visit visitor) (more bool) {
+	more = true
+	resolverOf(g.source).VisitRulesFor(ctx, g.user, g.namespace, func(source fmt.Stringer, rule *rbacv1.PolicyRule, err error) bool {
+		more = visit(source, rule, err)
+		return more
+	})
+	return more
+}
+
+// platformGrants keeps a RoleBinding at the platform, and an organization's out of it.
+func (r *RBAC) platformGrants(s scope.Scope, u user.Info, namespace string) grants {
+	if _, ofOrganization := tenants.OrganizationOf(namespace); ofOrganization || s.Type != scope.Platform {
+		namespace = ""
+	}
+	return grants{platformSource{r.stores}, u, namespace}
+}
+
+// visitTenantGrants visits the project's own bindings and then its organization's.
+func (r *RBAC) visitTenantGrants(ctx context.Context, s scope.Scope, u user.Info, namespace string, visit visitor) {
+	if !tenants.HasObject(s) {
+		return
+	}
+	tenant, err := tenants.Pinned(ctx)
+	if tenant == nil && err == nil {
+		// A review at the platform is about a tenant other than its own.
+		tenant, _ = r.directory.Lookup(ctx, s)
+	}
+	if tenant == nil || tenant.Scope != s || !tenant.Ready {
+		return
+	}
+	if s.Type == scope.Project {
+		source := projectSource{r.stores, s, isNewCreator(tenant, u)}
+		if !(grants{source, asKnownInProject(u), namespace}).visit(ctx, visit) {
+			return
+		}
+		tenant = r.directory.Cached(scope.ForOrganization(tenant.Organization))
+	}
+	if tenant != nil && tenant.Ready {
+		source := organizationSource{platformSource{r.stores}, isNewCreator(tenant, u)}
+		grants{source, u, tenants.Namespace(tenant.Name)}.visit(ctx, visit)
+	}
+}
+
+// tenantMayGrant reports whether a binding that a tenant controls can allow a request.
+func (r *RBAC) tenantMayGrant(s scope.Scope, attrs authorizer.Attributes) bool {
+	resource := schema.GroupResource{Group: attrs.GetAPIGroup(), Resource: attrs.GetResource()}
+	version := schema.GroupVersion{Group: attrs.GetAPIGroup(), Version: attrs.GetAPIVersion()}
+	switch {
+	case !attrs.IsResourceRequest():
+		return false
+	case resource == kinds.ClusterRoles && attrs.GetVerb() == "bind":
+		return true
+	case !kinds.ServesVerb(s, resource, attrs.GetVerb()):
+		return false
+	case s.Type != scope.Project:
+		// There, custom resources and backends hold the platform's data.
+		return !kinds.IsExtension(resource)
+	default:
+		return !r.backends.Serves(version) || r.backends.KeepsProjectsApart(version)
+	}
+}
+
+func (r *RBAC) authorize(ctx context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
+	s, _ := scope.From(ctx)
+	var allowedBy string
+	var problems []error
+	check := func(source fmt.Stringer, rule *rbacv1.PolicyRule, err error) bool {
+		if err != nil {
+			problems = append(problems, err)
+		}
+		if rule != nil && rbac.RuleAllows(attrs, rule) {
+			allowedBy = source.String()
+		}
+		return allowedBy == ""
+	}
+	if r.platformGrants(s, attrs.GetUser(), attrs.GetNamespace()).visit(ctx, check) && r.tenantMayGrant(s, attrs) {
+		r.visitTenantGrants(ctx, s, attrs.GetUser(), attrs.GetNamespace(), check)
+	}
+	switch {
+	case allowedBy != "":
+		return authorizer.DecisionAllow, "allowed by " + allowedBy, nil
+	case len(problems) > 0:
+		return authorizer.DecisionNoOpinion, errors.Join(problems...).Error(), nil
+	default:
+		return authorizer.DecisionNoOpinion, "", nil
+	}
+}
+
+// RulesFor lists a user's rules, less the URLs that a tenant's binding cannot grant.
+func (r *RBAC) RulesFor(
+	ctx context.Context, u user.Info, namespace string,
+) (resources []authorizer.ResourceRuleInfo, urls []authorizer.NonResourceRuleInfo, incomplete bool, err error) {
+	collect := func(withURLs bool) visitor {
+		return func(_ fmt.Stringer, rule *rbacv1.PolicyRule, problem error) bool {
+			err = errors.Join(err, problem)
+			if rule != nil && len(rule.Resources) > 0 {
+				resources = append(resources, &authorizer.DefaultResourceRuleInfo{
+					Verbs: rule.Verbs, APIGroups: rule.APIGroups, Resources: rule.Resources, ResourceNames: rule.ResourceNames,
+				})
+			}
+			if rule != nil && len(rule.NonResourceURLs) > 0 && withURLs {
+				urls = append(urls, &authorizer.DefaultNonResourceRuleInfo{Verbs: rule.Verbs, NonResourceURLs: rule.NonResourceURLs})
+			}
+			return true
+		}
+	}
+	s, _ := scope.From(ctx)
+	r.platformGrants(s, u, namespace).visit(ctx, collect(true))
+	r.visitTenantGrants(ctx, s, u, namespace, collect(false))
+	return resources, urls, false, err
+}

@@ -1,0 +1,196 @@
+package auth
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/authentication/user"
+	rbacinformers "k8s.io/client-go/informers/rbac/v1"
+	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
+	rbaclisters "k8s.io/client-go/listers/rbac/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/tenantplane/tenantplane/internal/clients"
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/pkg/allprojects"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+const (
+	byPlace = "place"
+	// creatorGrace is how long a creator's binding is looked for in storage if the informer lacks it.
+	creatorGrace = 5 * time.Minute
+)
+
+// Stores holds the RBAC objects of the platform and, in one informer per kind, of every project.
+type Stores struct {
+	client rbacclient.RbacV1Interface // Routed by context.
+
+	platformRoles               rbaclisters.RoleLister
+	platformRoleBindings        rbaclisters.RoleBindingLister
+	platformClusterRoles        rbaclisters.ClusterRoleLister
+	platformClusterRoleBindings rbaclisters.ClusterRoleBindingLister
+
+	roles, roleBindings, clusterRoles, clusterRoleBindings cache.SharedIndexInformer
+}
+
+// NewStores takes a client that is routed by context.
+func NewStores(platform rbacinformers.Interface, client rbacclient.RbacV1Interface) *Stores {
+	indexers := func() cache.Indexers {
+		return cache.Indexers{byPlace: func(obj any) ([]string, error) {
+			object := obj.(metav1.Object)
+			project, _ := allprojects.SplitName(object.GetName())
+			return []string{allprojects.JoinName(project, object.GetNamespace())}, nil
+		}}
+	}
+	return &Stores{
+		client:                      client,
+		platformRoles:               platform.Roles().Lister(),
+		platformRoleBindings:        platform.RoleBindings().Lister(),
+		platformClusterRoles:        platform.ClusterRoles().Lister(),
+		platformClusterRoleBindings: platform.ClusterRoleBindings().Lister(),
+
+		roles:               clients.NewInformer(allprojects.ListWatch(client.Roles("")), &rbacv1.Role{}, nil),
+		roleBindings:        clients.NewInformer(allprojects.ListWatch(client.RoleBindings("")), &rbacv1.RoleBinding{}, indexers()),
+		clusterRoles:        clients.NewInformer(allprojects.ListWatch(client.ClusterRoles()), &rbacv1.ClusterRole{}, indexers()),
+		clusterRoleBindings: clients.NewInformer(allprojects.ListWatch(client.ClusterRoleBindings()), &rbacv1.ClusterRoleBinding{}, indexers()),
+	}
+}
+
+// Informers returns the informers that the caller must run.
+func (s *Stores) Informers() []cache.SharedIndexInformer {
+	return []cache.SharedIndexInformer{s.roles, s.roleBindings, s.clusterRoles, s.clusterRoleBindings}
+}
+
+// IsPlatformClusterRole reports whether the platform has a ClusterRole of this name.
+func (s *Stores) IsPlatformClusterRole(name string) bool {
+	_, err := s.platformClusterRoles.Get(name)
+	return err == nil
+}
+
+func isNewCreator(tenant *tenants.Tenant, u user.Info) bool {
+	return tenant.Annotations[tenants.CreatorAnnotation] == u.GetName() && time.Since(tenant.CreationTimestamp.Time) < creatorGrace
+}
+
+// withOwnerBinding covers the moment between a tenant becoming Ready and the informer
+// seeing its first binding, so that the creator's very next request succeeds.
+func withOwnerBinding[Binding metav1.Object](bindings []Binding, get func() (Binding, error)) []Binding {
+	isOwner := func(binding Binding) bool {
+		_, name := allprojects.SplitName(binding.GetName())
+		return name == tenants.OwnerRole
+	}
+	if !slices.ContainsFunc(bindings, isOwner) {
+		if binding, err := get(); err == nil {
+			return append(bindings, binding)
+		}
+	}
+	return bindings
+}
+
+type platformSource struct{ *Stores }
+
+func (s platformSource) GetRole(_ context.Context, namespace, name string) (*rbacv1.Role, error) {
+	return s.platformRoles.Roles(namespace).Get(name)
+}
+
+func (s platformSource) ListRoleBindings(_ context.Context, namespace string) ([]*rbacv1.RoleBinding, error) {
+	return s.platformRoleBindings.RoleBindings(namespace).List(labels.Everything())
+}
+
+func (s platformSource) GetClusterRole(_ context.Context, name string) (*rbacv1.ClusterRole, error) {
+	return s.platformClusterRoles.Get(name)
+}
+
+func (s platformSource) ListClusterRoleBindings(context.Context) ([]*rbacv1.ClusterRoleBinding, error) {
+	return s.platformClusterRoleBindings.List(labels.Everything())
+}
+
+// organizationSource is the RoleBindings of a platform namespace, and no ClusterRoleBinding.
+type organizationSource struct {
+	platformSource
+	newCreator bool
+}
+
+func (s organizationSource) ListRoleBindings(ctx context.Context, namespace string) ([]*rbacv1.RoleBinding, error) {
+	bindings, err := s.platformSource.ListRoleBindings(ctx, namespace)
+	if s.newCreator {
+		bindings = withOwnerBinding(bindings, func() (*rbacv1.RoleBinding, error) {
+			return s.client.RoleBindings(namespace).Get(scope.WithScope(ctx, scope.ForPlatform()), tenants.OwnerRole, metav1.GetOptions{})
+		})
+	}
+	return bindings, err
+}
+
+func (organizationSource) ListClusterRoleBindings(context.Context) ([]*rbacv1.ClusterRoleBinding, error) {
+	return nil, nil
+}
+
+// projectSource is one project's own RBAC. Its bindings may also name the platform's ClusterRoles.
+type projectSource struct {
+	*Stores
+	project    scope.Scope
+	newCreator bool
+}
+
+func (s projectSource) join(name string) string { return allprojects.JoinName(s.project.Name, name) }
+
+func (s projectSource) GetRole(_ context.Context, namespace, name string) (*rbacv1.Role, error) {
+	role, ok := clients.Cached[*rbacv1.Role](s.roles, cache.NewObjectName(namespace, s.join(name)).String())
+	if !ok {
+		return nil, apierrors.NewNotFound(kinds.Roles, name)
+	}
+	return role, nil
+}
+
+func (s projectSource) ListRoleBindings(_ context.Context, namespace string) ([]*rbacv1.RoleBinding, error) {
+	return clients.Indexed[*rbacv1.RoleBinding](s.roleBindings, byPlace, s.join(namespace)), nil
+}
+
+func (s projectSource) ListClusterRoleBindings(ctx context.Context) ([]*rbacv1.ClusterRoleBinding, error) {
+	bindings := clients.Indexed[*rbacv1.ClusterRoleBinding](s.clusterRoleBindings, byPlace, s.join(""))
+	if s.newCreator {
+		bindings = withOwnerBinding(bindings, func() (*rbacv1.ClusterRoleBinding, error) {
+			return s.client.ClusterRoleBindings().Get(scope.WithScope(ctx, s.project), tenants.OwnerRole, metav1.GetOptions{})
+		})
+	}
+	return bindings, nil
+}
+
+func (s projectSource) GetClusterRole(_ context.Context, name string) (*rbacv1.ClusterRole, error) {
+	if role, ok := clients.Cached[*rbacv1.ClusterRole](s.clusterRoles, s.join(name)); ok {
+		return s.aggregate(role), nil
+	}
+	return s.platformClusterRoles.Get(name)
+}
+
+// aggregate expands an aggregationRule over the project's own ClusterRoles, as no controller does it there.
+func (s projectSource) aggregate(role *rbacv1.ClusterRole) *rbacv1.ClusterRole {
+	if role.AggregationRule == nil {
+		return role
+	}
+	candidates := clients.Indexed[*rbacv1.ClusterRole](s.clusterRoles, byPlace, s.join(""))
+	expanded, seen := &rbacv1.ClusterRole{}, sets.New(role.UID)
+	for pending := []*rbacv1.ClusterRole{role}; len(pending) > 0; pending = pending[1:] {
+		if pending[0].AggregationRule == nil {
+			expanded.Rules = append(expanded.Rules, pending[0].Rules...)
+			continue
+		}
+		for _, term := range pending[0].AggregationRule.ClusterRoleSelectors {
+			selector, err := metav1.LabelSelectorAsSelector(&term)
+			for _, candidate := range candidates {
+				if err == nil && !seen.Has(candidate.UID) && selector.Matches(labels.Set(candidate.Labels)) {
+					seen.Insert(candidate.UID)
+					pending = append(pending, candidate)
+				}
+			}
+		}
+	}
+	return expanded
+}

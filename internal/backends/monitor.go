@@ -1,0 +1,167 @@
+package backends
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
+	"k8s.io/kube-aggregator/pkg/apis/apiregistration/v1/helper"
+	apiregistrationclient "k8s.io/kube-aggregator/pkg/client/clientset_generated/clientset/typed/apiregistration/v1"
+
+	"github.com/tenantplane/tenantplane/internal/clients"
+	"github.com/tenantplane/tenantplane/internal/metrics"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+const (
+	probeEvery   = 3 * time.Second
+	probeTimeout = 3 * time.Second
+	// probeAttempts keeps one dropped connection from taking a backend out of service.
+	probeAttempts = 2
+)
+
+// Monitor probes each backend and fetches its OpenAPI, in a goroutine of the backend's
+// own, so that a hung one delays nothing else.
+//
+// It stands in for upstream's availability and OpenAPI controllers. Those need Service
+// objects, download under a lock that readers share, and log an error on every retry.
+type Monitor struct {
+	Caller      Caller
+	Client      apiregistrationclient.APIServiceInterface
+	APIServices cache.SharedInformer
+	OpenAPI     *OpenAPI
+
+	mu       sync.Mutex
+	watching map[string]*watched
+}
+
+type watched struct {
+	spec apiregistrationv1.APIServiceSpec
+	stop func()
+}
+
+// Run monitors backends until ctx ends.
+func (m *Monitor) Run(ctx context.Context) {
+	m.watching = map[string]*watched{}
+	clients.OnChange(ctx, m.APIServices, func(service *apiregistrationv1.APIService) { m.sync(ctx, service.Name) })
+	<-ctx.Done()
+}
+
+func (m *Monitor) sync(ctx context.Context, name string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	service, exists := clients.Cached[*apiregistrationv1.APIService](m.APIServices, name)
+	if current := m.watching[name]; current != nil {
+		if exists && equality.Semantic.DeepEqual(current.spec, service.Spec) {
+			return
+		}
+		current.stop()
+		delete(m.watching, name)
+		m.OpenAPI.withdraw(name)
+		metrics.BackendAvailable.DeleteLabelValues(name)
+	}
+	if !exists || service.Spec.Service == nil {
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	b := &backend{Monitor: m, service: service, reported: map[apiregistrationv1.APIServiceConditionType]string{}}
+	running.Go(func() { wait.UntilWithContext(ctx, b.checkAvailability, probeEvery) })
+	running.Go(func() { b.followOpenAPI(ctx) })
+	m.watching[name] = &watched{service.Spec, func() {
+		cancel()
+		running.Wait()
+	}}
+}
+
+// backend is one APIService, for as long as its spec stays the same.
+type backend struct {
+	*Monitor
+	service *apiregistrationv1.APIService
+
+	reportMu sync.Mutex
+	reported map[apiregistrationv1.APIServiceConditionType]string // The last reason that was logged.
+}
+
+func (b *backend) checkAvailability(ctx context.Context) {
+	var err error
+	for range probeAttempts {
+		if err = b.probe(ctx); err == nil {
+			metrics.BackendAvailable.WithLabelValues(b.service.Name).Set(1)
+			b.report(ctx, state{apiregistrationv1.Available, apiregistrationv1.ConditionTrue, "Passed", "all checks passed", false})
+			return
+		}
+	}
+	metrics.BackendAvailable.WithLabelValues(b.service.Name).Set(0)
+	b.report(ctx, state{apiregistrationv1.Available, apiregistrationv1.ConditionFalse, "FailedDiscoveryCheck", err.Error(), true})
+}
+
+func (b *backend) probe(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	path := versionPath(b.service)
+	response, err := b.Caller.Get(ctx, b.service, Request{Scope: scope.ForPlatform(), Path: path})
+	if err != nil {
+		return fmt.Errorf("no answer from %s: %w", path, err)
+	}
+	defer response.Body.Close()
+	if code := response.StatusCode; code >= http.StatusMultipleChoices && code != http.StatusNotModified {
+		return fmt.Errorf("%s answered %d", path, code)
+	}
+	return nil
+}
+
+func (b *backend) isAvailable() bool {
+	b.reportMu.Lock()
+	defer b.reportMu.Unlock()
+	return b.reported[apiregistrationv1.Available] == "Passed"
+}
+
+// state is a condition, and whether an operator needs to act on it.
+type state struct {
+	condition       apiregistrationv1.APIServiceConditionType
+	status          apiregistrationv1.ConditionStatus
+	reason, message string
+	failure         bool
+}
+
+// report logs a change of state once, and writes it to the APIService's status.
+func (b *backend) report(ctx context.Context, s state) {
+	b.reportMu.Lock()
+	defer b.reportMu.Unlock()
+	if ctx.Err() != nil {
+		return
+	}
+	changed := b.reported[s.condition] != s.reason
+	if b.reported[s.condition] = s.reason; changed {
+		details := []any{"apiservice", b.service.Name, "condition", s.condition, "reason", s.reason, "message", s.message}
+		if s.failure {
+			klog.ErrorS(nil, "A backend is failing", details...)
+		} else {
+			klog.InfoS("A backend changed state", details...)
+		}
+	}
+	service, ok := clients.Cached[*apiregistrationv1.APIService](b.APIServices, b.service.Name)
+	if !ok {
+		return
+	}
+	// Messages vary between probes and replicas, so only a new reason is worth a write.
+	if current := helper.GetAPIServiceConditionByType(service, s.condition); current != nil && current.Reason == s.reason {
+		return
+	}
+	service = service.DeepCopy()
+	helper.SetAPIServiceCondition(service, apiregistrationv1.APIServiceCondition{
+		Type: s.condition, Status: s.status, Reason: s.reason, Message: s.message, LastTransitionTime: metav1.Now(),
+	})
+	if _, err := b.Client.UpdateStatus(ctx, service, metav1.UpdateOptions{}); err != nil {
+		klog.V(2).InfoS("The next probe will write an APIService's status", "apiservice", service.Name, "err", err)
+	}
+}

@@ -1,0 +1,54 @@
+package backends
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/tools/cache"
+	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
+
+	"github.com/tenantplane/tenantplane/internal/clients"
+	"github.com/tenantplane/tenantplane/internal/policyfile"
+	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// Registry says which APIs a backend serves.
+type Registry struct {
+	// APIServices is the aggregator's own informer, so the registry is never behind the
+	// proxy. It must be set before the server runs.
+	APIServices cache.SharedInformer
+}
+
+// Lookup returns the APIService of a backend, or nil if the server itself would answer.
+func (r *Registry) Lookup(gv schema.GroupVersion) *apiregistrationv1.APIService {
+	if service, ok := clients.Cached[*apiregistrationv1.APIService](r.APIServices, gv.Version+"."+gv.Group); ok && service.Spec.Service != nil {
+		return service
+	}
+	return nil
+}
+
+// matching lets "" and "*" stand for every version, as they do in an access review.
+func (r *Registry) matching(gv schema.GroupVersion) []*apiregistrationv1.APIService {
+	if gv.Version == "" || gv.Version == "*" {
+		return slices.DeleteFunc(clients.All[*apiregistrationv1.APIService](r.APIServices), func(s *apiregistrationv1.APIService) bool {
+			return s.Spec.Service == nil || s.Spec.Group != gv.Group
+		})
+	}
+	if service := r.Lookup(gv); service != nil {
+		return []*apiregistrationv1.APIService{service}
+	}
+	return nil
+}
+
+// Serves reports whether a backend serves gv.
+func (r *Registry) Serves(gv schema.GroupVersion) bool { return len(r.matching(gv)) > 0 }
+
+// KeepsProjectsApart reports whether gv's backend has declared that, by spelling out
+// Project in its parent-contexts annotation. Any other may show every project the same data.
+func (r *Registry) KeepsProjectsApart(gv schema.GroupVersion) bool {
+	services := r.matching(gv)
+	return len(services) > 0 && !slices.ContainsFunc(services, func(s *apiregistrationv1.APIService) bool {
+		return !slices.Contains(policyfile.ParseParentContexts(s.Annotations[v1alpha1.ParentContextsAnnotation]).Named, scope.Project)
+	})
+}

@@ -1,0 +1,210 @@
+// Package readcache answers get and list for backends from memory, where it can answer
+// exactly as the backend would.
+//
+// This is the one place with an informer per tenant. Each starts on demand and ends when
+// it is idle, when its watch breaks, or when a write passes through.
+package readcache
+
+import (
+	"context"
+	"net/http"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
+
+	"github.com/tenantplane/tenantplane/internal/backends"
+	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/metrics"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+const (
+	enableAnnotation  = "tenantplane.io/read-cache"
+	excludeAnnotation = "tenantplane.io/read-cache-exclude"
+
+	// Pauses before an informer starts again, so that neither writes nor a failing backend cause a list each.
+	pauseAfterWrite   = 250 * time.Millisecond
+	pauseAfterFailure = 30 * time.Second
+)
+
+// Options bound the cache.
+type Options struct {
+	MaxInformers int
+	IdleTimeout  time.Duration
+}
+
+// Cache holds the informers.
+type Cache struct {
+	Options
+	registry *backends.Registry
+	catalog  *catalog.Catalog
+	caller   backends.Caller
+
+	mu      sync.Mutex
+	entries map[key]*entry
+	writing map[writeReach]int
+}
+
+type key struct {
+	tenant    scope.Scope
+	tenantUID types.UID
+	resource  schema.GroupVersionResource
+	// backend is the APIService's resourceVersion. Any change to it may mean another server.
+	backend string
+}
+
+type entry struct {
+	informer *informer // Nil while paused.
+	lastUsed time.Time
+	resumeAt time.Time
+}
+
+// writeReach is the data that a write may have changed: one project's part of a group, or with no project, all of it.
+type writeReach struct{ group, project string }
+
+func (r writeReach) covers(k key) bool {
+	return r.group == k.resource.Group && (r.project == "" || k.tenant.Type != scope.Project || k.tenant.Name == r.project)
+}
+
+// New returns an empty cache.
+func New(options Options, registry *backends.Registry, served *catalog.Catalog, caller backends.Caller) *Cache {
+	return &Cache{Options: options, registry: registry, catalog: served, caller: caller, entries: map[key]*entry{}, writing: map[writeReach]int{}}
+}
+
+// Run evicts idle informers, and stops them all when ctx ends.
+func (c *Cache) Run(ctx context.Context) {
+	wait.UntilWithContext(ctx, func(context.Context) { c.evict(c.IdleTimeout) }, min(c.IdleTimeout, 10*time.Second))
+	c.evict(0)
+}
+
+func (c *Cache) evict(idle time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for k, e := range c.entries {
+		if time.Since(e.lastUsed) >= idle {
+			e.pause(0)
+			delete(c.entries, k)
+		}
+	}
+}
+
+func (e *entry) pause(length time.Duration) {
+	if e.informer != nil {
+		e.informer.stop()
+		e.informer, e.resumeAt = nil, time.Now().Add(length)
+		metrics.ReadCacheEntries.Dec()
+	}
+}
+
+// Wrap must sit inside authorization, since a hit never reaches the backend's own.
+func (c *Cache) Wrap(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		info, _ := request.RequestInfoFrom(req.Context())
+		gv := schema.GroupVersion{Group: info.APIGroup, Version: info.APIVersion}
+		service := c.registry.Lookup(gv)
+		if service == nil {
+			next.ServeHTTP(w, req)
+			return
+		}
+		// Another version of the group may be cached even if this one is not.
+		if req.Method != http.MethodGet && req.Method != http.MethodHead {
+			defer c.beginWrite(req.Context(), gv)()
+		}
+		if service.Annotations[enableAnnotation] == "true" {
+			reason := c.tryServe(w, req, info, service)
+			if reason == "" {
+				metrics.ReadCacheHits.Inc()
+				return
+			}
+			metrics.ReadCacheBypasses.WithLabelValues(string(reason)).Inc()
+		}
+		next.ServeHTTP(w, req)
+	})
+}
+
+func (c *Cache) tryServe(w http.ResponseWriter, req *http.Request, info *request.RequestInfo, service *apiregistrationv1.APIService) bypass {
+	r, reason := parseRead(req, info, service.Annotations[excludeAnnotation], c.catalog.Current())
+	if reason != "" {
+		return reason
+	}
+	k := key{resource: r.resource, backend: service.ResourceVersion}
+	k.tenant, _ = scope.From(req.Context())
+	if tenant, _ := tenants.Pinned(req.Context()); tenant != nil {
+		k.tenantUID = tenant.UID
+	}
+	running, reason := c.informerFor(k, service)
+	if reason != "" {
+		return reason
+	}
+	body, reason := running.answer(r)
+	if reason == "" {
+		w.Header().Set("Content-Type", "application/json")
+		w.Header().Set("X-Cache", "HIT")
+		_, _ = w.Write(body) // The client has gone; there is nobody to tell.
+	}
+	return reason
+}
+
+// informerFor starts an informer if it can, and never waits for one.
+func (c *Cache) informerFor(k key, service *apiregistrationv1.APIService) (*informer, bypass) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e := c.entries[k]
+	if e == nil {
+		if len(c.entries) >= c.MaxInformers {
+			return nil, bypassFull
+		}
+		e = &entry{}
+		c.entries[k] = e
+	}
+	e.lastUsed = time.Now()
+	if e.informer != nil {
+		if ended, failed := e.informer.ended(); failed {
+			e.pause(pauseAfterFailure)
+		} else if ended {
+			e.pause(pauseAfterWrite)
+		} else {
+			return e.informer, ""
+		}
+	}
+	for reach := range c.writing {
+		if reach.covers(k) {
+			return nil, bypassUnsynced
+		}
+	}
+	if e.lastUsed.After(e.resumeAt) {
+		e.informer = startInformer(c.caller, service, k.tenant, k.resource)
+		metrics.ReadCacheEntries.Inc()
+	}
+	return nil, bypassUnsynced
+}
+
+// beginWrite stops the informers that a write may outdate, and keeps new ones from
+// starting until it ends. Their first list then holds the write, whatever it changed.
+func (c *Cache) beginWrite(ctx context.Context, gv schema.GroupVersion) (end func()) {
+	reach := writeReach{group: gv.Group}
+	if s, _ := scope.From(ctx); s.IsProject() && c.registry.KeepsProjectsApart(gv) {
+		reach.project = s.Name
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.writing[reach]++
+	for k, e := range c.entries {
+		if reach.covers(k) {
+			e.pause(pauseAfterWrite)
+		}
+	}
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.writing[reach]--; c.writing[reach] == 0 {
+			delete(c.writing, reach)
+		}
+	}
+}
