@@ -1,0 +1,50 @@
+package controllers
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/clients"
+	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
+)
+
+// runPolicyStatus reports, on each policy object, the rules that have no effect.
+func (c *Controllers) runPolicyStatus(ctx context.Context) {
+	c.whenAPIsChange(ctx, "policy-status", func(ctx context.Context, served *catalog.Snapshot) (err error) {
+		set := c.Policy.Set()
+		for _, policy := range set.Policies {
+			stored, ok := clients.Cached[*v1alpha1.DiscoveryContextPolicy](c.Policy.Objects, policy.Name)
+			if !ok || policy.File != "" {
+				continue
+			}
+			var inactive []string
+			if !set.Filtering {
+				inactive = []string{"the DiscoveryContextFilter feature gate is off"}
+			}
+			effect, updated := set.EffectOf(policy, served.Resources), stored.DeepCopy()
+			updated.Status.ObservedGeneration = policy.Generation
+			setVerdict(&updated.Status, "Ready", "InForce", "FilterOff", inactive)
+			setVerdict(&updated.Status, "RulesMatched", "AllMatch", "NoMatch", effect.Unmatched)
+			setVerdict(&updated.Status, "RulesEffective", "NoneOverruled", "Overruled", effect.Overruled)
+			if !equality.Semantic.DeepEqual(stored.Status, updated.Status) {
+				_, failure := c.Own.Policies.UpdateStatus(ctx, updated, metav1.UpdateOptions{})
+				err = errors.Join(err, failure)
+			}
+		}
+		return err
+	})
+}
+
+func setVerdict(status *v1alpha1.PolicyStatus, name, goodReason, badReason string, problems []string) {
+	condition := metav1.Condition{Type: name, Status: metav1.ConditionTrue, Reason: goodReason, ObservedGeneration: status.ObservedGeneration}
+	if len(problems) > 0 {
+		condition.Status, condition.Reason, condition.Message = metav1.ConditionFalse, badReason, truncate(strings.Join(problems, "; "))
+	}
+	meta.SetStatusCondition(&status.Conditions, condition)
+}

@@ -1,0 +1,121 @@
+package controllers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/pager"
+
+	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// maxNamed is how many blocking objects a condition names.
+const maxNamed = 10
+
+// The phases of a deletion. A tenant's controller needs its Lease, its account and its
+// roles to remove its finalizers, and the project's owner needs their binding to the end.
+const (
+	phaseContent = iota
+	phaseNamespaces
+	phaseGrants
+	phases
+)
+
+func phaseOf(resource catalog.Resource) int {
+	switch resource.GroupResource() {
+	case kinds.ClusterRoles, kinds.ClusterRoleBindings:
+		return phaseGrants
+	case kinds.Namespaces, kinds.Leases, kinds.ServiceAccounts, kinds.Roles, kinds.RoleBindings:
+		return phaseNamespaces
+	default:
+		return phaseContent
+	}
+}
+
+func (c *Controllers) runProjectDeletion(ctx context.Context) {
+	loop[*resourcemanager.Project]{
+		name: "project-deletion", informer: c.Directory.Projects, reconcile: c.deleteProject,
+		needs: func(p *resourcemanager.Project) bool {
+			return isDeleting(p) && slices.Contains(p.Finalizers, tenants.ProjectFinalizer)
+		},
+	}.run(ctx)
+}
+
+// deleteProject keeps no state between passes, so it resumes after a crash.
+func (c *Controllers) deleteProject(ctx context.Context, cached *resourcemanager.Project) error {
+	writer := c.projectWriter(cached)
+	return writer.cleanUp(ctx, func() (string, error) {
+		s := scope.ForProject(cached.Name)
+		resources, undiscovered := c.contentsOf(ctx, s)
+		for phase := range phases {
+			blockers, err := c.sweep(scope.WithScope(ctx, s), resources, phase)
+			if err := errors.Join(err, undiscovered); err != nil || len(blockers) > 0 {
+				return describeWait(blockers), err
+			}
+		}
+		// What is left belongs to kinds that are not served.
+		return "", c.purge(ctx, writer.object)
+	})
+}
+
+// sweep deletes the objects of one phase, and returns those that are still there.
+func (c *Controllers) sweep(ctx context.Context, resources []catalog.Resource, phase int) (blockers []string, err error) {
+	for _, resource := range resources {
+		if phaseOf(resource) != phase {
+			continue
+		}
+		client := c.Metadata.Resource(resource.GroupVersionResource)
+		each := func(visit func(metav1.Object) error) error {
+			list := pager.New(func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+				return client.List(ctx, opts)
+			})
+			return list.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error { return visit(item.(metav1.Object)) })
+		}
+		failure := each(func(object metav1.Object) error {
+			if isDeleting(object) {
+				return nil
+			}
+			return ignore(apierrors.IsNotFound, client.Namespace(object.GetNamespace()).Delete(ctx, object.GetName(), deleteExactly(object)))
+		})
+		if failure == nil {
+			failure = each(func(object metav1.Object) error {
+				blockers = append(blockers, describeBlocker(resource.GroupResource().String(), object))
+				return nil
+			})
+		}
+		if failure != nil {
+			err = errors.Join(err, fmt.Errorf("cannot delete %s: %w", resource.GroupResource(), failure))
+		}
+	}
+	return blockers, err
+}
+
+func describeBlocker(resource string, object metav1.Object) string {
+	description := resource + " " + path.Join(object.GetNamespace(), object.GetName())
+	if finalizers := object.GetFinalizers(); len(finalizers) > 0 {
+		description += " (finalizers: " + strings.Join(finalizers, ", ") + ")"
+	}
+	return description
+}
+
+func describeWait(blockers []string) string {
+	switch {
+	case len(blockers) == 0:
+		return ""
+	case len(blockers) > maxNamed:
+		return fmt.Sprintf("%s; and %d more", describeWait(blockers[:maxNamed]), len(blockers)-maxNamed)
+	default:
+		return "waiting for " + strings.Join(blockers, "; ")
+	}
+}

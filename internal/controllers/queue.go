@@ -1,0 +1,97 @@
+package controllers
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
+
+	"github.com/tenantplane/tenantplane/internal/clients"
+	"github.com/tenantplane/tenantplane/internal/usage"
+)
+
+const (
+	workers = 8
+	// maxBackoff and the waits below keep a deletion within seconds of its last finalizer.
+	maxBackoff = 3 * time.Second
+	eagerFor   = 3 * time.Second
+	eagerWait  = 200 * time.Millisecond
+	steadyWait = 1500 * time.Millisecond
+)
+
+// errWaiting means that a deletion is under way, and should be looked at again soon.
+var errWaiting = errors.New("waiting for objects to go")
+
+// loop reconciles the objects of an informer that need it.
+type loop[T metav1.Object] struct {
+	name     string
+	informer cache.SharedInformer
+	needs    func(T) bool
+	// reconcile is given the informer's object, which it must not change.
+	reconcile func(context.Context, T) error
+	// delay, if set, comes before the first attempt.
+	delay time.Duration
+}
+
+func (l loop[T]) run(ctx context.Context) {
+	queue := workqueue.NewTypedRateLimitingQueueWithConfig(
+		workqueue.NewTypedItemExponentialFailureRateLimiter[string](10*time.Millisecond, maxBackoff),
+		workqueue.TypedRateLimitingQueueConfig[string]{Name: l.name})
+	context.AfterFunc(ctx, queue.ShutDown)
+	clients.OnChange(ctx, l.informer, func(object T) {
+		if l.needs(object) {
+			queue.AddAfter(object.GetName(), l.delay)
+		}
+	})
+	var running sync.WaitGroup
+	for range workers {
+		running.Go(func() {
+			for key, shutdown := queue.Get(); !shutdown; key, shutdown = queue.Get() {
+				l.process(ctx, queue, key)
+				queue.Done(key)
+			}
+		})
+	}
+	running.Wait()
+}
+
+func (l loop[T]) process(ctx context.Context, queue workqueue.TypedRateLimitingInterface[string], key string) {
+	object, exists := clients.Cached[T](l.informer, key)
+	if !exists || !l.needs(object) {
+		queue.Forget(key)
+		return
+	}
+	switch err := l.reconcile(ctx, object); {
+	case err == nil, ctx.Err() != nil:
+		queue.Forget(key)
+	case errors.Is(err, errWaiting):
+		queue.Forget(key)
+		if time.Since(object.GetDeletionTimestamp().Time) < eagerFor {
+			queue.AddAfter(key, eagerWait)
+		} else {
+			queue.AddAfter(key, steadyWait)
+		}
+	default:
+		// A stale cache is routine. Anything else is logged at ever longer intervals.
+		stale := apierrors.IsConflict(err) || apierrors.IsNotFound(err) || errors.Is(err, usage.ErrProjectChanged)
+		if failures := queue.NumRequeues(key); failures&(failures-1) == 0 && (!stale || failures > 4) {
+			klog.FromContext(ctx).Error(err, "Cannot reconcile; will retry", "controller", l.name, "name", key)
+		}
+		queue.AddRateLimited(key)
+	}
+}
+
+func isDeleting[T metav1.Object](object T) bool { return object.GetDeletionTimestamp() != nil }
+
+func ignore(isRoutine func(error) bool, err error) error {
+	if isRoutine(err) {
+		return nil
+	}
+	return err
+}

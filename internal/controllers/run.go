@@ -1,0 +1,97 @@
+// Package controllers runs the lifecycle of organizations, projects, namespaces and owned
+// objects. Each controller exists once, and serves every project through one client.
+package controllers
+
+import (
+	"context"
+	"os"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
+	rbacinformers "k8s.io/client-go/informers/rbac/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/kubernetes/pkg/controller/clusterroleaggregation"
+
+	"github.com/tenantplane/tenantplane/internal/backends"
+	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/clients"
+	"github.com/tenantplane/tenantplane/internal/controllers/garbage"
+	"github.com/tenantplane/tenantplane/internal/livepolicy"
+	"github.com/tenantplane/tenantplane/internal/metrics"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/usage"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+const leaseName = "tenantplane-controllers"
+
+// Controllers holds what the controllers share. Its informers must have synced.
+type Controllers struct {
+	// Platform has no prefix. Routed and Metadata are routed by context.
+	Platform, Routed kubernetes.Interface
+	Metadata         metadata.Interface
+	Own              *clients.Own
+
+	Directory                             *tenants.Directory
+	PlatformNamespaces, ProjectNamespaces cache.SharedIndexInformer
+	ClusterRoles                          rbacinformers.ClusterRoleInformer
+
+	Catalog  *catalog.Catalog
+	Backends *backends.Registry
+	Usage    *usage.Tracker
+	Policy   *livepolicy.Policy
+}
+
+// Run runs every controller until ctx ends, and returns once they have stopped.
+func (c *Controllers) Run(ctx context.Context) {
+	metrics.ControllerLeader.Set(1)
+	defer metrics.ControllerLeader.Set(0)
+
+	var running sync.WaitGroup
+	defer running.Wait()
+	for _, run := range []func(context.Context){
+		c.runOrganizations, c.runProjectSetup, c.runProjectDeletion, c.runNamespaces,
+		c.runCustomResourceRoles, c.runPolicyStatus, c.runDeletionAges,
+	} {
+		running.Go(func() { run(ctx) })
+	}
+	running.Go(func() {
+		clusterroleaggregation.NewClusterRoleAggregation(c.ClusterRoles, c.Platform.RbacV1()).Run(ctx, 1)
+	})
+	for _, s := range []scope.Scope{scope.ForPlatform(), scope.ForAllProjects()} {
+		running.Go(func() { garbage.Collect(ctx, s, c.Metadata, c.Catalog, c.Backends.Serves) })
+	}
+}
+
+// RunElected runs the controllers whenever this replica holds the lease. Losing it does
+// not end the process, which goes on serving.
+func (c *Controllers) RunElected(ctx context.Context) {
+	host, _ := os.Hostname() // Only for people; the UUID makes the identity.
+	var term sync.Mutex      // The elector does not wait for one term to end before the next.
+	for ctx.Err() == nil {
+		leaderelection.RunOrDie(ctx, leaderelection.LeaderElectionConfig{
+			Name: leaseName,
+			Lock: &resourcelock.LeaseLock{
+				LeaseMeta:  metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: leaseName},
+				Client:     c.Platform.CoordinationV1(),
+				LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())},
+			},
+			LeaseDuration: 15 * time.Second, RenewDeadline: 10 * time.Second, RetryPeriod: 2 * time.Second,
+			ReleaseOnCancel: true,
+			Callbacks: leaderelection.LeaderCallbacks{
+				OnStartedLeading: func(ctx context.Context) {
+					term.Lock()
+					defer term.Unlock()
+					c.Run(ctx)
+				},
+				OnStoppedLeading: func() {},
+			},
+		})
+	}
+}

@@ -1,0 +1,98 @@
+package controllers
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
+)
+
+// maxMessage keeps a condition well inside the schema's limit.
+const maxMessage = 4096
+
+var ownerRole = rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: tenants.OwnerRole}
+
+func userSubject(name string) []rbacv1.Subject {
+	return []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: name}}
+}
+
+func truncate(message string) string {
+	return strings.ToValidUTF8(message[:min(len(message), maxMessage)], "")
+}
+
+type tenantClient[T any] interface {
+	Update(context.Context, T, metav1.UpdateOptions) (T, error)
+	UpdateStatus(context.Context, T, metav1.UpdateOptions) (T, error)
+}
+
+// tenantWriter writes the status and the finalizer of its own copy of an Organization or a Project.
+type tenantWriter[T metav1.Object] struct {
+	client    tenantClient[T]
+	object    T
+	status    *resourcemanager.TenantStatus // Points into object.
+	finalizer string
+}
+
+func (w tenantWriter[T]) setCondition(ctx context.Context, name string, status metav1.ConditionStatus, reason, message string) error {
+	condition := metav1.Condition{
+		Type: name, Status: status, Reason: reason, ObservedGeneration: w.object.GetGeneration(),
+		Message: truncate(message),
+	}
+	if !meta.SetStatusCondition(&w.status.Conditions, condition) {
+		return nil
+	}
+	written, err := w.client.UpdateStatus(ctx, w.object, metav1.UpdateOptions{})
+	if err == nil {
+		w.object.SetResourceVersion(written.GetResourceVersion())
+	}
+	return err
+}
+
+// setUp runs steps, and then says in the Ready condition how they went.
+func (w tenantWriter[T]) setUp(ctx context.Context, steps func() error) error {
+	if err := steps(); err != nil {
+		return errors.Join(err, w.setCondition(ctx, resourcemanager.ConditionReady, metav1.ConditionFalse, "SetupFailed", err.Error()))
+	}
+	return w.setCondition(ctx, resourcemanager.ConditionReady, metav1.ConditionTrue, "Ready", "the control plane is served")
+}
+
+// cleanUp runs one pass of a deletion. The pass returns what it still waits for.
+func (w tenantWriter[T]) cleanUp(ctx context.Context, pass func() (waitingFor string, err error)) error {
+	const condition = resourcemanager.ConditionResourceCleanup
+	if meta.FindStatusCondition(w.status.Conditions, condition) == nil {
+		if err := w.setCondition(ctx, condition, metav1.ConditionTrue, resourcemanager.ReasonCleanupStarted, "deleting everything inside"); err != nil {
+			return err
+		}
+	}
+	waitingFor, err := pass()
+	if err != nil {
+		waitingFor = strings.TrimPrefix(waitingFor+"; "+err.Error(), "; ")
+	}
+	if waitingFor != "" {
+		if statusErr := w.setCondition(ctx, condition, metav1.ConditionTrue, resourcemanager.ReasonCleanupAwaitingCompletion, waitingFor); statusErr != nil || err != nil {
+			return errors.Join(err, statusErr)
+		}
+		return errWaiting
+	}
+	if err := w.setCondition(ctx, condition, metav1.ConditionFalse, resourcemanager.ReasonCleanupComplete, "nothing is left"); err != nil {
+		return err
+	}
+	w.object.SetFinalizers(slices.DeleteFunc(w.object.GetFinalizers(), func(f string) bool { return f == w.finalizer }))
+	_, err = w.client.Update(ctx, w.object, metav1.UpdateOptions{})
+	return err
+}
+
+// deleteExactly deletes this object, and not a later one of the same name.
+func deleteExactly(object metav1.Object) metav1.DeleteOptions {
+	return metav1.DeleteOptions{
+		Preconditions:     metav1.NewUIDPreconditions(string(object.GetUID())),
+		PropagationPolicy: new(metav1.DeletePropagationBackground),
+	}
+}
