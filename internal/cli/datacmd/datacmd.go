@@ -1,0 +1,72 @@
+// Package datacmd holds the commands that work on a data directory.
+package datacmd
+
+import (
+	"cmp"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tenantplane/tenantplane/internal/datadir"
+	"github.com/tenantplane/tenantplane/internal/etcd"
+	"github.com/tenantplane/tenantplane/internal/pki"
+)
+
+// New returns backup, restore and init-pki.
+func New(defaultDataDir string) []*cobra.Command {
+	return []*cobra.Command{newBackup(defaultDataDir), newRestore(defaultDataDir), newInitPKI()}
+}
+
+func newBackup(dataDir string) *cobra.Command {
+	var pkiDir string
+	command := &cobra.Command{
+		Use:   "backup FILE",
+		Short: "Save a running server's embedded etcd and keys to a new file",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			path, err := filepath.Abs(dataDir)
+			if err != nil {
+				return err
+			}
+			dir := datadir.Dir(path)
+			if err := etcd.Backup(command.Context(), dir, pki.Shared(cmp.Or(pkiDir, dir.PKI())), args[0]); err != nil {
+				return err
+			}
+			command.PrintErrf("Saved %s. It holds every Secret and the server's keys, so keep it private.\n", args[0])
+			return nil
+		},
+	}
+	command.Flags().StringVar(&dataDir, "data-dir", dataDir, "The running server's data directory.")
+	command.Flags().StringVar(&pkiDir, "pki-dir", "", "The running server's --pki-dir, if it has one.")
+	return command
+}
+
+func newRestore(dataDir string) *cobra.Command {
+	command := &cobra.Command{
+		Use:   "restore FILE",
+		Short: "Make a new data directory from a backup",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			if err := etcd.Restore(args[0], dataDir); err != nil {
+				return err
+			}
+			command.PrintErrf("Restored. Start the server with --data-dir %s\n", dataDir)
+			return nil
+		},
+	}
+	command.Flags().StringVar(&dataDir, "data-dir", dataDir, "The directory to make. It must be empty or absent.")
+	return command
+}
+
+func newInitPKI() *cobra.Command {
+	return &cobra.Command{
+		Use:   "init-pki DIR",
+		Short: "Make or renew the keys that replicas share, for --pki-dir",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			_, _, err := pki.Shared(args[0]).Ensure(time.Now())
+			return err
+		},
+	}
+}

@@ -1,0 +1,71 @@
+package policycmd
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/tenantplane/tenantplane/internal/policyset"
+	"github.com/tenantplane/tenantplane/pkg/discovery"
+)
+
+type checkResult struct {
+	Policies int                 `json:"policies"`
+	Findings []policyset.Finding `json:"findings"`
+}
+
+func (c *common) newCheck() *cobra.Command {
+	return &cobra.Command{
+		Use:   "check PATH...",
+		Short: "Find mistakes in policy files, and changes that would break clients",
+		Long:  "Find mistakes in policy files, and changes that would break clients.\nExits 0 with warnings at most, 1 on an error in a policy, and 2 on any other trouble.",
+		Args:  cobra.MinimumNArgs(1),
+		RunE: func(command *cobra.Command, paths []string) error {
+			w, err := c.loadWorld(command.Context())
+			if err != nil {
+				return err
+			}
+			projects, err := w.projectLabels(command.Context())
+			if err != nil {
+				return err
+			}
+			result := w.check(paths, projects)
+			var rows [][]string
+			for _, f := range result.Findings {
+				rows = append(rows, []string{string(f.Severity), cmp.Or(f.File, "-"), cmp.Or(f.Policy, "-"), cmp.Or(f.Field, "-"), f.Message})
+			}
+			header := []string{"SEVERITY", "FILE", "POLICY", "FIELD", "MESSAGE"}
+			if err := c.print(command.OutOrStdout(), result, header, rows, fmt.Sprintf("No findings. Policies checked: %d.", result.Policies)); err != nil {
+				return err
+			}
+			if slices.ContainsFunc(result.Findings, func(f policyset.Finding) bool { return f.Severity == policyset.Error }) {
+				return errAnswerIsNo
+			}
+			return nil
+		},
+	}
+}
+
+func (w *world) check(paths []string, projects []labels.Set) checkResult {
+	policies, err := discovery.Load(paths...)
+	result, set := checkResult{len(policies), []policyset.Finding{}}, w.set.With(policies...)
+	if err == nil {
+		err = set.CheckLimits(func() []labels.Set { return projects })
+	}
+	if err != nil {
+		// The YAML library indents the lines that continue a message.
+		for line := range strings.Lines(strings.ReplaceAll(err.Error(), "\n  ", " ")) {
+			result.Findings = append(result.Findings, policyset.Finding{Severity: policyset.Error, Message: strings.TrimSpace(line)})
+		}
+	} else if len(policies) == 0 {
+		result.Findings = append(result.Findings, policyset.Finding{Severity: policyset.Warning, Message: "there is no policy in " + strings.Join(paths, ", ")})
+	}
+	for _, policy := range policies {
+		result.Findings = append(result.Findings, set.Check(policy, w.resources)...)
+	}
+	return result
+}

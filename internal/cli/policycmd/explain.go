@@ -1,0 +1,139 @@
+package policycmd
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/policyset"
+	"github.com/tenantplane/tenantplane/pkg/discovery"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+type explanation struct {
+	Resource string     `json:"resource"`
+	Context  scope.Type `json:"context"`
+	Name     string     `json:"name,omitempty"`
+	discovery.Verdict
+}
+
+type explainOptions struct {
+	project, organization, user string
+	labels                      map[string]string
+	paths                       []string
+}
+
+func (c *common) newExplain() *cobra.Command {
+	var o explainOptions
+	command := &cobra.Command{
+		Use:   "explain RESOURCE[.GROUP] [--project NAME]",
+		Short: "Say why a resource is visible or hidden",
+		Long:  "Say why a resource is visible or hidden, in a project unless told otherwise.\nExits 0 if it is visible, 1 if it is hidden, and 2 on trouble.",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			policies, loadErr := discovery.Load(o.paths...)
+			w, worldErr := c.loadWorld(command.Context())
+			if err := errors.Join(loadErr, worldErr); err != nil {
+				return err
+			}
+			resource, err := w.resolve(args[0])
+			if err != nil {
+				return err
+			}
+			s := o.scope()
+			if w.client != nil && o.project != "" {
+				project, err := w.client.Projects.Get(command.Context(), o.project, metav1.GetOptions{})
+				if err != nil {
+					return err
+				}
+				o.labels = labels.Merge(project.Labels, o.labels)
+			}
+			if !w.set.Filtering {
+				command.PrintErrln("The server's DiscoveryContextFilter gate is off, so for now it hides nothing.")
+			}
+			verdict := w.set.With(policies...).Resolver().View(s, o.labels).Explain(resource)
+			e := explanation{resource.GroupResource().String(), s.Type, s.Name, verdict}
+			if err := c.printExplanation(command, e); err != nil || e.Visible {
+				return err
+			}
+			return errAnswerIsNo
+		},
+	}
+	flags := command.Flags()
+	flags.StringVar(&o.project, "project", "", "The project. With a server, its labels are read from there.")
+	flags.StringVar(&o.organization, "organization", "", "Explain an organization's context instead.")
+	flags.StringVar(&o.user, "user", "", "Explain a user's context instead.")
+	flags.StringToStringVar(&o.labels, "labels", nil, "Labels to suppose that the project has.")
+	flags.StringArrayVar(&o.paths, "discovery-policy", nil, "Policy files to use, in place of the server's of the same names. May repeat.")
+	command.MarkFlagsMutuallyExclusive("project", "organization", "user")
+	return command
+}
+
+func (o explainOptions) scope() scope.Scope {
+	switch {
+	case o.organization != "":
+		return scope.ForOrganization(o.organization)
+	case o.user != "":
+		return scope.ForUser(o.user)
+	default:
+		return scope.ForProject(o.project)
+	}
+}
+
+// resolve takes a name as kubectl does, and prefers the core group as it does.
+func (w *world) resolve(name string) (schema.GroupVersionResource, error) {
+	named := schema.ParseGroupResource(strings.ToLower(name))
+	var matches []schema.GroupVersionResource
+	for _, r := range (&catalog.Snapshot{Resources: w.resources}).Preferred() {
+		if (named.Group == "" || named.Group == r.Group) &&
+			(named.Resource == r.Resource || named.Resource == r.Singular || slices.Contains(r.ShortNames, named.Resource)) {
+			if r.Group == "" {
+				return r.GroupVersionResource, nil
+			}
+			matches = append(matches, r.GroupVersionResource)
+		}
+	}
+	switch meant, nearMiss := policyset.Suggest(named, w.resources); {
+	case len(matches) == 1:
+		return matches[0], nil
+	case len(matches) > 1:
+		return matches[0], fmt.Errorf("%q could be %s or %s: add the group", name, matches[0].GroupResource(), matches[1].GroupResource())
+	case nearMiss:
+		return named.WithVersion(""), fmt.Errorf("there is no resource %q; did you mean %s?", name, meant)
+	case w.client == nil && named.Group != "":
+		return named.WithVersion(""), nil // With no server, a custom resource is taken on trust.
+	default:
+		return named.WithVersion(""), fmt.Errorf("there is no resource %q; write a custom one as PLURAL.GROUP", name)
+	}
+}
+
+func (c *common) printExplanation(command *cobra.Command, e explanation) error {
+	var rows [][]string
+	for i, rule := range e.Rules {
+		effect := "overruled"
+		if i == 0 && e.Served {
+			effect = "decides"
+		}
+		contexts := strings.ReplaceAll(strings.Trim(fmt.Sprint(rule.Contexts), "[]"), " ", ",")
+		rows = append(rows, []string{effect, schema.GroupResource{Group: rule.Group, Resource: rule.Resource}.String(), contexts, rule.String()})
+	}
+	if c.output != "json" {
+		verdict, place := "hidden", strings.TrimSpace(string(e.Context)+" "+e.Name)
+		if e.Visible {
+			verdict = "visible"
+		} else if !e.Served {
+			verdict = "never served, whatever policy says,"
+		}
+		if _, err := fmt.Fprintf(command.OutOrStdout(), "%s is %s in %s.\n\n", e.Resource, verdict, place); err != nil {
+			return err
+		}
+	}
+	return c.print(command.OutOrStdout(), e, []string{"EFFECT", "RULE", "CONTEXTS", "SOURCE"}, rows, "No rule speaks of it.")
+}

@@ -1,0 +1,97 @@
+// Package datadir owns the directory in which a server keeps its keys and its embedded etcd.
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"go.etcd.io/etcd/client/pkg/v3/fileutil"
+)
+
+// Format is the version of the directory's layout, and of the keys and values in etcd.
+const Format = 1
+
+const (
+	formatFile = "format"
+	lockFile   = "lock"
+)
+
+// Dir is a data directory's absolute path.
+type Dir string
+
+// PKI is the default home of the keys that replicas share.
+func (d Dir) PKI() string { return d.Join("pki") }
+
+// Etcd is embedded etcd's own directory.
+func (d Dir) Etcd() string { return d.Join("etcd") }
+
+// Socket is, or links to, embedded etcd's socket.
+func (d Dir) Socket() string { return d.Join("etcd.sock") }
+
+// Join returns a path inside the directory.
+func (d Dir) Join(elements ...string) string {
+	return filepath.Join(string(d), filepath.Join(elements...))
+}
+
+// Open creates the directory if need be, and locks it until release is called or the process ends.
+func Open(path string) (dir Dir, release func() error, err error) {
+	if path, err = filepath.Abs(path); err != nil {
+		return "", nil, err
+	}
+	dir = Dir(path)
+	// First of all, so that a newer directory is left untouched.
+	recorded, err := os.ReadFile(dir.Join(formatFile))
+	if err == nil {
+		err = CheckFormat(string(recorded))
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", nil, fmt.Errorf("data directory %s: %w", dir, err)
+	}
+	if err := errors.Join(os.MkdirAll(path, 0o700), os.Chmod(path, 0o700)); err != nil {
+		return "", nil, err
+	}
+	lock, err := fileutil.TryLockFile(dir.Join(lockFile), os.O_WRONLY|os.O_CREATE, 0o600)
+	if errors.Is(err, fileutil.ErrLocked) {
+		return "", nil, fmt.Errorf("data directory %s is in use by another process: stop that one, or choose another --data-dir", dir)
+	}
+	if err != nil {
+		return "", nil, err
+	}
+	if recorded == nil {
+		err = WriteFile(dir.Join(formatFile), []byte(strconv.Itoa(Format)+"\n"))
+	}
+	return dir, lock.Close, err
+}
+
+// CheckFormat refuses data that this version cannot read.
+func CheckFormat(recorded string) error {
+	format, err := strconv.Atoi(strings.TrimSpace(recorded))
+	switch {
+	case err != nil || format < 1:
+		return fmt.Errorf("its format is recorded as %.20q, which is no version", recorded)
+	case format > Format:
+		return fmt.Errorf("it has format %d, and this version reads up to %d: run a newer version", format, Format)
+	}
+	return nil
+}
+
+// WriteFile replaces a private file in one step, so that neither a reader nor a crash finds half of it.
+func WriteFile(path string, content []byte) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	pending, err := os.CreateTemp(filepath.Dir(path), ".pending-*")
+	if err != nil {
+		return err
+	}
+	_, err = pending.Write(content)
+	if err := errors.Join(err, pending.Sync(), pending.Close()); err != nil {
+		return errors.Join(err, os.Remove(pending.Name()))
+	}
+	return os.Rename(pending.Name(), path)
+}

@@ -1,0 +1,90 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
+
+	"github.com/tenantplane/tenantplane/internal/metrics"
+)
+
+const (
+	checkSpaceEvery = 3 * time.Second
+	// A defragmentation pauses etcd, so with room to spare it waits until it frees this much.
+	worthReclaiming = 64 << 20
+)
+
+// ReportSpace exports the size and the quota of any etcd.
+func ReportSpace(ctx context.Context, client *clientv3.Client) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		for _, endpoint := range client.Endpoints() {
+			ctx, cancel := context.WithTimeout(ctx, checkSpaceEvery)
+			status, err := client.Status(ctx, endpoint)
+			cancel()
+			if err == nil {
+				metrics.EtcdSize.Set(float64(status.DbSize))
+				metrics.EtcdQuota.Set(float64(status.DbSizeQuota))
+				return
+			}
+		}
+	}, 15*time.Second)
+}
+
+// Reclaimer does for embedded etcd what an operator does for a cluster. Upstream's
+// storage compacts history every five minutes, but frees no disk, and cannot compact a full database.
+type Reclaimer struct {
+	Client *clientv3.Client
+	// lastRevision is from the last check. Compacting no further leaves watchers time to catch up.
+	lastRevision int64
+}
+
+// Run reclaims space until ctx ends.
+func (r *Reclaimer) Run(ctx context.Context) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		if err := r.Reclaim(ctx); err != nil && ctx.Err() == nil {
+			klog.FromContext(ctx).Error(err, "Cannot reclaim space in embedded etcd")
+		}
+	}, checkSpaceEvery)
+}
+
+// Reclaim makes one check, and lets writes in again if a full database has room.
+func (r *Reclaimer) Reclaim(ctx context.Context) error {
+	endpoint := r.Client.Endpoints()[0]
+	status, err := r.Client.Status(ctx, endpoint)
+	if err != nil {
+		return err
+	}
+	full := slices.ContainsFunc(status.Errors, func(problem string) bool {
+		return strings.Contains(problem, etcdserverpb.AlarmType_NOSPACE.String())
+	})
+	quota := status.DbSizeQuota
+	tight := full || status.DbSize > quota/10*7
+	if tight && r.lastRevision > 0 {
+		if _, err := r.Client.Compact(ctx, r.lastRevision, clientv3.WithCompactPhysical()); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
+			return err
+		}
+	}
+	r.lastRevision = status.Header.Revision
+
+	size, free := status.DbSize, status.DbSize-status.DbSizeInUse
+	if tight && free > quota/10 || free > max(size/2, worthReclaiming) {
+		if _, err := r.Client.Defragment(ctx, endpoint); err != nil {
+			return err
+		}
+		klog.FromContext(ctx).Info("Reclaimed space in embedded etcd", "bytes", free)
+		size = status.DbSizeInUse
+	}
+	if full && size < quota/10*8 {
+		_, err = r.Client.AlarmDisarm(ctx, &clientv3.AlarmMember{MemberID: status.Header.MemberId, Alarm: etcdserverpb.AlarmType_NOSPACE})
+		klog.FromContext(ctx).Info("Embedded etcd has room again, and takes writes")
+	}
+	return err
+}

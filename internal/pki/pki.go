@@ -1,0 +1,172 @@
+// Package pki makes a server's keys and certificates, and renews them before they expire.
+//
+// A renewal keeps the key. So only one file changes, and whatever the old certificate of
+// an authority verified, the new one does too.
+package pki
+
+import (
+	"crypto"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"slices"
+	"time"
+
+	certutil "k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
+
+	"github.com/tenantplane/tenantplane/internal/datadir"
+)
+
+const (
+	authorityLifetime = 10 * 365 * 24 * time.Hour
+	leafLifetime      = 365 * 24 * time.Hour
+	// backdate lets a client whose clock is behind accept a new certificate.
+	backdate = time.Hour
+)
+
+// Pair is the path of a certificate and its key, without the extension.
+type Pair string
+
+// Cert is the certificate's path.
+func (p Pair) Cert() string { return string(p) + ".crt" }
+
+// Key is the private key's path.
+func (p Pair) Key() string { return string(p) + ".key" }
+
+// Authority signs certificates.
+type Authority struct {
+	cert *x509.Certificate
+	key  crypto.Signer
+}
+
+// EnsureKey reads a private key, or makes one if the file does not exist.
+func EnsureKey(path string) (crypto.Signer, error) {
+	encoded, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		if encoded, err = keyutil.MakeEllipticPrivateKeyPEM(); err == nil {
+			err = datadir.WriteFile(path, encoded)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	key, err := keyutil.ParsePrivateKeyPEM(encoded)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return key.(crypto.Signer), nil
+}
+
+// EnsureAuthority reads, makes or renews a self-signed authority.
+func EnsureAuthority(pair Pair, name string, now time.Time) (Authority, error) {
+	existing, err := readCert(pair)
+	if err != nil {
+		return Authority{}, err
+	}
+	if _, err := os.Stat(pair.Key()); existing != nil && err != nil {
+		return Authority{}, fmt.Errorf("%s needs its key: %w", pair.Cert(), err)
+	}
+	key, err := EnsureKey(pair.Key())
+	if err != nil {
+		return Authority{}, err
+	}
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: name}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+	}
+	if existing != nil {
+		if !belongsTo(existing, key) {
+			return Authority{}, fmt.Errorf("%s is not the key of %s", pair.Key(), pair.Cert())
+		}
+		// One that an outside issuer signed is that issuer's to renew.
+		if !isDue(existing, now) || existing.CheckSignatureFrom(existing) != nil {
+			return Authority{existing, key}, nil
+		}
+		template.RawSubject, template.SubjectKeyId = existing.RawSubject, existing.SubjectKeyId
+	}
+	issued, err := Authority{template, key}.issue(pair, template, key, now, authorityLifetime)
+	if err != nil && existing != nil && now.Before(existing.NotAfter) {
+		return Authority{existing, key}, nil // A mounted Secret is read-only, and still good.
+	}
+	return Authority{issued, key}, err
+}
+
+// EnsureServing keeps a certificate for host names and addresses.
+func (a Authority) EnsureServing(pair Pair, hosts []string, now time.Time) error {
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: "tenantplane"}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}
+	for _, host := range hosts {
+		if ip := net.ParseIP(host); ip != nil {
+			template.IPAddresses = append(template.IPAddresses, ip)
+		} else {
+			template.DNSNames = append(template.DNSNames, host)
+		}
+	}
+	return a.ensureLeaf(pair, template, hosts, now)
+}
+
+// EnsureClient keeps a certificate that authenticates a user.
+func (a Authority) EnsureClient(pair Pair, user string, groups []string, now time.Time) error {
+	return a.ensureLeaf(pair, &x509.Certificate{
+		Subject: pkix.Name{CommonName: user, Organization: groups}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}, nil, now)
+}
+
+func (a Authority) ensureLeaf(pair Pair, template *x509.Certificate, hosts []string, now time.Time) error {
+	key, err := EnsureKey(pair.Key())
+	if err != nil {
+		return err
+	}
+	// One that cannot be read is simply made again.
+	existing, _ := readCert(pair)
+	if existing != nil && !isDue(existing, now) && belongsTo(existing, key) && existing.CheckSignatureFrom(a.cert) == nil &&
+		!slices.ContainsFunc(hosts, func(host string) bool { return existing.VerifyHostname(host) != nil }) {
+		return nil
+	}
+	template.KeyUsage = x509.KeyUsageDigitalSignature
+	_, err = a.issue(pair, template, key, now, leafLifetime)
+	return err
+}
+
+func (a Authority) issue(pair Pair, template *x509.Certificate, key crypto.Signer, now time.Time, lifetime time.Duration) (*x509.Certificate, error) {
+	template.NotBefore, template.NotAfter = now.Add(-backdate), now.Add(lifetime)
+	der, err := x509.CreateCertificate(rand.Reader, template, a.cert, key.Public(), a.key)
+	if err != nil {
+		return nil, err
+	}
+	issued, err := x509.ParseCertificate(der)
+	if err != nil {
+		return nil, err
+	}
+	encoded, err := certutil.EncodeCertificates(issued)
+	if err != nil {
+		return nil, err
+	}
+	return issued, datadir.WriteFile(pair.Cert(), encoded)
+}
+
+// readCert returns nil if there is no certificate yet.
+func readCert(pair Pair) (*x509.Certificate, error) {
+	certs, err := certutil.CertsFromFile(pair.Cert())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return certs[0], nil
+}
+
+// isDue is true once two thirds of a certificate's life have passed.
+func isDue(cert *x509.Certificate, now time.Time) bool {
+	return cert.NotAfter.Sub(now) < cert.NotAfter.Sub(cert.NotBefore)/3
+}
+
+func belongsTo(cert *x509.Certificate, key crypto.Signer) bool {
+	public, ok := key.Public().(interface{ Equal(crypto.PublicKey) bool })
+	return ok && public.Equal(cert.PublicKey)
+}

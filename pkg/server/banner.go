@@ -1,0 +1,44 @@
+package server
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/tenantplane/tenantplane/featuregates"
+)
+
+// printBanner writes to standard output, which the logs do not use.
+func (a *assembly) printBanner() {
+	filter := fmt.Sprintf("off (turn it on with --feature-gates=%s=true)", featuregates.DiscoveryContextFilter)
+	if a.policy.Set().Filtering {
+		filter = "on"
+	}
+	admin := displayPath(a.credentials.kubeconfig("admin"))
+	lines := []string{"URL:               " + a.credentials.url, "Discovery filter:  " + filter}
+	switch {
+	case a.credentials.serverCA == "":
+		lines = append(lines, "Kubeconfig:        none, as --client-ca-file replaces the built-in CA",
+			"Try:               curl -k "+a.credentials.url+"/version")
+	case a.options.demo:
+		demo := displayPath(a.credentials.kubeconfig(demoName))
+		lines = append(lines, "Kubeconfig:        "+admin, "Demo project:      "+demo, "Try:               kubectl --kubeconfig "+demo+" api-resources")
+	default:
+		lines = append(lines, "Kubeconfig:        "+admin, "Try:               kubectl --kubeconfig "+admin+" get projects")
+	}
+	_, _ = fmt.Fprintf(a.out, "\n==== tenantplane is ready ====\n  %s\n\n", strings.Join(lines, "\n  ")) // Nobody may be reading.
+}
+
+// displayPath is short, and safe to paste into a shell.
+func displayPath(path string) string {
+	if here, err := os.Getwd(); err == nil {
+		if relative, err := filepath.Rel(here, path); err == nil && filepath.IsLocal(relative) {
+			path = relative
+		}
+	}
+	if strings.ContainsAny(path, " \t\"'$`\\&;|<>()*?[]#~!{}") {
+		return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
+	}
+	return path
+}

@@ -1,0 +1,93 @@
+package server
+
+import (
+	"fmt"
+
+	apiextensionsinformers "k8s.io/apiextensions-apiserver/pkg/client/informers/externalversions/apiextensions/v1"
+	genericapifilters "k8s.io/apiserver/pkg/endpoints/filters"
+	genericapiserver "k8s.io/apiserver/pkg/server"
+	serverstorage "k8s.io/apiserver/pkg/server/storage"
+	"k8s.io/apiserver/pkg/util/notfoundhandler"
+	"k8s.io/apiserver/pkg/util/webhook"
+	aggregatorapiserver "k8s.io/kube-aggregator/pkg/apiserver"
+	controlplaneapiserver "k8s.io/kubernetes/pkg/controlplane/apiserver"
+	rbacrest "k8s.io/kubernetes/pkg/registry/rbac/rest"
+
+	"github.com/tenantplane/tenantplane/internal/auth"
+)
+
+// servers is upstream's chain: the aggregator, then the built-in kinds, then CRDs.
+type servers struct {
+	aggregator *aggregatorapiserver.APIAggregator
+	crds       apiextensionsinformers.CustomResourceDefinitionInformer
+}
+
+func (a *assembly) createServers(storageFactory *serverstorage.DefaultStorageFactory) (*servers, error) {
+	// Upstream would build one chain of admission plugins, which sees only the platform's namespaces.
+	admissionOptions := a.completed.Admission
+	a.completed.Admission = nil
+	resolver := a.options.endpoints
+	builtIn, initializers, err := controlplaneapiserver.CreateConfig(a.completed, a.generic, a.informers, nil, storageFactory, resolver, nil)
+	if err != nil {
+		return nil, err
+	}
+	if a.generic.AdmissionControl, err = a.newAdmission(admissionOptions, initializers); err != nil {
+		return nil, err
+	}
+
+	// With more than one replica, upstream waits five seconds before it establishes a CRD.
+	replicas := 2
+	if a.embedded {
+		replicas = 1
+	}
+	webhookAuth := webhook.NewDefaultAuthenticationInfoResolverWrapper(builtIn.ProxyTransport, a.generic.EgressSelector, a.generic.LoopbackClientConfig, a.generic.TracerProvider)
+	extensions, err := controlplaneapiserver.CreateAPIExtensionsConfig(*a.generic, a.informers, initializers, a.completed, replicas, resolver, webhookAuth)
+	if err != nil {
+		return nil, err
+	}
+	extensions.GenericConfig.RESTOptionsGetter = a.tenancy.Wrap(extensions.GenericConfig.RESTOptionsGetter)
+	extensions.ExtraConfig.CRDRESTOptionsGetter = a.tenancy.Wrap(extensions.ExtraConfig.CRDRESTOptionsGetter)
+
+	aggregator, err := controlplaneapiserver.CreateAggregatorConfig(*a.generic, a.completed, a.informers, resolver, builtIn.ProxyTransport, nil, initializers)
+	if err != nil {
+		return nil, err
+	}
+	aggregator.ExtraConfig.DisableRemoteAvailableConditionController = true
+	aggregator.GenericConfig.RESTOptionsGetter = a.tenancy.Wrap(aggregator.GenericConfig.RESTOptionsGetter)
+	aggregator.GenericConfig.BuildHandlerChainFunc = a.handlerChain(aggregator.GenericConfig.BuildHandlerChainFunc)
+
+	notFound := notfoundhandler.New(a.generic.Serializer, genericapifilters.NoMuxAndDiscoveryIncompleteKey)
+	extensionsServer, err := extensions.Complete().New(genericapiserver.NewEmptyDelegateWithCustomHandler(notFound))
+	if err != nil {
+		return nil, fmt.Errorf("creating the CRD server: %w", err)
+	}
+	builtInServer, err := a.createBuiltInServer(builtIn.Complete(), extensionsServer.GenericAPIServer)
+	if err != nil {
+		return nil, fmt.Errorf("creating the server of built-in kinds: %w", err)
+	}
+	s := &servers{crds: extensionsServer.Informers.Apiextensions().V1().CustomResourceDefinitions()}
+	s.aggregator, err = controlplaneapiserver.CreateAggregatorServer(aggregator.Complete(), builtInServer, s.crds, true, controlplaneapiserver.DefaultGenericAPIServicePriorities())
+	if err != nil {
+		return nil, fmt.Errorf("creating the aggregator: %w", err)
+	}
+	a.backends.APIServices = s.aggregator.APIRegistrationInformers.Apiregistration().V1().APIServices().Informer()
+	a.catalog.Follow(builtInServer.AggregatedLegacyDiscoveryGroupManager, s.aggregator.GenericAPIServer.AggregatedDiscoveryGroupManager)
+	return s, nil
+}
+
+func (a *assembly) createBuiltInServer(config controlplaneapiserver.CompletedConfig, next genericapiserver.DelegationTarget) (*genericapiserver.GenericAPIServer, error) {
+	server, err := config.New("tenantplane", next)
+	if err != nil {
+		return nil, err
+	}
+	providers, err := config.GenericStorageProviders(a.platform.Discovery())
+	if err != nil {
+		return nil, err
+	}
+	for i, provider := range providers {
+		if stock, ok := provider.(rbacrest.RESTStorageProvider); ok {
+			providers[i] = auth.StorageProvider{RESTStorageProvider: stock, RBAC: a.rbac}
+		}
+	}
+	return server.GenericAPIServer, server.InstallAPIs(providers...)
+}
