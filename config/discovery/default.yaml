@@ -20,7 +20,6 @@ spec:
     - {group: apiextensions.k8s.io, resources: ["*"], contexts: [Platform]}
     - {group: apiregistration.k8s.io, resources: ["*"], contexts: [Platform]}
     - {group: authentication.k8s.io, resources: ["*"], contexts: [Platform]}
-    - {group: certificates.k8s.io, resources: ["*"], contexts: [Platform]}
     - {group: discovery.miloapis.com, resources: ["*"], contexts: [Platform]}
     - {group: flowcontrol.apiserver.k8s.io, resources: ["*"], contexts: [Platform]}
     - {group: rbac.authorization.k8s.io, resources: ["*"], contexts: [Platform]}

@@ -2,10 +2,12 @@ package admission
 
 import (
 	"context"
+	"fmt"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/kubernetes/pkg/apis/rbac"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -34,6 +36,36 @@ func (d Dependencies) protectPlatformRoleNames(ctx context.Context, a admission.
 	})
 	if decision != authorizer.DecisionAllow {
 		return forbidden(a, `the platform has a ClusterRole of this name, so creating or deleting one takes the verb "escalate"`)
+	}
+	return nil
+}
+
+// maxPermissions is several times what the largest real roles spell out.
+const maxPermissions = 20_000
+
+// boundRoles keeps a tenant's roles cheap to evaluate. It runs with the mutating plugins
+// because upstream's escalation check, which multiplies every rule out, comes before validation.
+func boundRoles(ctx context.Context, a admission.Attributes) error {
+	if s, _ := scope.From(ctx); s.Type == scope.Platform {
+		return nil
+	}
+	var rules []rbac.PolicyRule
+	switch role := a.GetObject().(type) {
+	case *rbac.Role:
+		rules = role.Rules
+	case *rbac.ClusterRole:
+		if role.AggregationRule != nil {
+			return forbidden(a, "aggregationRule works only at the platform; list the rules instead")
+		}
+		rules = role.Rules
+	}
+	permissions := 0.0 // The product can overflow an integer.
+	for _, rule := range rules {
+		targets := float64(len(rule.APIGroups))*float64(len(rule.Resources))*float64(max(1, len(rule.ResourceNames))) + float64(len(rule.NonResourceURLs))
+		permissions += targets * float64(len(rule.Verbs))
+	}
+	if permissions > maxPermissions {
+		return forbidden(a, fmt.Sprintf("its rules multiply out to %.0f permissions, and the limit is %d; use wildcards, or split it", permissions, maxPermissions))
 	}
 	return nil
 }

@@ -22,6 +22,8 @@ import (
 const (
 	maxProjectName      = 55
 	maxOrganizationName = 50
+	// maxTenantBytes is small because every replica holds every Project, and no other limit counts them.
+	maxTenantBytes = 32 << 10
 
 	// Within nearProjects of its limit, an organization's projects are counted in storage.
 	nearProjects = 10
@@ -68,6 +70,9 @@ func validateFields(ctx context.Context, c tenantChange) (errs field.ErrorList) 
 		errs = append(errs, field.TooLong(metadata.Child("name"), name, maxName))
 	} else if problems := content.IsDNS1123Label(name); len(problems) > 0 {
 		errs = append(errs, field.Invalid(metadata.Child("name"), name, problems[0]))
+	}
+	if encoded, err := c.object.MarshalJSON(); err != nil || len(encoded) > maxTenantBytes {
+		errs = append(errs, field.TooLong(metadata, "", maxTenantBytes))
 	}
 	if err := storage.ValidateOverrides(c.object.GetAnnotations()); err != nil {
 		errs = append(errs, field.Invalid(metadata.Child("annotations"), field.OmitValueType{}, err.Error()))

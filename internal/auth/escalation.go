@@ -93,11 +93,7 @@ func (h heldRules) GetRoleReferenceRules(ctx context.Context, ref rbacv1.RoleRef
 		return found.Rules, nil
 	}
 	found, err := h.stores.client.ClusterRoles().Get(ctx, ref.Name, metav1.GetOptions{})
-	switch {
-	case s.Type != scope.Project:
-	case err == nil:
-		found = projectSource{Stores: h.stores, project: s}.aggregate(found)
-	case apierrors.IsNotFound(err):
+	if s.Type == scope.Project && apierrors.IsNotFound(err) {
 		found, err = h.stores.client.ClusterRoles().Get(atPlatform, ref.Name, metav1.GetOptions{})
 	}
 	if err != nil {

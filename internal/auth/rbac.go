@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/kubernetes/pkg/registry/rbac/validation"
 	"k8s.io/kubernetes/plugin/pkg/auth/authorizer/rbac"
 
@@ -134,8 +135,11 @@ func (r *RBAC) authorize(ctx context.Context, attrs authorizer.Attributes) (auth
 		}
 		return allowedBy == ""
 	}
-	if r.platformGrants(s, attrs.GetUser(), attrs.GetNamespace()).visit(ctx, check) && r.tenantMayGrant(s, attrs) {
+	if r.platformGrants(s, attrs.GetUser(), attrs.GetNamespace()).visit(ctx, check); allowedBy == "" && r.tenantMayGrant(s, attrs) {
 		r.visitTenantGrants(ctx, s, attrs.GetUser(), attrs.GetNamespace(), check)
+	} else if info, ok := request.RequestInfoFrom(ctx); ok && allowedBy != "" && s.Type != scope.Platform && info.APIGroup == kinds.SubjectAccessReviews.Group {
+		// A tenant's access review must not list the platform's bindings.
+		allowedBy = "a platform grant"
 	}
 	switch {
 	case allowedBy != "":

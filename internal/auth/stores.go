@@ -9,7 +9,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authentication/user"
 	rbacinformers "k8s.io/client-go/informers/rbac/v1"
 	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
@@ -165,32 +164,7 @@ func (s projectSource) ListClusterRoleBindings(ctx context.Context) ([]*rbacv1.C
 
 func (s projectSource) GetClusterRole(_ context.Context, name string) (*rbacv1.ClusterRole, error) {
 	if role, ok := clients.Cached[*rbacv1.ClusterRole](s.clusterRoles, s.join(name)); ok {
-		return s.aggregate(role), nil
+		return role, nil
 	}
 	return s.platformClusterRoles.Get(name)
-}
-
-// aggregate expands an aggregationRule over the project's own ClusterRoles, as no controller does it there.
-func (s projectSource) aggregate(role *rbacv1.ClusterRole) *rbacv1.ClusterRole {
-	if role.AggregationRule == nil {
-		return role
-	}
-	candidates := clients.Indexed[*rbacv1.ClusterRole](s.clusterRoles, byPlace, s.join(""))
-	expanded, seen := &rbacv1.ClusterRole{}, sets.New(role.UID)
-	for pending := []*rbacv1.ClusterRole{role}; len(pending) > 0; pending = pending[1:] {
-		if pending[0].AggregationRule == nil {
-			expanded.Rules = append(expanded.Rules, pending[0].Rules...)
-			continue
-		}
-		for _, term := range pending[0].AggregationRule.ClusterRoleSelectors {
-			selector, err := metav1.LabelSelectorAsSelector(&term)
-			for _, candidate := range candidates {
-				if err == nil && !seen.Has(candidate.UID) && selector.Matches(labels.Set(candidate.Labels)) {
-					seen.Insert(candidate.UID)
-					pending = append(pending, candidate)
-				}
-			}
-		}
-	}
-	return expanded
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -97,8 +96,11 @@ func WithProjectTokens(next authenticator.Request, directory *tenants.Directory)
 			return response, true, nil
 		}
 		project, err := directory.Lookup(req.Context(), scope.ForProject(claim.project))
-		if err != nil || string(project.UID) != claim.projectUID {
-			return nil, false, errors.Join(fmt.Errorf("the token's project %q is gone", claim.project), err)
+		if apierrors.IsNotFound(err) || err == nil && string(project.UID) != claim.projectUID {
+			return nil, false, nil // An error would be logged for every request.
+		}
+		if err != nil {
+			return nil, false, err
 		}
 		groups := slices.DeleteFunc(slices.Clone(u.GetGroups()), IsServiceAccountGroup)
 		return &authenticator.Response{Audiences: response.Audiences, User: &user.DefaultInfo{

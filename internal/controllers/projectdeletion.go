@@ -64,7 +64,14 @@ func (c *Controllers) deleteProject(ctx context.Context, cached *resourcemanager
 				return describeWait(blockers), err
 			}
 		}
-		// What is left belongs to kinds that are not served.
+		// The purge ignores finalizers, so it waits until etcd itself agrees that only unserved kinds are left.
+		left, err := c.contentsOf(ctx, s)
+		if at := slices.IndexFunc(left, func(r catalog.Resource) bool { return !c.Backends.Serves(r.GroupVersion()) }); at >= 0 {
+			return describeWait([]string{left[at].GroupResource().String() + " that are stored but not listed"}), err
+		}
+		if err != nil {
+			return "", err
+		}
 		return "", c.purge(ctx, writer.object)
 	})
 }

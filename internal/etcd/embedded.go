@@ -2,6 +2,7 @@
 package etcd
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -112,6 +113,10 @@ func removeSocket(dir datadir.Dir) error {
 type errorLog struct{}
 
 func (errorLog) Write(line []byte) (int, error) {
+	// A new database says this once, before its first commit, and etcd then retries.
+	if bytes.Contains(line, []byte("missing term information")) {
+		return len(line), nil
+	}
 	klog.ErrorS(nil, "Embedded etcd reports a problem", "problem", strings.TrimSpace(string(line)))
 	return len(line), nil
 }

@@ -34,8 +34,8 @@ const (
 	maxMembers = 16384
 	memberFor  = time.Minute
 
-	// turnsName stands for a FlowSchema and a priority level when a project's own queue is full.
-	turnsName = "project-concurrency"
+	// flowLimitName stands for a FlowSchema and a priority level when a flow's own queue is full.
+	flowLimitName = "flow-limit"
 )
 
 // Controller wraps upstream's flow control.
@@ -44,14 +44,26 @@ type Controller struct {
 	usage    *usage.Tracker
 	watchers func(scope.Scope, schema.GroupResource) int
 	members  *utilcache.LRUExpireCache
+	inFlight *semaphores
 	turns    *turns
+}
+
+// Options limit one flow: a project's members together, or else one user. Zero is no limit.
+type Options struct {
+	// MaxInFlight is how many requests the flow may have in flight.
+	MaxInFlight int
+	// Turns is how many it may start at once in a project, while other flows are active in projects.
+	Turns int
 }
 
 type member struct{ project, user string }
 
-// New takes the number of requests that a project may start at once while others are busy, or 0 for no limit.
-func New(next flowcontrol.Interface, tracker *usage.Tracker, watchers func(scope.Scope, schema.GroupResource) int, concurrency int) *Controller {
-	return &Controller{next, tracker, watchers, utilcache.NewLRUExpireCache(maxMembers), newTurns(concurrency)}
+// New wraps next.
+func New(next flowcontrol.Interface, tracker *usage.Tracker, watchers func(scope.Scope, schema.GroupResource) int, options Options) *Controller {
+	return &Controller{
+		next, tracker, watchers, utilcache.NewLRUExpireCache(maxMembers),
+		newSemaphores(options.MaxInFlight), &turns{slots: newSemaphores(options.Turns)},
+	}
 }
 
 // NoteMembers remembers who has been authorized for something in a project. It must sit
@@ -71,9 +83,6 @@ func (c *Controller) NoteMembers(next http.Handler) http.Handler {
 }
 
 func (c *Controller) isMember(s scope.Scope, u user.Info) bool {
-	if slices.Contains(u.GetGroups(), user.SystemPrivilegedGroup) {
-		return false // Upstream exempts them.
-	}
 	if home, ok := auth.HomeProject(u); ok {
 		return home == s
 	}
@@ -88,23 +97,44 @@ func (c *Controller) Handle(
 	estimate func() flowrequest.WorkEstimate, noteQueued fairqueuing.QueueNoteFn, execute func(),
 ) {
 	s, _ := scope.From(ctx)
-	if !s.IsProject() {
-		c.Interface.Handle(ctx, digest, note, estimate, noteQueued, execute)
-		return
+	if s.IsProject() {
+		estimate = func() flowrequest.WorkEstimate { return c.estimate(s, digest.RequestInfo) }
 	}
-	if c.isMember(s, digest.User) {
-		// Without their groups, service accounts share the priority level of the project's users.
-		groups := slices.DeleteFunc(slices.Clone(digest.User.GetGroups()), auth.IsServiceAccountGroup)
-		digest.User = &user.DefaultInfo{Name: "project:" + s.Name, Groups: groups}
-		done, ok := c.turns.take(ctx, s.Name)
+	// Upstream exempts system:masters, which the server's own clients are in.
+	if !slices.Contains(digest.User.GetGroups(), user.SystemPrivilegedGroup) {
+		flow := "user:" + digest.User.GetName()
+		if s.IsProject() && c.isMember(s, digest.User) {
+			flow = "project:" + s.Name
+			// Without their groups, service accounts share the priority level of the project's users.
+			digest.User = &user.DefaultInfo{Name: flow, Groups: slices.DeleteFunc(slices.Clone(digest.User.GetGroups()), auth.IsServiceAccountGroup)}
+		}
+		done, ok := c.wait(ctx, flow, s)
 		if !ok {
-			named := metav1.ObjectMeta{Name: turnsName}
+			named := metav1.ObjectMeta{Name: flowLimitName}
 			note(&flowcontrolv1.FlowSchema{ObjectMeta: named}, &flowcontrolv1.PriorityLevelConfiguration{ObjectMeta: named}, "")
 			return
 		}
 		defer done()
 	}
-	c.Interface.Handle(ctx, digest, note, func() flowrequest.WorkEstimate { return c.estimate(s, digest.RequestInfo) }, noteQueued, execute)
+	c.Interface.Handle(ctx, digest, note, estimate, noteQueued, execute)
+}
+
+// wait holds a request back until its flow has room. Upstream shares out only the seats
+// that come free, so one flow of stalled requests could otherwise keep them all.
+func (c *Controller) wait(ctx context.Context, flow string, s scope.Scope) (done func(), ok bool) {
+	leave, ok := c.inFlight.acquire(ctx, flow)
+	if !ok || !s.IsProject() {
+		return leave, ok
+	}
+	endTurn, ok := c.turns.take(ctx, flow)
+	if !ok {
+		leave()
+		return nil, false
+	}
+	return func() {
+		endTurn()
+		leave()
+	}, true
 }
 
 func (c *Controller) estimate(s scope.Scope, info *request.RequestInfo) flowrequest.WorkEstimate {

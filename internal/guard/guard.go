@@ -4,7 +4,6 @@ package guard
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -54,7 +53,7 @@ func Authenticator(next authenticator.Request) authenticator.Request {
 			return response, ok, err
 		}
 		if home, ok := auth.HomeProject(response.User); ok && home != s {
-			return nil, false, errors.New("a project's token was used outside its project")
+			return nil, false, nil // An error would be logged for every request.
 		}
 		return &authenticator.Response{Audiences: response.Audiences, User: auth.InScope(response.User, s)}, true, nil
 	})

@@ -130,8 +130,8 @@ func (s *projectStore) growthCheck(ctx context.Context, tenant scope.Scope, exis
 }
 
 func movesTowardDeletion(before, after metav1.Object) bool {
-	return len(after.GetFinalizers()) < len(before.GetFinalizers()) ||
-		before.GetDeletionTimestamp() == nil && after.GetDeletionTimestamp() != nil
+	return after.GetDeletionTimestamp() != nil &&
+		(before.GetDeletionTimestamp() == nil || len(after.GetFinalizers()) < len(before.GetFinalizers()))
 }
 
 func (s *projectStore) checkFits(ctx context.Context, a allowance, moreObjects, moreBytes int64) error {

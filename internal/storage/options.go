@@ -6,11 +6,14 @@ package storage
 
 import (
 	"context"
+	"fmt"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/registry/generic"
 	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/cacher"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
 	"k8s.io/client-go/tools/cache"
@@ -26,7 +29,9 @@ type Tenancy struct {
 	// Current returns the tenant that has this name now, or nil.
 	Current func(scope.Scope) *tenants.Tenant
 	// Sees reports whether the tenant of a request is shown a resource.
-	Sees   func(context.Context, schema.GroupResource) bool
+	Sees func(context.Context, schema.GroupResource) bool
+	// Cached reports whether the flags leave a resource its watch cache.
+	Cached func(schema.GroupResource) bool
 	Usage  *usage.Tracker
 	Limits Limits
 }
@@ -55,21 +60,21 @@ func (t *Tenancy) decorate(resource schema.GroupResource, build generic.StorageD
 		config *storagebackend.ConfigForResource, prefix string, keyOf func(runtime.Object) (string, error),
 		newObject, newList func() runtime.Object, attrs storage.AttrFunc, triggers storage.IndexerFuncs, indexers *cache.Indexers,
 	) (storage.Interface, factory.DestroyFunc, error) {
-		perProject := kinds.ClassOf(resource) == kinds.PerProject
-		if perProject {
-			keyOf, attrs = cacheKey(resource, prefix, keyOf), withProjectField(attrs)
-			triggers = storage.IndexerFuncs{projectField: segmentOf}
+		var store storage.Interface
+		var destroy factory.DestroyFunc
+		var err error
+		if kinds.ClassOf(resource) == kinds.PerProject {
+			store, destroy, err = t.newProjectStore(config, cacher.Config{
+				GroupResource: resource, ResourcePrefix: prefix, Codec: config.Codec, EventsHistoryWindow: config.EventsHistoryWindow,
+				KeyFunc: cacheKey(resource, prefix, keyOf), GetAttrsFunc: withProjectField(attrs), NewFunc: newObject, NewListFunc: newList,
+				IndexerFuncs: storage.IndexerFuncs{projectField: segmentOf}, Indexers: indexers,
+			})
+		} else {
+			store, destroy, err = build(config, prefix, keyOf, newObject, newList, attrs, triggers, indexers)
+			store = depthLimit{spaceErrors{store}}
 		}
-		store, destroy, err := build(config, prefix, keyOf, newObject, newList, attrs, triggers, indexers)
 		if err != nil {
 			return nil, nil, err
-		}
-		store = spaceErrors{store}
-		if perProject {
-			store = &projectStore{
-				Interface: store, tenancy: t, resource: resource, prefix: prefix,
-				codec: config.Codec, newObject: newObject, newList: newList,
-			}
 		}
 		switch resource {
 		case kinds.Projects:
@@ -81,4 +86,22 @@ func (t *Tenancy) decorate(resource schema.GroupResource, build generic.StorageD
 		}
 		return store, destroy, nil
 	}
+}
+
+func (t *Tenancy) newProjectStore(config *storagebackend.ConfigForResource, c cacher.Config) (storage.Interface, factory.DestroyFunc, error) {
+	// The usage tracker reads a key's resource from its prefix, and deletion relies on that.
+	if !strings.HasSuffix(config.Prefix+c.ResourcePrefix, kinds.StoragePrefix(c.GroupResource)) {
+		return nil, nil, fmt.Errorf("%s would be stored under the unexpected prefix %s", c.GroupResource, c.ResourcePrefix)
+	}
+	store, destroy, err := generic.NewRawStorage(config, c.NewFunc, c.NewListFunc, c.ResourcePrefix)
+	// Each of the two Event APIs would keep every project's Events in memory.
+	cached := c.GroupResource != kinds.Events && t.Cached(c.GroupResource)
+	if err == nil && cached {
+		c.Storage = store
+		store, destroy, err = withCache(c, destroy)
+	}
+	return &projectStore{
+		Interface: depthLimit{spaceErrors{store}}, tenancy: t, resource: c.GroupResource, prefix: c.ResourcePrefix,
+		cached: cached, codec: c.Codec, newObject: c.NewFunc, newList: c.NewListFunc,
+	}, destroy, err
 }

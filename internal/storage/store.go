@@ -10,8 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/storage"
-
-	"github.com/tenantplane/tenantplane/internal/kinds"
 )
 
 // catchUpTimeout is how long upstream's own way to a consistent list may take.
@@ -24,6 +22,7 @@ type projectStore struct {
 	tenancy            *Tenancy
 	resource           schema.GroupResource
 	prefix             string
+	cached             bool
 	codec              runtime.Codec
 	newObject, newList func() runtime.Object
 }
@@ -118,8 +117,7 @@ func (s *projectStore) GetList(ctx context.Context, key string, opts storage.Lis
 // resource moves that revision, and the cache hears of it only every 100 ms. The usage
 // tracker hears of every write at once, so it can name the last revision that matters.
 func (s *projectStore) list(ctx context.Context, key string, opts storage.ListOptions, list runtime.Object) error {
-	// Events have no cache to wait for.
-	if opts.ResourceVersion != "" || opts.Predicate.Continue != "" || s.resource == kinds.Events {
+	if opts.ResourceVersion != "" || opts.Predicate.Continue != "" || !s.cached {
 		return s.Interface.GetList(ctx, key, opts, list)
 	}
 	catchUp, cancel := context.WithTimeout(ctx, catchUpTimeout)

@@ -2,6 +2,7 @@ package storage
 
 import (
 	"context"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,9 +14,13 @@ import (
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-// maxBacklog is how far a watcher may fall behind before it is closed. It then resumes
-// from its last resourceVersion, and loses nothing.
-const maxBacklog = 1000
+// A watcher that falls too far behind, or stays behind, is closed. It then resumes from
+// its last resourceVersion, and loses nothing.
+const (
+	maxBacklog = 1000
+	// maxBehind is within the cache's own history, so a backlog pins no object that the cache has let go.
+	maxBehind = time.Minute
+)
 
 // Watch sends initial events from a list of the tenant's keys. The cache's own way
 // walks every project's objects.
@@ -96,6 +101,7 @@ func relay(ctx context.Context, initial []watch.Event, source watch.Interface, o
 
 	var backlog []watch.Event
 	var next *watch.Event
+	var overdue <-chan time.Time
 	for in := source.ResultChan(); ; {
 		switch {
 		case next != nil:
@@ -106,6 +112,11 @@ func relay(ctx context.Context, initial []watch.Event, source watch.Interface, o
 			next, backlog = new(backlog[0]), dropFirst(backlog)
 		case in == nil:
 			return
+		}
+		if len(backlog) == 0 {
+			overdue = nil
+		} else if overdue == nil {
+			overdue = time.After(maxBehind)
 		}
 		var send chan<- watch.Event
 		var event watch.Event
@@ -123,6 +134,8 @@ func relay(ctx context.Context, initial []watch.Event, source watch.Interface, o
 			// What was received is still delivered, so that the client resumes further on.
 			source.Stop()
 			in = nil
+		case <-overdue:
+			return
 		case <-stop:
 			return
 		case <-ctx.Done():

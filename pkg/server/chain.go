@@ -29,7 +29,7 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 		}
 		handler = a.streams.Track(handler, config.LongRunningFunc)
 		if config.FlowControl != nil {
-			perProject := fairness.New(config.FlowControl, a.usage, a.streams.Count, a.options.projectConcurrency)
+			perProject := fairness.New(config.FlowControl, a.usage, a.streams.Count, a.options.fairness)
 			config.FlowControl, handler = perProject, perProject.NoteMembers(handler)
 		}
 		handler = guard.WithGuard(handler, a.backends.Serves)

@@ -3,9 +3,11 @@
 package server
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/spf13/cobra"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/rest"
@@ -15,6 +17,7 @@ import (
 	_ "k8s.io/component-base/logs/json/register"          // --logging-format=json
 	_ "k8s.io/component-base/metrics/prometheus/clientgo" // Client and workqueue metrics.
 	"k8s.io/component-base/term"
+	"k8s.io/klog/v2"
 
 	"github.com/tenantplane/tenantplane/internal/cli/datacmd"
 	"github.com/tenantplane/tenantplane/internal/cli/policycmd"
@@ -42,6 +45,7 @@ func NewCommand() *cobra.Command {
 			defer logs.FlushLogs()
 			// The server's own clients would otherwise log the warnings that it sends.
 			rest.SetDefaultWarningHandler(rest.NoWarnings{})
+			ignoreErrorsOfCancelledWork()
 			return run(genericapiserver.SetupSignalContext(), o, command.OutOrStdout())
 		},
 	}
@@ -75,4 +79,15 @@ func showFlagsInSections(root *cobra.Command, sections cliflag.NamedFlagSets) {
 		columns, _, _ := term.TerminalSize(root.OutOrStdout()) // Zero means no wrapping.
 		cliflag.PrintSections(root.OutOrStdout(), sections, columns)
 	})
+}
+
+// ignoreErrorsOfCancelledWork keeps every informer from logging an error at shutdown.
+func ignoreErrorsOfCancelledWork() {
+	for i, handle := range utilruntime.ErrorHandlers {
+		utilruntime.ErrorHandlers[i] = func(ctx context.Context, err error, message string, keysAndValues ...any) {
+			if ctx.Err() == nil {
+				handle(klog.NewContext(ctx, klog.FromContext(ctx).WithCallDepth(1)), err, message, keysAndValues...)
+			}
+		}
+	}
 }

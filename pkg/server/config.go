@@ -13,8 +13,10 @@ import (
 	apiextensionsapiserver "k8s.io/apiextensions-apiserver/pkg/apiserver"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/egressselector"
+	genericoptions "k8s.io/apiserver/pkg/server/options"
 	serverstorage "k8s.io/apiserver/pkg/server/storage"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/informers"
@@ -126,6 +128,8 @@ func (a *assembly) configureGeneric() (storageFactory *serverstorage.DefaultStor
 	}
 	a.generic.EffectiveVersion = version.Effective{EffectiveVersion: a.generic.EffectiveVersion}
 	a.generic.DiscoveryAddresses = noAddresses{}
+	// Tokens in Secrets are never issued here, so there are none to track.
+	a.generic.DisabledPostStartHooks.Insert("start-legacy-token-tracking-controller")
 	return storageFactory, nil
 }
 
@@ -155,7 +159,15 @@ func (a *assembly) createParts(etcdClient *clientv3.Client, files *livepolicy.Fi
 	a.usage = usage.NewTracker(etcdClient, a.completed.Etcd.StorageConfig.Prefix)
 	a.catalog = catalog.New()
 	a.policy = livepolicy.New(gates.Enabled(featuregates.DiscoveryContextFilter), files, a.own, a.catalog, a.directory)
-	a.tenancy = &storage.Tenancy{Current: a.directory.Cached, Sees: a.policy.Sees, Usage: a.usage, Limits: a.options.limits}
+	cacheSizes, err := genericoptions.ParseWatchCacheSizes(a.completed.Etcd.WatchCacheSizes)
+	if err != nil {
+		return err
+	}
+	cached := func(resource schema.GroupResource) bool {
+		size, set := cacheSizes[resource]
+		return a.completed.Etcd.EnableWatchCache && (!set || size > 0)
+	}
+	a.tenancy = &storage.Tenancy{Cached: cached, Current: a.directory.Cached, Sees: a.policy.Sees, Usage: a.usage, Limits: a.options.limits}
 
 	var enforced guard.ViewOf
 	if gates.Enabled(featuregates.DiscoveryContextEnforcement) {

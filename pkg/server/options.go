@@ -20,6 +20,7 @@ import (
 	"github.com/tenantplane/tenantplane/featuregates"
 	"github.com/tenantplane/tenantplane/internal/admission"
 	"github.com/tenantplane/tenantplane/internal/backends"
+	"github.com/tenantplane/tenantplane/internal/fairness"
 	"github.com/tenantplane/tenantplane/internal/readcache"
 	"github.com/tenantplane/tenantplane/internal/storage"
 )
@@ -29,16 +30,16 @@ const defaultDataDir = ".tenantplane"
 type options struct {
 	upstream *controlplaneoptions.Options
 
-	dataDir, pkiDir    string
-	demo               bool
-	policyPaths        []string
-	endpoints          backends.Endpoints
-	etcdQuota          resource.QuantityValue
-	limits             storage.Limits
-	maxProjectBytes    resource.QuantityValue
-	maxProjects        int64
-	projectConcurrency int
-	readCache          readcache.Options
+	dataDir, pkiDir string
+	demo            bool
+	policyPaths     []string
+	endpoints       backends.Endpoints
+	etcdQuota       resource.QuantityValue
+	limits          storage.Limits
+	maxProjectBytes resource.QuantityValue
+	maxProjects     int64
+	fairness        fairness.Options
+	readCache       readcache.Options
 }
 
 func newOptions() *options {
@@ -77,8 +78,10 @@ func (o *options) flags() (sections cliflag.NamedFlagSets) {
 	fs.Var(&o.maxProjectBytes, "max-project-bytes", "How many bytes a project may store.")
 	fs.Int64Var(&o.maxProjects, "max-projects-per-organization", 10_000, "How many projects an organization may hold.")
 	fs.Int64Var(&o.limits.OrganizationGrants, "max-bindings-per-organization", 1000, "How many RoleBindings, and how many Roles, an organization may hold.")
-	fs.IntVar(&o.projectConcurrency, "project-concurrency", max(1, runtime.GOMAXPROCS(0)/2),
+	fs.IntVar(&o.fairness.Turns, "project-concurrency", max(1, runtime.GOMAXPROCS(0)/2),
 		"How many requests one project may start at once while other projects are active, or 0 for no limit. The default is half the cores.")
+	fs.IntVar(&o.fairness.MaxInFlight, "max-requests-inflight-per-flow", 64,
+		"How many requests one project, or outside projects one user, may have in flight, or 0 for no limit. The rest wait.")
 	fs.IntVar(&o.readCache.MaxInformers, "backend-read-cache-max-informers", 256, "How many pairs of tenant and resource the backend read cache may follow.")
 	fs.DurationVar(&o.readCache.IdleTimeout, "backend-read-cache-idle-timeout", 5*time.Minute, "How long the backend read cache keeps an informer that nobody reads.")
 
@@ -111,7 +114,8 @@ func (o *options) validate() error {
 		check(limit.value <= 0, "--%s must be more than zero", limit.flag)
 	}
 	gates := utilfeature.DefaultFeatureGate
-	check(o.projectConcurrency < 0, "--project-concurrency must be zero or more")
+	check(o.fairness.Turns < 0, "--project-concurrency must be zero or more")
+	check(o.fairness.MaxInFlight < 0, "--max-requests-inflight-per-flow must be zero or more")
 	check(o.dataDir == "", "--data-dir must not be empty")
 	check(o.upstream.PeerCAFile != "", "--peer-ca-file is not supported: the peer proxy would forward a tenant's request without its prefix")
 	check(len(o.upstream.Etcd.EtcdServersOverrides) > 0, "--etcd-servers-overrides is not supported: limits and deletion need all of a project in one etcd")
@@ -132,8 +136,10 @@ func (o *options) applyDefaults() {
 	if serving := o.upstream.GenericServerRunOptions; serving.AdvertiseAddress == nil || serving.AdvertiseAddress.IsUnspecified() {
 		serving.AdvertiseAddress = o.localAddress()
 	}
-	// Both Event APIs would keep every project's Events in memory.
-	o.upstream.Etcd.WatchCacheSizes = append(o.upstream.Etcd.WatchCacheSizes, "events#0")
+	// Upstream logs an error when it is given no allow-list. This one changes nothing.
+	if m := o.upstream.Metrics; len(m.AllowListMapping) == 0 && m.AllowListMappingManifest == "" {
+		m.AllowListMapping = map[string]string{"tenantplane_hidden_requests_total,context": "Organization,Project,User"}
+	}
 }
 
 // localAddress is where this machine reaches the server.

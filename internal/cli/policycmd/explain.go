@@ -1,6 +1,7 @@
 package policycmd
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -100,7 +101,7 @@ func (w *world) resolve(name string) (schema.GroupVersionResource, error) {
 			matches = append(matches, r.GroupVersionResource)
 		}
 	}
-	switch meant, nearMiss := policyset.Suggest(named, w.resources); {
+	switch meant, nearMiss := policyset.Suggest(schema.GroupResource{Group: cmp.Or(named.Group, "*"), Resource: named.Resource}, w.resources); {
 	case len(matches) == 1:
 		return matches[0], nil
 	case len(matches) > 1:

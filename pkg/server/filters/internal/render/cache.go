@@ -10,7 +10,10 @@ import (
 const entryOverhead = 1024
 
 // cacheKey leaves out versions, so a new rendering replaces the old one.
-type cacheKey struct{ path, contentType, view string }
+type cacheKey struct {
+	path, contentType, view string
+	converted               bool
+}
 
 // cache holds the most recently used documents that fit in a number of bytes.
 type cache struct {

@@ -41,6 +41,8 @@ type source struct {
 	contentType string
 	etag        string            // Empty if the body must be fetched every time.
 	digest      [sha256.Size]byte // Stands in for a missing etag.
+	// converted is whether Accept asked for another kind, which decides the format of a body that has none.
+	converted bool
 }
 
 // inputs is everything that a rendered document depends on.
@@ -62,7 +64,9 @@ func (j job) inputs(s source) inputs {
 	return inputs{j.view, s, j.served.CoreETag, j.served.GroupsETag}
 }
 
-func (j job) cacheKey(s source) cacheKey { return cacheKey{j.path, s.contentType, j.view.Key()} }
+func (j job) cacheKey(s source) cacheKey {
+	return cacheKey{j.path, s.contentType, j.view.Key(), s.converted}
+}
 
 // answer is a rendered document, or else the inner handler's own response.
 type answer struct {
@@ -137,7 +141,7 @@ func (r *Renderer) answer(ctx context.Context, j job) (answer, error) {
 		return answer{verbatim: response}, nil
 	}
 
-	fetched := source{contentType: encoding.contentTypeOf(response), etag: response.Header.Get("ETag")}
+	fetched := source{contentType: encoding.contentTypeOf(response), etag: response.Header.Get("ETag"), converted: strings.Contains(j.accept, "as=")}
 	if fetched.etag == "" || j.kind == apipath.GroupVersion {
 		fetched.etag, fetched.digest = "", sha256.Sum256(response.Body)
 	}

@@ -1,0 +1,94 @@
+package storage_test
+
+import (
+	"context"
+	"maps"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	upstream "k8s.io/apiserver/pkg/storage"
+
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// asProject presents one project's storage to upstream's suite, which makes its own
+// contexts and compares objects exactly. It removes the stamp only if it is the project's.
+type asProject struct {
+	upstream.Interface
+	project scope.Scope
+}
+
+func (s asProject) in(ctx context.Context) context.Context { return scope.WithScope(ctx, s.project) }
+
+func (s asProject) unstamp(obj runtime.Object) {
+	object, ok := obj.(metav1.Object)
+	if !ok || object.GetAnnotations()[scope.ProjectAnnotation] != s.project.Name {
+		return
+	}
+	annotations := maps.Clone(object.GetAnnotations())
+	if delete(annotations, scope.ProjectAnnotation); len(annotations) == 0 {
+		annotations = nil
+	}
+	object.SetAnnotations(annotations)
+}
+
+func (s asProject) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {
+	defer s.unstamp(obj)
+	defer s.unstamp(out)
+	return s.Interface.Create(s.in(ctx), key, obj, out, ttl)
+}
+
+func (s asProject) Get(ctx context.Context, key string, opts upstream.GetOptions, out runtime.Object) error {
+	defer s.unstamp(out)
+	return s.Interface.Get(s.in(ctx), key, opts, out)
+}
+
+func (s asProject) GetList(ctx context.Context, key string, opts upstream.ListOptions, list runtime.Object) error {
+	if err := s.Interface.GetList(s.in(ctx), key, opts, list); err != nil {
+		return err
+	}
+	return meta.EachListItem(list, func(item runtime.Object) error {
+		s.unstamp(item)
+		return nil
+	})
+}
+
+func (s asProject) GuaranteedUpdate(
+	ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
+	preconditions *upstream.Preconditions, tryUpdate upstream.UpdateFunc, cached runtime.Object,
+) error {
+	defer s.unstamp(out)
+	onCopies := func(existing runtime.Object, response upstream.ResponseMeta) (runtime.Object, *uint64, error) {
+		s.unstamp(existing)
+		updated, ttl, err := tryUpdate(existing, response)
+		if err != nil {
+			return nil, nil, err
+		}
+		return updated.DeepCopyObject(), ttl, nil
+	}
+	return s.Interface.GuaranteedUpdate(s.in(ctx), key, out, ignoreNotFound, preconditions, onCopies, cached)
+}
+
+func (s asProject) Delete(
+	ctx context.Context, key string, out runtime.Object, preconditions *upstream.Preconditions,
+	validate upstream.ValidateObjectFunc, cached runtime.Object, opts upstream.DeleteOptions,
+) error {
+	defer s.unstamp(out)
+	return s.Interface.Delete(s.in(ctx), key, out, preconditions, validate, cached, opts)
+}
+
+func (s asProject) Watch(ctx context.Context, key string, opts upstream.ListOptions) (watch.Interface, error) {
+	source, err := s.Interface.Watch(s.in(ctx), key, opts)
+	if err != nil {
+		return nil, err
+	}
+	return watch.Filter(source, func(event watch.Event) (watch.Event, bool) {
+		if cached, ok := event.Object.(runtime.CacheableObject); ok {
+			event.Object = cached.GetObject()
+		}
+		s.unstamp(event.Object)
+		return event, true
+	}), nil
+}
