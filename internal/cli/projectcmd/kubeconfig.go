@@ -1,0 +1,98 @@
+package projectcmd
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+)
+
+func (p *plugin) newKubeconfig() *cobra.Command {
+	var project, role string
+	lifetime := 30 * 24 * time.Hour
+	command := &cobra.Command{
+		Use:     "kubeconfig SERVICE-ACCOUNT",
+		Short:   "Print a kubeconfig for a project's service account, creating the account if need be",
+		Example: "  kubectl project kubeconfig operator --role edit > operator.kubeconfig",
+		Args:    exactArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			config, in, err := p.tenant(project)
+			if err != nil {
+				return err
+			}
+			if !in.IsProject() {
+				return errors.New("service accounts belong to a project: add --project NAME")
+			}
+			account := p.serviceAccount(args[0])
+			token, err := requestToken(command.Context(), config, account.Namespace, account.Name, lifetime)
+			if err != nil {
+				return err
+			}
+			if role != "" {
+				g, err := newGrantOf(config, in, *p.flags.Namespace, role, account)
+				if err != nil {
+					return err
+				}
+				if err := g.add(command); err != nil {
+					return err
+				}
+			}
+			encoded, err := standalone(config, in.Name, account.Namespace, token.Token)
+			if err != nil {
+				return err
+			}
+			command.PrintErrf("The token expires at %s.\n", token.ExpirationTimestamp.Format(time.RFC3339))
+			_, err = command.OutOrStdout().Write(encoded)
+			return err
+		},
+	}
+	p.addProjectFlag(command, &project)
+	command.Flags().StringVar(&role, "role", "", "A role to grant the account as well, such as edit.")
+	command.Flags().DurationVar(&lifetime, "duration", lifetime, "How long the token is good for.")
+	return command
+}
+
+func requestToken(ctx context.Context, config *rest.Config, namespace, name string, lifetime time.Duration) (*authenticationv1.TokenRequestStatus, error) {
+	client, err := corev1client.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	accounts := client.ServiceAccounts(namespace)
+	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(lifetime.Seconds()))}}
+	issued, err := accounts.CreateToken(ctx, name, request, metav1.CreateOptions{})
+	if apierrors.IsNotFound(err) {
+		if _, err = accounts.Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{}); err == nil {
+			issued, err = accounts.CreateToken(ctx, name, request, metav1.CreateOptions{})
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &issued.Status, nil
+}
+
+// standalone returns a kubeconfig that names no file, and holds none of the caller's own credentials.
+func standalone(from *rest.Config, name, namespace, token string) ([]byte, error) {
+	config := clientcmdapi.Config{
+		CurrentContext: name,
+		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name, Namespace: namespace}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: token}},
+		Clusters: map[string]*clientcmdapi.Cluster{name: {
+			Server: from.Host, TLSServerName: from.ServerName, InsecureSkipTLSVerify: from.Insecure,
+			CertificateAuthority: from.CAFile, CertificateAuthorityData: from.CAData,
+		}},
+	}
+	if err := clientcmdapi.FlattenConfig(&config); err != nil {
+		return nil, err
+	}
+	return clientcmd.Write(config)
+}

@@ -1,0 +1,146 @@
+// Package projectcmd holds the commands of `kubectl project`.
+package projectcmd
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/client-go/rest"
+
+	"github.com/tenantplane/tenantplane/internal/cli"
+	"github.com/tenantplane/tenantplane/internal/clients"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// completerName is the program that kubectl runs to complete a plugin's arguments. A link to the plugin will do.
+const completerName = "kubectl_complete-project"
+
+type plugin struct {
+	flags        *genericclioptions.ConfigFlags
+	organization string
+}
+
+// New returns the plugin's command for a command line, which starts with the program's name.
+func New(commandLine []string) *cobra.Command {
+	p := &plugin{flags: genericclioptions.NewConfigFlags(true)}
+	root := &cobra.Command{
+		Use:         "kubectl-project",
+		Short:       "Create, enter and share tenantplane projects",
+		Annotations: map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl project"},
+	}
+	p.flags.AddFlags(root.PersistentFlags())
+	root.PersistentFlags().StringVar(&p.organization, "organization", "", "The organization. The default is the one that you are in, if any.")
+	root.AddCommand(p.newCreate(), p.newList(), p.newDelete(), p.newUse(), p.newCurrent(), p.newGrant(), p.newRevoke(), p.newKubeconfig())
+	if filepath.Base(commandLine[0]) == completerName {
+		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, commandLine[1:]...))
+	}
+	return root
+}
+
+// server is where the kubeconfig points.
+type server struct {
+	platform *rest.Config
+	current  scope.Scope
+}
+
+func (p *plugin) server() (server, error) {
+	config, err := p.flags.ToRESTConfig()
+	if err != nil {
+		return server{}, err
+	}
+	s := server{platform: rest.CopyConfig(config)}
+	s.platform.Host, s.current, err = cli.SplitServerURL(config.Host)
+	return s, err
+}
+
+func (s server) config(in scope.Scope) (*rest.Config, error) {
+	config := rest.CopyConfig(s.platform)
+	config.Host += in.Prefix()
+	return config, in.Validate()
+}
+
+// projects returns a client for Project objects, and the context that it works in: an
+// organization's if one is known, since most users have no grant at the platform.
+func (p *plugin) projects() (*clients.Own, scope.Scope, error) {
+	s, err := p.server()
+	if err != nil {
+		return nil, scope.Scope{}, err
+	}
+	in := scope.ForPlatform()
+	if p.organization != "" {
+		in = scope.ForOrganization(p.organization)
+	} else if s.current.Type == scope.Organization {
+		in = s.current
+	}
+	config, err := s.config(in)
+	if err != nil {
+		return nil, in, err
+	}
+	client, err := clients.NewOwn(config)
+	return client, in, err
+}
+
+func withOrganizationHint(err error, in scope.Scope) error {
+	if apierrors.IsForbidden(err) && in.Type == scope.Platform {
+		return fmt.Errorf("%w\nadd --organization NAME to work in your organization", err)
+	}
+	return err
+}
+
+func (p *plugin) completeProjects(command *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	client, _, err := p.projects()
+	if err != nil || len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	projects, err := client.Projects.List(command.Context(), metav1.ListOptions{})
+	if err != nil {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	var names []cobra.Completion
+	for i := range projects.Items {
+		if name := projects.Items[i].Name; strings.HasPrefix(name, typed) {
+			names = append(names, name)
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+// tenant returns the project or organization that flags name, or else the current one.
+func (p *plugin) tenant(project string) (*rest.Config, scope.Scope, error) {
+	s, err := p.server()
+	if err != nil {
+		return nil, scope.Scope{}, err
+	}
+	in := s.current
+	if project != "" {
+		in = scope.ForProject(project)
+	} else if p.organization != "" {
+		in = scope.ForOrganization(p.organization)
+	}
+	if !in.IsProject() && in.Type != scope.Organization {
+		return nil, in, errors.New("you are not in a project: add --project NAME, or run `kubectl project use NAME`")
+	}
+	config, err := s.config(in)
+	return config, in, err
+}
+
+// exactArgs shows the usage, where cobra would only count.
+func exactArgs(n int) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		if len(args) != n {
+			return fmt.Errorf("usage: %s", command.UseLine())
+		}
+		return nil
+	}
+}
+
+func say(command *cobra.Command, format string, args ...any) error {
+	_, err := fmt.Fprintf(command.OutOrStdout(), format+"\n", args...)
+	return err
+}
