@@ -1,0 +1,45 @@
+GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
+
+# make dist PLATFORMS=linux/amd64 builds one archive.
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+
+.PHONY: build run test test-race test-faults bench lint generate dist
+
+build:
+	go build -o bin/ ./cmd/...
+
+run: build
+	bin/apiserver --demo --feature-gates=DiscoveryContextFilter=true
+
+# The integration tests run programs that Go's test cache knows nothing about.
+test:
+	go test -count=1 -timeout=20m ./...
+
+test-race:
+	go test -count=1 -timeout=45m -race ./...
+
+test-faults:
+	go test -count=1 -timeout=20m -tags=faults -v ./test/faults
+
+# make bench BENCH=Discovery runs one. docs/performance.md lists them.
+BENCH ?= .
+bench:
+	go test -run='^$$' -bench='$(BENCH)' -benchtime=1x -timeout=60m ./test/bench
+
+lint: $(GOLANGCI_LINT)
+	$(GOLANGCI_LINT) run
+	go vet -tags=faults ./...
+
+$(GOLANGCI_LINT):
+	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	mv bin/golangci-lint $@
+
+generate:
+	go -C hack/tools build -o ../../bin/ sigs.k8s.io/controller-tools/cmd/controller-gen
+	bin/controller-gen object paths=./pkg/apis/...
+	bin/controller-gen crd paths=./pkg/apis/... output:crd:dir=config/crd
+
+dist:
+	hack/dist.sh $(VERSION) $(PLATFORMS)

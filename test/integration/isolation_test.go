@@ -1,0 +1,134 @@
+package integration_test
+
+import (
+	"maps"
+	"net/http"
+	"path"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+	"github.com/tenantplane/tenantplane/test/internal/harness"
+)
+
+func (r servedResource) collection(namespace string) string {
+	resource, _, _ := strings.Cut(r.Resource, "/")
+	root := path.Join("/apis", r.Group, r.Version)
+	if r.Group == "" {
+		root = "/api/v1"
+	}
+	if r.namespaced && namespace != "" {
+		return path.Join(root, "namespaces", namespace, resource)
+	}
+	return path.Join(root, resource)
+}
+
+type attempt struct{ method, path, body string }
+
+// attempts tries every verb on the object named "theirs", which most kinds have.
+func (r servedResource) attempts(namespace string) []attempt {
+	_, subresource, _ := strings.Cut(r.Resource, "/")
+	collection := r.collection(namespace)
+	object := path.Join(collection, "theirs", subresource)
+	all := []attempt{{"GET", object, ""}, {"PUT", object, named("theirs")}, {"PATCH", object, "metadata: {labels: {hit: hit}}"}, {"DELETE", object, ""}}
+	if subresource != "" {
+		return append(all, attempt{"POST", object, "{}"})
+	}
+	return append(all, attempt{"GET", collection, ""}, attempt{"GET", r.collection(""), ""}, attempt{"GET", collection + "?watch=true&timeoutSeconds=1", ""},
+		attempt{"POST", collection, named("planted")}, attempt{"DELETE", collection, ""})
+}
+
+func TestNothingReachesAnotherTenant(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	widgets, gadgets := defineWidgets(s), s.CRD("example.com", "Gadget", "Cluster", "")
+	acme, other := s.Organization("acme", "alice"), s.Organization("theirs", "bob")
+	a, theirs := acme.Project("a"), other.Project("theirs")
+	acme.Create(acmeBindings, binding("cluster-admin", "User", "alice"))
+	a.Create(clusterRoleBindings, binding("cluster-admin", "User", "carol"))
+	robot := s.As(accountToken(a, "robot", "cluster-admin"))
+	robot.InProject("a").AwaitCode(http.StatusOK, secrets)
+
+	for _, victim := range []*harness.Client{theirs, s.Admin} {
+		for _, collection := range []string{namespaces, configMaps, secrets, serviceAccounts, leases, clusterRoles, rbac + "/namespaces/default/roles"} {
+			victim.Create(collection, named("theirs"))
+		}
+		victim.Create("/api/v1/namespaces/default/events", "{metadata: {name: theirs}, involvedObject: {namespace: default}}")
+		victim.Create(widgets, widget("name: theirs"))
+		victim.Create(gadgets, "{apiVersion: example.com/v1, kind: Gadget, metadata: {name: theirs}}")
+	}
+	other.Create(rbac+"/namespaces/organization-theirs/roles", named("theirs"))
+	s.Admin.Create(harness.Policies, policyManifest("theirs", "{rules: []}"))
+	s.Admin.AwaitBody(harness.Policies+"/theirs", "RulesMatched")
+	s.Admin.AwaitBody(clusterRoles+"/admin", "gadgets")
+
+	resources := discover(t, s.Admin)
+	require.Greater(t, len(resources), 40)
+	// Everything of the platform's and the other tenant's, by UID. The attackers' own objects are left out.
+	snapshot := func() map[string]string {
+		state := map[string]string{}
+		for _, r := range resources {
+			for _, victim := range []*harness.Client{theirs, s.Admin} {
+				if list := victim.Do(http.MethodGet, r.collection(""), ""); list.Code == http.StatusOK && !strings.Contains(r.Resource, "/") {
+					for _, item := range list.List().Items {
+						if item.Namespace != "organization-acme" && item.Name != "a" && item.Name != "planted" || r.Resource != "projects" && item.Name == "planted" {
+							state[r.Resource+" "+item.Namespace+"/"+item.Name+" "+string(item.UID)] = item.ResourceVersion
+						}
+					}
+				}
+			}
+		}
+		// The server's own controllers are still settling these.
+		maps.DeleteFunc(state, func(key, _ string) bool {
+			return strings.HasPrefix(key, "clusterroles /") && !strings.Contains(key, "theirs")
+		})
+		return state
+	}
+	before := snapshot()
+
+	foreign := []scope.Scope{scope.ForOrganization("theirs"), scope.ForProject("theirs"), scope.ForUser("bob-uid"), scope.ForPlatform(), scope.ForAllProjects()}
+	for _, attacker := range []*harness.Client{s.As("carol"), robot, s.As("alice")} {
+		for _, in := range foreign {
+			namespace := "default"
+			if in.Type == scope.Organization {
+				namespace = "organization-theirs"
+			}
+			for _, r := range resources {
+				for _, try := range r.attempts(namespace) {
+					if kinds.IsSelfReview(r.GroupResource()) && try.method == http.MethodPost {
+						continue // Open to everyone, and only about the caller.
+					}
+					response := attacker.In(in).Do(try.method, try.path, try.body)
+					require.Contains(t, []int{401, 403}, response.Code, "%s in %s: %s", try, in, response.Body)
+				}
+			}
+		}
+	}
+
+	// From their own contexts, where they are cluster-admin, nothing of anyone else's may show or change.
+	for _, home := range []*harness.Client{s.As("carol").InProject("a"), acme} {
+		for _, r := range resources {
+			for _, namespace := range []string{"default", "organization-theirs"} {
+				for _, try := range r.attempts(namespace) {
+					if try.method == http.MethodDelete && !strings.Contains(try.path, "theirs") && (r.Group == kinds.RBACGroup || r.Resource == "projects") {
+						continue // It would delete the attacker's own grants, and prove nothing after.
+					}
+					response := home.Do(try.method, strings.Replace(try.path, "watch=true", "limit=500", 1), try.body)
+					for key := range before {
+						if fields := strings.Fields(key); strings.HasSuffix(fields[1], "/theirs") {
+							require.NotContains(t, response.Body, fields[2], "%s at %s", try, home.Config.Host)
+						}
+					}
+				}
+			}
+		}
+		for _, path := range []string{"/", "/metrics", "/debug/pprof/", "/flagz", "/statusz", "/discovery-policy", "/openid/v1/jwks", "/logs"} {
+			assert.Contains(t, []int{403, 404}, home.Do(http.MethodGet, path, "").Code, path)
+		}
+	}
+	assert.Equal(t, before, snapshot())
+}

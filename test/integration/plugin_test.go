@@ -1,0 +1,111 @@
+package integration_test
+
+import (
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tenantplane/tenantplane/test/internal/harness"
+)
+
+// plugin runs kubectl-project with one kubeconfig.
+type plugin struct {
+	t          *testing.T
+	kubeconfig string
+}
+
+func (p plugin) command(line string) *exec.Cmd {
+	command := exec.Command(harness.Binary(p.t, "cmd/kubectl-project"), strings.Fields(line)...)
+	command.Env = append(os.Environ(), "KUBECONFIG="+p.kubeconfig)
+	return command
+}
+
+func (p plugin) run(line string) string {
+	p.t.Helper()
+	result := harness.Run(p.t, p.command(line))
+	require.Zero(p.t, result.Code, "%s: %s", line, result.Stderr)
+	return result.Stdout
+}
+
+func (p plugin) fails(line string) string {
+	p.t.Helper()
+	result := harness.Run(p.t, p.command(line))
+	require.Equal(p.t, 1, result.Code, "%s: %s", line, result.Stdout)
+	return result.Stderr
+}
+
+func TestPluginCreatesEntersAndDeletes(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t, harness.FilterOn)
+	acme := s.Organization("acme", "alice")
+	p := plugin{t, s.As("alice").Kubeconfig()}
+
+	assert.Contains(t, p.fails("create web"), "--organization")
+	assert.Contains(t, p.fails("list"), "--organization")
+	assert.Contains(t, p.run("create web --organization acme -o yaml"), "type: Ready")
+	assert.Regexp(t, `NAME +ORGANIZATION +STATUS +AGE\nweb +acme +Ready`, p.run("list --organization acme"))
+
+	assert.Contains(t, p.fails("use -"), "nowhere")
+	assert.Contains(t, p.fails("use nope"), "not found")
+	for _, step := range [][2]string{
+		{"--organization acme", "organization/acme"}, {"web", "project/web"}, {"-", "organization/acme"}, {"-", "project/web"},
+		{"--platform", "platform"}, {"-", "project/web"},
+	} {
+		p.run("use " + step[0])
+		assert.Equal(t, step[1]+"\n", p.run("current -o name"))
+	}
+	web := harness.FromKubeconfig(t, p.kubeconfig)
+	web.Create(configMaps, held("blocker"))
+	acme.InProject("web").Get(configMaps + "/blocker")
+
+	p.run("use --organization acme")
+	assert.Contains(t, p.run("create db"), "db created")
+	assert.Equal(t, "project.resourcemanager.miloapis.com/db\nproject.resourcemanager.miloapis.com/web\n", p.run("list -o name"))
+	assert.Equal(t, "db web", p.run("list -o jsonpath={.items[*].metadata.name}"))
+	completer := p.command("use w")
+	completer.Args[0] = filepath.Join("/anywhere", "kubectl_complete-project")
+	assert.Equal(t, "web\n:4\n", harness.Run(t, completer).Stdout)
+
+	deleting := harness.Spawn(t, p.command("delete web"))
+	harness.Until(t, "the blocker to be shown", func() bool { return strings.Contains(deleting.Logs(), "default/blocker (finalizers: "+hold) })
+	web.Patch(configMaps+"/blocker", release)
+	harness.Until(t, "the command to end", deleting.Exited)
+	assert.Contains(t, deleting.Logs(), "Project web is deleted.")
+}
+
+func TestPluginGrantsAccess(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t, enforcementOn)
+	web := s.Organization("acme", "alice").Project("web")
+	p, bob, carol := plugin{t, s.As("alice").Kubeconfig()}, s.As("bob").InProject("web"), s.As("carol").InProject("web")
+	require.NotContains(t, web.Get("/apis").Body, "rbac")
+
+	assert.Contains(t, p.fails("grant edit user bob"), "not in a project")
+	p.run("use web")
+	for c, grant := range map[*harness.Client]string{bob: "edit user bob", carol: "view group auditors --organization acme"} {
+		p.run("grant " + grant)
+		p.run("grant " + grant)
+		c.AwaitCode(http.StatusOK, configMaps)
+		p.run("revoke " + grant)
+		c.AwaitCode(http.StatusForbidden, configMaps)
+		assert.Contains(t, p.fails("revoke "+grant), "there is no grant")
+	}
+	web.Create(roleBindings, "{metadata: {name: both}, roleRef: {kind: ClusterRole, name: view}, subjects: [{kind: User, name: bob}, {kind: User, name: carol}]}")
+	bob.AwaitCode(http.StatusOK, configMaps)
+	p.run("revoke view user bob -n default")
+	bob.AwaitCode(http.StatusForbidden, configMaps)
+	carol.Get(configMaps)
+	assert.Contains(t, harness.Run(t, p.command("grant veiw user bob")).Stderr, "Warning")
+
+	printed := p.run("kubeconfig operator --role edit")
+	assert.NotContains(t, printed, "alice")
+	operator := harness.FromKubeconfig(t, harness.WriteFile(t, "operator", printed))
+	operator.AwaitCode(http.StatusOK, leases)
+	assert.Equal(t, "system:serviceaccount:web/default:operator", operator.Create(whoAmI, "{}").Field("status", "userInfo", "username"))
+}
