@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/retry"
 	"k8s.io/klog/v2"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	"k8s.io/kube-aggregator/pkg/apis/apiregistration/v1/helper"
@@ -24,9 +25,11 @@ import (
 const (
 	probeEvery   = 3 * time.Second
 	probeTimeout = 3 * time.Second
-	// probeAttempts keeps one dropped connection from taking a backend out of service.
-	probeAttempts = 2
 )
+
+// probeAttempts keep a dropped connection, or a backend that is still loading the
+// front-proxy CA, from being reported as a failure.
+var probeAttempts = wait.Backoff{Steps: 3, Duration: 500 * time.Millisecond}
 
 // Monitor probes each backend and fetches its OpenAPI, in a goroutine of the backend's
 // own, so that a hung one delays nothing else.
@@ -92,13 +95,14 @@ type backend struct {
 }
 
 func (b *backend) checkAvailability(ctx context.Context) {
-	var err error
-	for range probeAttempts {
-		if err = b.probe(ctx); err == nil {
-			metrics.BackendAvailable.WithLabelValues(b.service.Name).Set(1)
-			b.report(ctx, state{apiregistrationv1.Available, apiregistrationv1.ConditionTrue, "Passed", "all checks passed", false})
-			return
-		}
+	err := retry.OnError(probeAttempts, func(error) bool { return ctx.Err() == nil }, func() error { return b.probe(ctx) })
+	if ctx.Err() != nil {
+		return
+	}
+	if err == nil {
+		metrics.BackendAvailable.WithLabelValues(b.service.Name).Set(1)
+		b.report(ctx, state{apiregistrationv1.Available, apiregistrationv1.ConditionTrue, "Passed", "all checks passed", false})
+		return
 	}
 	metrics.BackendAvailable.WithLabelValues(b.service.Name).Set(0)
 	b.report(ctx, state{apiregistrationv1.Available, apiregistrationv1.ConditionFalse, "FailedDiscoveryCheck", err.Error(), true})
@@ -110,7 +114,7 @@ func (b *backend) probe(ctx context.Context) error {
 	path := versionPath(b.service)
 	response, err := b.Caller.Get(ctx, b.service, Request{Scope: scope.ForPlatform(), Path: path})
 	if err != nil {
-		return fmt.Errorf("no answer from %s: %w", path, err)
+		return fmt.Errorf("no answer from %s: %s", path, err.Error()) // Not wrapped, or a timeout would pass for the end of the retries.
 	}
 	defer response.Body.Close()
 	if code := response.StatusCode; code >= http.StatusMultipleChoices && code != http.StatusNotModified {

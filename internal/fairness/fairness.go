@@ -16,6 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/util/flowcontrol"
 	"k8s.io/apiserver/pkg/util/flowcontrol/fairqueuing"
+	flowmetrics "k8s.io/apiserver/pkg/util/flowcontrol/metrics"
 	flowrequest "k8s.io/apiserver/pkg/util/flowcontrol/request"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
@@ -98,7 +99,13 @@ func (c *Controller) Handle(
 ) {
 	s, _ := scope.From(ctx)
 	if s.IsProject() {
-		estimate = func() flowrequest.WorkEstimate { return c.estimate(s, digest.RequestInfo) }
+		work, noteUpstream := c.estimate(s, digest.RequestInfo), note
+		estimate = func() flowrequest.WorkEstimate { return work }
+		note = func(matched *flowcontrolv1.FlowSchema, level *flowcontrolv1.PriorityLevelConfiguration, flow string) {
+			// Upstream records this in the estimate that was replaced.
+			flowmetrics.ObserveWorkEstimatedSeats(level.Name, matched.Name, work.MaxSeats())
+			noteUpstream(matched, level, flow)
+		}
 	}
 	// Upstream exempts system:masters, which the server's own clients are in.
 	if !slices.Contains(digest.User.GetGroups(), user.SystemPrivilegedGroup) {

@@ -2,6 +2,7 @@ package storage_test
 
 import (
 	"context"
+	"path"
 	"testing"
 	"time"
 
@@ -54,7 +55,9 @@ func newStore(t *testing.T, cached bool) upstream.Interface {
 	options, err := tenancy.Wrap(generic.RESTOptions{}).GetRESTOptions(resource, nil)
 	require.NoError(t, err)
 	store, destroy, err := options.Decorator(config.ForResource(resource), "/pods",
-		func(obj runtime.Object) (string, error) { return upstream.NamespaceKeyFunc("/pods/", obj) },
+		func(obj runtime.Object) (string, error) { 
+			return path.Join("/pods", obj.(*example.Pod).Namespace, obj.(*example.Pod).Name), nil
+		},
 		func() runtime.Object { return &example.Pod{} }, func() runtime.Object { return &example.PodList{} }, podAttrs, nil, nil)
 	require.NoError(t, err)
 	t.Cleanup(destroy)

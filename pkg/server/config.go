@@ -127,7 +127,6 @@ func (a *assembly) configureGeneric() (storageFactory *serverstorage.DefaultStor
 		return nil, err
 	}
 	a.generic.EffectiveVersion = version.Effective{EffectiveVersion: a.generic.EffectiveVersion}
-	a.generic.DiscoveryAddresses = noAddresses{}
 	// Tokens in Secrets are never issued here, so there are none to track.
 	a.generic.DisabledPostStartHooks.Insert("start-legacy-token-tracking-controller")
 	return storageFactory, nil
@@ -146,7 +145,7 @@ func (a *assembly) connect() error {
 	var errs [4]error
 	a.platform, errs[0] = kubernetes.NewForConfig(loopback)
 	a.routed, errs[1] = kubernetes.NewForConfig(routed)
-	a.metadata, errs[2] = metadata.NewForConfig(routed)
+	a.metadata, errs[2] = clients.NewMetadata(routed)
 	a.own, errs[3] = clients.NewOwn(loopback)
 	return errors.Join(errs[:]...)
 }

@@ -61,7 +61,9 @@ func (a *assembly) createServers(storageFactory *serverstorage.DefaultStorageFac
 	if err != nil {
 		return nil, fmt.Errorf("creating the CRD server: %w", err)
 	}
-	builtInServer, err := a.createBuiltInServer(builtIn.Complete(), extensionsServer.GenericAPIServer)
+	completed := builtIn.Complete()
+	a.generic.DiscoveryAddresses = noAddresses{} // Complete overwrites it.
+	builtInServer, err := a.createBuiltInServer(completed, extensionsServer.GenericAPIServer)
 	if err != nil {
 		return nil, fmt.Errorf("creating the server of built-in kinds: %w", err)
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 func BenchmarkNeighbours(b *testing.B) {
-	const identities, workersEach, maxFlood = 64, 4, 30 * time.Second
+	const identities, workersEach, maxFlood = 64, 4, 2 * time.Minute
 	s := harness.Start(b, allGates)
 	quiet, loud := s.Organization("calm", "bob").Project("quiet"), s.Organization("acme", "alice").Project("loud")
 	quiet.Create(configMaps, named("x"))

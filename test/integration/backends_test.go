@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -207,13 +208,15 @@ func TestWebhooksResolveServicesAsBackendsDo(t *testing.T) {
 	require.NoError(t, err)
 	certificate, err := tls.X509KeyPair(certPEM, keyPEM)
 	require.NoError(t, err)
+	var admitted atomic.Bool
 	hooks := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		var review apiextensionsv1.ConversionReview
-		assert.NoError(t, json.NewDecoder(req.Body).Decode(&review))
 		if req.URL.Path == "/admit" {
-			http.Error(w, "the admission webhook was reached", http.StatusTeapot)
+			w.WriteHeader(http.StatusTeapot)
+			admitted.Store(true)
 			return
 		}
+		var review apiextensionsv1.ConversionReview
+		assert.NoError(t, json.NewDecoder(req.Body).Decode(&review))
 		review.Response = &apiextensionsv1.ConversionResponse{UID: review.Request.UID, Result: metav1.Status{Status: metav1.StatusSuccess}}
 		for _, raw := range review.Request.Objects {
 			object := &unstructured.Unstructured{}
@@ -251,6 +254,6 @@ func TestWebhooksResolveServicesAsBackendsDo(t *testing.T) {
 	s.Admin.Create(admissionConfig+"validatingwebhookconfigurations", `{metadata: {name: hook}, webhooks: [{name: a.example.com, sideEffects: None,
   admissionReviewVersions: [v1], rules: [{operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [secrets]}], clientConfig: `+clientConfig("/admit")+"}]}")
 	harness.Until(t, "the admission webhook to be reached", func() bool {
-		return strings.Contains(a.Do(http.MethodPost, secrets+"?dryRun=All", named("s")).Body, "the admission webhook was reached")
+		return a.Do(http.MethodPost, secrets+"?dryRun=All", named("s")).Code == http.StatusInternalServerError && admitted.Load()
 	})
 }

@@ -77,7 +77,7 @@ func (m *mockBackend) serves(resources string) {
 
 func (m *mockBackend) publishes(definition string) {
 	m.answers("/openapi/v2", http.StatusOK, fmt.Sprintf(`{"swagger":"2.0","info":{"title":"mock","version":"1"},
-		"paths":{"%s/things":{"get":{"responses":{"200":{"description":"OK","schema":{"$ref":"#/definitions/%s"}}}}},
+		"paths":{"%s/things":{"get":{"produces":["application/json"],"responses":{"200":{"description":"OK","schema":{"$ref":"#/definitions/%s"}}}}},
 			"/api/v1/stolen":{"get":{"responses":{"200":{"description":"OK"}}}}},
 		"definitions":{%q:{"type":"object"}}}`, m.root(), strings.ReplaceAll(definition, "/", "~1"), definition))
 }

@@ -30,7 +30,7 @@ func TestLimits(t *testing.T) {
 		a.Create(configMaps, held(name))
 	}
 	refused(a, http.MethodPost, configMaps, named("more"), "limit of 3 configmaps")
-	refused(a.With("Content-Type", "application/apply-patch+yaml"), http.MethodPatch, configMaps+"/more?fieldManager=m", "{apiVersion: v1, kind: ConfigMap}", "limit of 3")
+	refused(a.With("Content-Type", "application/apply-patch+yaml"), http.MethodPatch, configMaps+"/more?fieldManager=m", "{apiVersion: v1, kind: ConfigMap, metadata: {name: more}}", "limit of 3")
 	a.Create(secrets, named("another-kind"))
 	b.Create(configMaps, named("another-project"))
 

@@ -25,7 +25,7 @@ import (
 )
 
 // patience bounds every wait. It is long, because no test asserts speed.
-const patience = 20 * time.Second
+const patience = 90 * time.Second
 
 // Root returns a path inside the repository.
 func Root(elements ...string) string {

@@ -1,0 +1,29 @@
+package clients
+
+import (
+	"net/http"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+)
+
+// NewMetadata returns a metadata client that can delete through any backend. The stock
+// one asks for the deleted objects in protobuf, which most backends offer and then fail to encode.
+func NewMetadata(config *rest.Config) (metadata.Interface, error) {
+	config = rest.CopyConfig(config)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return deleteAsJSON{next} })
+	return metadata.NewForConfig(config)
+}
+
+type deleteAsJSON struct{ next http.RoundTripper }
+
+func (d deleteAsJSON) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req.Method == http.MethodDelete {
+		req = req.Clone(req.Context())
+		req.Header.Set("Accept", runtime.ContentTypeJSON)
+	}
+	return d.next.RoundTrip(req)
+}
+
+func (d deleteAsJSON) WrappedRoundTripper() http.RoundTripper { return d.next }
