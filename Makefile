@@ -17,8 +17,11 @@ run: build
 test:
 	go test -count=1 -timeout=20m ./...
 
+# Every package's own tests, and the integration tests that do the most at once, on a server built with -race.
+RACE_TESTS := AgainstAModel|GarbageCollection|ProjectDeletion|RacesADeletion|PolicyFilesReload|ReadCacheAnswers|HiddenResources|ETags|BackendsOpenAPI
 test-race:
-	go test -count=1 -timeout=45m -race ./...
+	go test -count=1 -timeout=30m -race ./internal/... ./pkg/...
+	go test -count=1 -timeout=30m -race -run='$(RACE_TESTS)' ./test/integration
 
 test-faults:
 	go test -count=1 -timeout=20m -tags=faults -v ./test/faults

@@ -84,7 +84,7 @@ func EnsureAuthority(pair Pair, name string, now time.Time) (Authority, error) {
 			return Authority{}, fmt.Errorf("%s is not the key of %s", pair.Key(), pair.Cert())
 		}
 		// One that an outside issuer signed is that issuer's to renew.
-		if !isDue(existing, now) || existing.CheckSignatureFrom(existing) != nil {
+		if selfSigned := existing.CheckSignatureFrom(existing) == nil; !selfSigned || !isDue(existing, now) {
 			return Authority{existing, key}, nil
 		}
 		template.RawSubject, template.SubjectKeyId = existing.RawSubject, existing.SubjectKeyId

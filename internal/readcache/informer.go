@@ -102,7 +102,7 @@ func (i *informer) run(get func(url.Values) (io.ReadCloser, error)) error {
 	for decoder := json.NewDecoder(events); ; {
 		var event metav1.WatchEvent
 		if decoder.Decode(&event) != nil || event.Type == string(watch.Error) {
-			return nil //nolint:nilerr // See above.
+			return nil
 		}
 		i.mu.Lock()
 		err := listed.apply(watch.EventType(event.Type), event.Object.Raw)

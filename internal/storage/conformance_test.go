@@ -55,7 +55,7 @@ func newStore(t *testing.T, cached bool) upstream.Interface {
 	options, err := tenancy.Wrap(generic.RESTOptions{}).GetRESTOptions(resource, nil)
 	require.NoError(t, err)
 	store, destroy, err := options.Decorator(config.ForResource(resource), "/pods",
-		func(obj runtime.Object) (string, error) { 
+		func(obj runtime.Object) (string, error) {
 			return path.Join("/pods", obj.(*example.Pod).Namespace, obj.(*example.Pod).Name), nil
 		},
 		func() runtime.Object { return &example.Pod{} }, func() runtime.Object { return &example.PodList{} }, podAttrs, nil, nil)

@@ -22,6 +22,9 @@ const (
 	maxBehind = time.Minute
 )
 
+// outBuffer is as many events as upstream's watchers still deliver after Stop.
+const outBuffer = 10
+
 // Watch sends initial events from a list of the tenant's keys. The cache's own way
 // walks every project's objects.
 func (s *projectStore) Watch(ctx context.Context, key string, opts storage.ListOptions) (watch.Interface, error) {
@@ -45,7 +48,7 @@ func (s *projectStore) Watch(ctx context.Context, key string, opts storage.ListO
 	if err != nil {
 		return nil, err
 	}
-	events := make(chan watch.Event)
+	events := make(chan watch.Event, outBuffer)
 	watcher := watch.NewProxyWatcher(events)
 	go relay(ctx, initial, source, events, watcher.StopChan())
 	return watcher, nil

@@ -50,6 +50,8 @@ func newOptions() *options {
 		// These two serve the peer proxy, which would forward a tenant's request without its prefix.
 		gates.OverrideDefault(genericfeatures.UnknownVersionInteroperabilityProxy, false),
 		gates.OverrideDefault(genericfeatures.APIServerIdentity, false),
+		// It keeps a snapshot of a kind's shared tree for every write. Without it, only a list's later pages go to etcd.
+		gates.OverrideDefault(genericfeatures.ListFromCacheSnapshot, false),
 	))
 
 	upstream := controlplaneoptions.NewOptions()

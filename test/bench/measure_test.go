@@ -83,16 +83,16 @@ type load struct {
 // cpuPerUnit runs the loads in turn, several times, and returns each one's mean CPU.
 // Taking turns spreads the machine's drift, and garbage collections, over all of them.
 func cpuPerUnit(b *testing.B, loads []load, processes ...*harness.Process) []time.Duration {
-	const rounds, workers = 4, 4
+	const passes, rounds, workers = 4, 20, 4
 	costs := make([]time.Duration, len(loads))
 	for _, l := range loads {
 		inParallel(b, workers, 0, 20, l.do)
 	}
 	for round := 1; round <= rounds; round++ {
 		for i, l := range loads {
-			before := cpuOf(b, processes...)
-			inParallel(b, workers, round*l.units, (round+1)*l.units, l.do)
-			costs[i] += (cpuOf(b, processes...) - before) / time.Duration(rounds*l.units)
+			before, units := cpuOf(b, processes...), passes*l.units/rounds
+			inParallel(b, workers, round*units, (round+1)*units, l.do)
+			costs[i] += (cpuOf(b, processes...) - before) / time.Duration(rounds*units)
 		}
 	}
 	return costs

@@ -98,9 +98,10 @@ func TestEverySurfaceInEveryContextAndEncoding(t *testing.T) {
 					unfiltered := s.Admin.With("Accept", accept).Get(surface.path)
 					response := tenant.With("Accept", accept, "Accept-Encoding", coding).Get(surface.path)
 					body := gunzipped(t, response)
-					require.True(t, strings.Contains(strings.ToLower(unfiltered.Body), surface.hidden), "the platform lacks it: %s", where)
-					assert.False(t, strings.Contains(strings.ToLower(body), surface.hidden), "a hidden resource shows: %s", where)
-					assert.True(t, strings.Contains(body, surface.visible), "a visible resource is missing: %s", where)
+					// Counting keeps megabytes of OpenAPI out of a failure's message.
+					require.NotZero(t, strings.Count(strings.ToLower(unfiltered.Body), surface.hidden), "the platform lacks it: %s", where)
+					assert.Zero(t, strings.Count(strings.ToLower(body), surface.hidden), "a hidden resource shows: %s", where)
+					assert.NotZero(t, strings.Count(body, surface.visible), "a visible resource is missing: %s", where)
 					assert.Equal(t, coding == "gzip" && len(body) >= 1024, response.Header.Get("Content-Encoding") == "gzip", where)
 					if surface.path != "/openapi/v3" {
 						assert.Equal(t, unfiltered.Header.Get("Content-Type"), response.Header.Get("Content-Type"), where)

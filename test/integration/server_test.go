@@ -76,12 +76,12 @@ func TestListensOnlyOnItsOwnLoopbackPort(t *testing.T) {
 
 func TestBadFlagsAreAllReported(t *testing.T) {
 	t.Parallel()
-	bad := harness.WriteFile(t, "bad.yaml", strings.Replace(hideLeases, "Platform", "Platfrom", 1))
+	bad := harness.WriteFile(t, "bad.yaml", strings.Replace(hideLeases, "Platform", "Platforms", 1))
 	s := harness.New(t, "--discovery-policy", bad, "--peer-ca-file=x", "--max-objects-per-kind=0", "--feature-gates=DiscoveryContextEnforcement=true")
 	result := harness.Run(t, s.Command())
 
 	assert.Equal(t, 1, result.Code)
-	for _, text := range []string{bad + ":4: spec.rules[0].contexts[0]", `"Platfrom"`, `"Organization"`, "--peer-ca-file", "--max-objects-per-kind", "needs the DiscoveryContextFilter"} {
+	for _, text := range []string{bad + ":4: spec.rules[0].contexts[0]", `"Platforms"`, `"Organization"`, "--peer-ca-file", "--max-objects-per-kind", "needs the DiscoveryContextFilter"} {
 		assert.Contains(t, result.Stderr, text)
 	}
 	assert.NoDirExists(t, s.Dir)
