@@ -3,7 +3,7 @@ module github.com/tenantplane/tenantplane
 go 1.26.0
 
 require (
-	github.com/fsnotify/fsnotify v1.9.0
+	github.com/fsnotify/fsnotify v1.9.0 // indirect
 	github.com/stretchr/testify v1.11.1
 	go.etcd.io/etcd/etcdutl/v3 v3.7.0
 	go.etcd.io/etcd/server/v3 v3.7.0
@@ -143,12 +143,9 @@ require (
 	k8s.io/client-go v0.37.3
 	k8s.io/cloud-provider v0.37.3 // indirect
 	k8s.io/cluster-bootstrap v0.37.3 // indirect
-	k8s.io/code-generator v0.37.3
 	k8s.io/component-helpers v0.37.3 // indirect
 	k8s.io/controller-manager v0.37.3 // indirect
-	k8s.io/cri-api v0.37.3
 	k8s.io/cri-client v0.37.3 // indirect
-	k8s.io/cri-streaming v0.37.3
 	k8s.io/csi-translation-lib v0.37.3 // indirect
 	k8s.io/dynamic-resource-allocation v0.37.3 // indirect
 	k8s.io/endpointslice v0.37.3 // indirect
@@ -165,13 +162,12 @@ require (
 	k8s.io/metrics v0.37.3 // indirect
 	k8s.io/mount-utils v0.37.3 // indirect
 	k8s.io/pod-security-admission v0.37.3 // indirect
-	k8s.io/sample-apiserver v0.37.3
 	k8s.io/streaming v0.37.3 // indirect
 	k8s.io/utils v0.0.0-20260626114624-be93311217bd
 	sigs.k8s.io/apiserver-network-proxy/konnectivity-client v0.36.0 // indirect
 	sigs.k8s.io/json v0.0.0-20250730193827-2d320260d730
-	sigs.k8s.io/kustomize/api v0.21.1 // indirect
-	sigs.k8s.io/kustomize/kyaml v0.21.1 // indirect
+	sigs.k8s.io/kustomize/api v0.21.1
+	sigs.k8s.io/kustomize/kyaml v0.21.1
 	sigs.k8s.io/randfill v1.0.0 // indirect
 	sigs.k8s.io/structured-merge-diff/v6 v6.4.2 // indirect
 	sigs.k8s.io/yaml v1.6.0
