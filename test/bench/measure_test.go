@@ -7,6 +7,7 @@ package bench_test
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"strconv"
@@ -84,12 +85,15 @@ type load struct {
 // Taking turns spreads the machine's drift, and garbage collections, over all of them.
 func cpuPerUnit(b *testing.B, loads []load, processes ...*harness.Process) []time.Duration {
 	const passes, rounds, workers = 4, 20, 4
+	// In a fixed order, garbage collections can fall on the same load in every round.
+	order := rand.New(rand.NewPCG(1, 1))
 	costs := make([]time.Duration, len(loads))
 	for _, l := range loads {
 		inParallel(b, workers, 0, 20, l.do)
 	}
 	for round := 1; round <= rounds; round++ {
-		for i, l := range loads {
+		for _, i := range order.Perm(len(loads)) {
+			l := loads[i]
 			before, units := cpuOf(b, processes...), passes*l.units/rounds
 			inParallel(b, workers, round*units, (round+1)*units, l.do)
 			costs[i] += (cpuOf(b, processes...) - before) / time.Duration(rounds*units)
