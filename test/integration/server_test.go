@@ -20,8 +20,8 @@ import (
 	"github.com/tenantplane/tenantplane/test/internal/harness"
 )
 
+// Not parallel: upstream gives a shutdown two seconds, and logs an error on a machine too busy for that.
 func TestFirstStart(t *testing.T) {
-	t.Parallel()
 	s := harness.Start(t, "--demo")
 
 	for _, text := range []string{s.Admin.Config.Host, s.Kubeconfig(), "Discovery filter:  off", "Try:"} {
