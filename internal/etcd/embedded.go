@@ -72,6 +72,9 @@ func Start(ctx context.Context, dir datadir.Dir, quotaBytes int64) (*Embedded, e
 	return nil, errors.Join(err, e.Close())
 }
 
+// Revision returns a revision that includes every acknowledged write. With one member, that takes no round trip.
+func (e *Embedded) Revision(context.Context) (int64, error) { return e.etcd.Server.KV().Rev(), nil }
+
 // Close stops etcd.
 func (e *Embedded) Close() error {
 	// etcd logs the closing of its own listeners as errors.

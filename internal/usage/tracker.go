@@ -27,6 +27,9 @@ type Amount struct{ Objects, Bytes int64 }
 
 // Tracker holds the counts. An organization is charged for its platform namespace.
 type Tracker struct {
+	// Latest returns a revision that includes every acknowledged write. By default it asks the cluster.
+	Latest func(context.Context) (int64, error)
+
 	client *clientv3.Client
 	prefix string
 
@@ -45,12 +48,22 @@ type ledger struct {
 
 // NewTracker returns a tracker of the keys under --etcd-prefix. It is empty until it runs.
 func NewTracker(client *clientv3.Client, etcdPrefix string) *Tracker {
-	return &Tracker{
+	t := &Tracker{
 		client:   client,
 		prefix:   strings.TrimSuffix(path.Join("/", etcdPrefix), "/"),
 		ledger:   &ledger{},
 		advanced: make(chan struct{}),
 	}
+	t.Latest = t.askCluster
+	return t
+}
+
+func (t *Tracker) askCluster(ctx context.Context) (int64, error) {
+	response, err := t.client.Get(ctx, t.prefix+"/", clientv3.WithCountOnly())
+	if err != nil {
+		return 0, err
+	}
+	return response.Header.Revision, nil
 }
 
 // HasSynced reports whether the first scan has finished.
@@ -88,16 +101,16 @@ func (t *Tracker) LastChange(resource schema.GroupResource) int64 {
 // CatchUp waits until the counts include every write acknowledged before the call,
 // and returns etcd's revision at the call.
 func (t *Tracker) CatchUp(ctx context.Context) (int64, error) {
-	current, err := t.client.Get(ctx, t.prefix+"/", clientv3.WithCountOnly())
+	latest, err := t.Latest(ctx)
 	if err != nil {
 		return 0, err
 	}
 	for patience := 5 * time.Millisecond; ; {
 		t.mu.RLock()
-		reached, advanced := t.revision >= current.Header.Revision, t.advanced
+		reached, advanced := t.revision >= latest, t.advanced
 		t.mu.RUnlock()
 		if reached {
-			return current.Header.Revision, nil
+			return latest, nil
 		}
 		select {
 		case <-advanced:

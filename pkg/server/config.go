@@ -37,6 +37,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/clients"
+	"github.com/tenantplane/tenantplane/internal/etcd"
 	"github.com/tenantplane/tenantplane/internal/guard"
 	"github.com/tenantplane/tenantplane/internal/livepolicy"
 	"github.com/tenantplane/tenantplane/internal/readcache"
@@ -52,7 +53,7 @@ type assembly struct {
 	options     *options
 	completed   controlplaneoptions.CompletedOptions
 	credentials *credentials
-	embedded    bool
+	embedded    *etcd.Embedded // Nil with --etcd-servers.
 	out         io.Writer
 
 	// configureGeneric
@@ -156,6 +157,9 @@ func (a *assembly) createParts(etcdClient *clientv3.Client, files *livepolicy.Fi
 	a.namespaces = admission.NewNamespaces(a.informers.Core().V1().Namespaces().Informer(), a.routed.CoreV1().Namespaces())
 	a.rbacStores = auth.NewStores(a.informers.Rbac().V1(), a.routed.RbacV1())
 	a.usage = usage.NewTracker(etcdClient, a.completed.Etcd.StorageConfig.Prefix)
+	if a.embedded != nil {
+		a.usage.Latest = a.embedded.Revision
+	}
 	a.catalog = catalog.New()
 	a.policy = livepolicy.New(gates.Enabled(featuregates.DiscoveryContextFilter), files, a.own, a.catalog, a.directory)
 	cacheSizes, err := genericoptions.ParseWatchCacheSizes(a.completed.Etcd.WatchCacheSizes)

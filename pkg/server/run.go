@@ -42,14 +42,13 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 	}
 
 	transport := &o.upstream.Etcd.StorageConfig.Transport
-	embedded := len(transport.ServerList) == 0
-	if embedded {
-		store, startErr := etcd.Start(context.WithoutCancel(ctx), dir, o.etcdQuota.Value())
-		if startErr != nil {
-			return startErr
+	var embedded *etcd.Embedded
+	if len(transport.ServerList) == 0 {
+		if embedded, err = etcd.Start(context.WithoutCancel(ctx), dir, o.etcdQuota.Value()); err != nil {
+			return err
 		}
-		defer func() { err = errors.Join(err, store.Close()) }()
-		transport.ServerList = []string{store.Endpoint}
+		defer func() { err = errors.Join(err, embedded.Close()) }()
+		transport.ServerList = []string{embedded.Endpoint}
 	}
 	completed, err := o.upstream.Complete(ctx, nil, nil)
 	if err != nil {
@@ -65,7 +64,7 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 		return err
 	}
 	defer etcdClient.Close()
-	if err := prepareEtcd(ctx, o, etcdClient, embedded); err != nil {
+	if err := prepareEtcd(ctx, o, etcdClient, embedded != nil); err != nil {
 		return err
 	}
 	go wait.UntilWithContext(ctx, func(context.Context) {

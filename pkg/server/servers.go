@@ -37,7 +37,7 @@ func (a *assembly) createServers(storageFactory *serverstorage.DefaultStorageFac
 
 	// With more than one replica, upstream waits five seconds before it establishes a CRD.
 	replicas := 2
-	if a.embedded {
+	if a.embedded != nil {
 		replicas = 1
 	}
 	webhookAuth := webhook.NewDefaultAuthenticationInfoResolverWrapper(builtIn.ProxyTransport, a.generic.EgressSelector, a.generic.LoopbackClientConfig, a.generic.TracerProvider)

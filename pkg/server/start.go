@@ -128,7 +128,7 @@ func (s *startup) runControllers() {
 		ClusterRoles: s.informers.Rbac().V1().ClusterRoles(),
 		Catalog:      s.catalog, Backends: s.backends, Usage: s.usage, Policy: s.policy,
 	}
-	if s.embedded {
+	if s.embedded != nil {
 		// The data directory's lock has made this the only replica.
 		all.Run(s.controllersCtx)
 	} else {
