@@ -74,7 +74,7 @@ func (r *RBAC) platformGrants(s scope.Scope, u user.Info, namespace string) gran
 	if _, ofOrganization := tenants.OrganizationOf(namespace); ofOrganization || s.Type != scope.Platform {
 		namespace = ""
 	}
-	return grants{platformSource{r.stores}, u, namespace}
+	return grants{platformSource{r.stores, u}, u, namespace}
 }
 
 // visitTenantGrants visits the project's own bindings and then its organization's.
@@ -98,7 +98,7 @@ func (r *RBAC) visitTenantGrants(ctx context.Context, s scope.Scope, u user.Info
 		tenant = r.directory.Cached(scope.ForOrganization(tenant.Organization))
 	}
 	if tenant != nil && tenant.Ready {
-		source := organizationSource{platformSource{r.stores}, isNewCreator(tenant, u)}
+		source := organizationSource{platformSource{r.stores, u}, isNewCreator(tenant, u)}
 		grants{source, u, tenants.Namespace(tenant.Name)}.visit(ctx, visit)
 	}
 }

@@ -9,6 +9,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 	rbacinformers "k8s.io/client-go/informers/rbac/v1"
 	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
@@ -23,7 +26,8 @@ import (
 )
 
 const (
-	byPlace = "place"
+	byPlace   = "place"
+	bySubject = "subject"
 	// creatorGrace is how long a creator's binding is looked for in storage if the informer lacks it.
 	creatorGrace = 5 * time.Minute
 )
@@ -35,7 +39,7 @@ type Stores struct {
 	platformRoles               rbaclisters.RoleLister
 	platformRoleBindings        rbaclisters.RoleBindingLister
 	platformClusterRoles        rbaclisters.ClusterRoleLister
-	platformClusterRoleBindings rbaclisters.ClusterRoleBindingLister
+	platformClusterRoleBindings cache.SharedIndexInformer
 
 	roles, roleBindings, clusterRoles, clusterRoleBindings cache.SharedIndexInformer
 }
@@ -49,18 +53,31 @@ func NewStores(platform rbacinformers.Interface, client rbacclient.RbacV1Interfa
 			return []string{allprojects.JoinName(project, object.GetNamespace())}, nil
 		}}
 	}
+	platformBindings := platform.ClusterRoleBindings().Informer()
+	utilruntime.Must(platformBindings.AddIndexers(cache.Indexers{bySubject: subjectNames})) // It fails only once stopped.
 	return &Stores{
 		client:                      client,
 		platformRoles:               platform.Roles().Lister(),
 		platformRoleBindings:        platform.RoleBindings().Lister(),
 		platformClusterRoles:        platform.ClusterRoles().Lister(),
-		platformClusterRoleBindings: platform.ClusterRoleBindings().Lister(),
+		platformClusterRoleBindings: platformBindings,
 
 		roles:               clients.NewInformer(allprojects.ListWatch(client.Roles("")), &rbacv1.Role{}, nil),
 		roleBindings:        clients.NewInformer(allprojects.ListWatch(client.RoleBindings("")), &rbacv1.RoleBinding{}, indexers()),
 		clusterRoles:        clients.NewInformer(allprojects.ListWatch(client.ClusterRoles()), &rbacv1.ClusterRole{}, indexers()),
 		clusterRoleBindings: clients.NewInformer(allprojects.ListWatch(client.ClusterRoleBindings()), &rbacv1.ClusterRoleBinding{}, indexers()),
 	}
+}
+
+// subjectNames mixes users and groups. It only narrows the bindings that upstream's resolver then matches.
+func subjectNames(obj any) (names []string, _ error) {
+	for _, subject := range obj.(*rbacv1.ClusterRoleBinding).Subjects {
+		if subject.Kind == rbacv1.ServiceAccountKind {
+			subject.Name = serviceaccount.MakeUsername(subject.Namespace, subject.Name)
+		}
+		names = append(names, subject.Name)
+	}
+	return names, nil
 }
 
 // Informers returns the informers that the caller must run.
@@ -93,7 +110,11 @@ func withOwnerBinding[Binding metav1.Object](bindings []Binding, get func() (Bin
 	return bindings
 }
 
-type platformSource struct{ *Stores }
+// platformSource is the platform's RBAC, less the ClusterRoleBindings that cannot be about user.
+type platformSource struct {
+	*Stores
+	user user.Info
+}
 
 func (s platformSource) GetRole(_ context.Context, namespace, name string) (*rbacv1.Role, error) {
 	return s.platformRoles.Roles(namespace).Get(name)
@@ -108,7 +129,11 @@ func (s platformSource) GetClusterRole(_ context.Context, name string) (*rbacv1.
 }
 
 func (s platformSource) ListClusterRoleBindings(context.Context) ([]*rbacv1.ClusterRoleBinding, error) {
-	return s.platformClusterRoleBindings.List(labels.Everything())
+	found := sets.New[*rbacv1.ClusterRoleBinding]()
+	for _, name := range append([]string{s.user.GetName()}, s.user.GetGroups()...) {
+		found.Insert(clients.Indexed[*rbacv1.ClusterRoleBinding](s.platformClusterRoleBindings, bySubject, name)...)
+	}
+	return found.UnsortedList(), nil
 }
 
 // organizationSource is the RoleBindings of a platform namespace, and no ClusterRoleBinding.
