@@ -172,7 +172,10 @@ func (f *fleet) watchTimes(projects int) (open, deliver time.Duration) {
 func (f *fleet) restartTime() time.Duration {
 	require.Zero(f.b, f.Stop())
 	start := time.Now()
-	f.Start()
+	f.Launch()
+	// The largest fleets may take longer than the harness waits.
+	require.Eventually(f.b, func() bool { return f.Exited() || f.HasBanner() }, 10*time.Minute, 25*time.Millisecond)
+	f.AwaitReady()
 	return time.Since(start).Round(100 * time.Millisecond)
 }
 

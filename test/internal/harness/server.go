@@ -86,12 +86,15 @@ func (s *Server) Start(flags ...string) {
 	s.AwaitReady()
 }
 
+// HasBanner reports whether the process has said that it is ready.
+func (s *Server) HasBanner() bool { return strings.Contains(s.Logs(), "tenantplane is ready") }
+
 // AwaitReady waits for the banner and for /readyz.
 func (s *Server) AwaitReady() {
 	s.t.Helper()
 	Until(s.t, "the server's banner", func() bool {
 		require.False(s.t, s.Exited(), "the server exited:\n%s", s.Logs())
-		return strings.Contains(s.Logs(), "tenantplane is ready")
+		return s.HasBanner()
 	})
 	s.Admin = FromKubeconfig(s.t, s.Kubeconfig())
 	s.Admin.AwaitCode(http.StatusOK, "/readyz")
