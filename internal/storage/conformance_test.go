@@ -21,7 +21,6 @@ import (
 	examplev1 "k8s.io/apiserver/pkg/apis/example/v1"
 	"k8s.io/apiserver/pkg/registry/generic"
 	upstream "k8s.io/apiserver/pkg/storage"
-	"k8s.io/apiserver/pkg/storage/etcd3/testserver"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	conformance "k8s.io/apiserver/pkg/storage/testing"
 
@@ -40,7 +39,7 @@ func podAttrs(obj runtime.Object) (labels.Set, fields.Set, error) {
 
 // newStore returns tenant storage for upstream's example Pods, on a real etcd, where a neighbour has some already.
 func newStore(t *testing.T, cached bool) upstream.Interface {
-	client := testserver.RunEtcd(t, nil).Client
+	client := startEtcd(t)
 	tracker := usage.NewTracker(client, "/registry")
 	go tracker.Run(t.Context())
 
