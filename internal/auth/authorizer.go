@@ -24,13 +24,12 @@ var userResource = schema.GroupResource{Group: "iam.miloapis.com", Resource: "us
 // tells those authorizers the tenant.
 type Authorizer struct {
 	authorizer.AuthorizerFunc
-	configured authorizer.Authorizer
-	rules      authorizer.RuleResolver
+	configured *Chain
 }
 
 // NewAuthorizer wraps the configured authorizers.
-func NewAuthorizer(configured authorizer.Authorizer, rules authorizer.RuleResolver) *Authorizer {
-	a := &Authorizer{configured: configured, rules: rules}
+func NewAuthorizer(configured *Chain) *Authorizer {
+	a := &Authorizer{configured: configured}
 	a.AuthorizerFunc = a.authorize
 	return a
 }
@@ -115,7 +114,7 @@ func (a *Authorizer) RulesFor(
 	if err != nil {
 		return nil, nil, true, err
 	}
-	return a.rules.RulesFor(scope.WithScope(ctx, s), InScope(u, s), namespace)
+	return a.configured.RulesFor(scope.WithScope(ctx, s), InScope(u, s), namespace)
 }
 
 type scoped struct {

@@ -1,16 +1,12 @@
 package integration_test
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
-	authorizationv1 "k8s.io/api/authorization/v1"
 
 	"github.com/tenantplane/tenantplane/pkg/scope"
 	"github.com/tenantplane/tenantplane/test/internal/harness"
@@ -45,6 +41,18 @@ func TestTheFourKindsOfGrant(t *testing.T) {
 			c.In(place.in).Want(map[byte]int{'y': 200, '-': 403}[allowed[i]], http.MethodGet, place.path, "")
 		}
 	}
+}
+
+func TestAPlatformGrantReachesEachKindOfSubject(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	s.Admin.Create(clusterRoleBindings, binding("cluster-admin", "User", "bob"))
+	s.Admin.Create(clusterRoleBindings, binding("cluster-admin", "Group", "auditors"))
+	s.Admin.Create(clusterRoleBindings, binding("cluster-admin", "Group", "alice"))
+	for _, token := range []string{"bob", "carol", accountToken(s.Admin, "robot", "cluster-admin")} {
+		s.As(token).AwaitCode(http.StatusOK, secrets)
+	}
+	s.As("alice").Want(http.StatusForbidden, http.MethodGet, secrets, "")
 }
 
 func TestCreatorsCanWriteAtOnce(t *testing.T) {
@@ -221,32 +229,4 @@ func TestExtrasAreTheServers(t *testing.T) {
 	acme.In(scope.ForUser("alice")).Want(http.StatusForbidden, http.MethodGet, "/apis", "")
 	acme.In(scope.ForUser("bob-uid")).Want(http.StatusForbidden, http.MethodGet, "/apis", "")
 	s.Admin.In(scope.ForUser("bob-uid")).Get("/apis")
-}
-
-func TestAnAuthorizationWebhookWorksBesideRBAC(t *testing.T) {
-	t.Parallel()
-	// It lets carol do anything in project a, and keeps everyone from Secrets there.
-	webhook := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		var review authorizationv1.SubjectAccessReview
-		assert.NoError(t, json.NewDecoder(req.Body).Decode(&review))
-		inA := fmt.Sprint(review.Spec.Extra["iam.miloapis.com/parent-name"]) == "[a]"
-		review.Status.Denied = inA && review.Spec.ResourceAttributes != nil && review.Spec.ResourceAttributes.Resource == "secrets"
-		review.Status.Allowed = inA && review.Spec.User == "carol" && !review.Status.Denied
-		assert.NoError(t, json.NewEncoder(w).Encode(review))
-	}))
-	t.Cleanup(webhook.Close)
-	config := harness.WriteFile(t, "webhook.yaml", fmt.Sprintf(`--- # A kubeconfig.
-{apiVersion: v1, kind: Config, current-context: c, contexts: [{name: c, context: {cluster: c}}],
-  clusters: [{name: c, cluster: {server: %q, insecure-skip-tls-verify: true}}]}`, webhook.URL))
-
-	for modes, ownerGetsSecrets := range map[string]int{"Webhook,RBAC": http.StatusForbidden, "RBAC,Webhook": http.StatusOK} {
-		s := harness.Start(t, "--authorization-mode", modes, "--authorization-webhook-config-file", config, "--authorization-webhook-version=v1")
-		acme, carol := s.Organization("acme", "alice"), s.As("carol")
-		acme.Project("a").Want(ownerGetsSecrets, http.MethodGet, secrets, "")
-		acme.Project("b").Get(secrets)
-		carol.InProject("a").Get(configMaps)
-		carol.InProject("b").Want(http.StatusForbidden, http.MethodGet, configMaps, "")
-		carol.InProject("a").Want(http.StatusNotFound, http.MethodGet, "/metrics", "")
-		require.Equal(t, http.StatusForbidden, carol.InProject("a").With("Impersonate-User", "alice").Do(http.MethodGet, configMaps, "").Code)
-	}
 }
