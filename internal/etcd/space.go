@@ -44,6 +44,8 @@ type Reclaimer struct {
 	Client *clientv3.Client
 	// lastRevision is from the last check. Compacting no further leaves watchers time to catch up.
 	lastRevision int64
+	// settledSize is the least that has been in use since the last compaction.
+	settledSize int64
 }
 
 // Run reclaims space until ctx ends.
@@ -67,7 +69,11 @@ func (r *Reclaimer) Reclaim(ctx context.Context) error {
 	})
 	quota := status.DbSizeQuota
 	tight := full || status.DbSize > quota/10*7
-	if tight && r.lastRevision > 0 {
+	// A compaction breaks every paged list, so a database that is only large is left alone.
+	r.settledSize = min(r.settledSize, status.DbSizeInUse)
+	grown := status.DbSizeInUse-r.settledSize > quota/20
+	if r.lastRevision > 0 && (full || tight && grown) {
+		r.settledSize = status.DbSizeInUse
 		if _, err := r.Client.Compact(ctx, r.lastRevision, clientv3.WithCompactPhysical()); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
 			return err
 		}

@@ -29,7 +29,7 @@ func (s spaceErrors) GuaranteedUpdate(
 func explainSpace(err error) error {
 	if errors.Is(err, rpctypes.ErrNoSpace) {
 		return status.Errorf(http.StatusInsufficientStorage,
-			"the server's database is full, so only reads and deletes work: an operator must delete objects or raise etcd's quota")
+			"the server's database is full, so it can only read, and delete objects that have no finalizer: an operator must free space or raise etcd's quota")
 	}
 	return err
 }
