@@ -9,7 +9,7 @@ import (
 
 // ParentContexts is a parsed parent-contexts annotation.
 type ParentContexts struct {
-	// Named are the contexts that are spelled out. Only these open a backend to tenants' grants.
+	// Named are the contexts that are spelled out. Only Project among them opens a backend to tenants' grants.
 	Named []scope.Type
 	// Any is true if the value holds "*".
 	Any bool

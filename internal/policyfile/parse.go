@@ -30,6 +30,9 @@ func Parse(file File) ([]*v1alpha1.DiscoveryContextPolicy, error) {
 			if !errors.Is(err, io.EOF) {
 				p.errs = append(p.errs, fmt.Errorf("%s: %w", file.Path, err))
 			}
+			if len(p.errs) > 0 {
+				p.errs = append(p.errs, hint(file))
+			}
 			return p.policies, errors.Join(p.errs...)
 		}
 		p.document(document.Content[0])

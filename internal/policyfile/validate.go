@@ -2,6 +2,7 @@ package policyfile
 
 import (
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
@@ -42,7 +43,7 @@ func Validate(policy *v1alpha1.DiscoveryContextPolicy) field.ErrorList {
 }
 
 func validateRule(rule v1alpha1.Rule, path *field.Path) field.ErrorList {
-	var errs field.ErrorList
+	errs := validateName(rule.Group, path.Child("group"))
 	switch resources := path.Child("resources"); {
 	case len(rule.Resources) == 0:
 		errs = append(errs, field.Required(resources, `list plural names, or "*"`))
@@ -50,6 +51,10 @@ func validateRule(rule v1alpha1.Rule, path *field.Path) field.ErrorList {
 		errs = append(errs, field.TooMany(resources, len(rule.Resources), maxItems))
 	case slices.Contains(rule.Resources, ""):
 		errs = append(errs, field.Required(resources.Index(slices.Index(rule.Resources, "")), `give a plural name, or "*"`))
+	default:
+		for i, resource := range rule.Resources {
+			errs = append(errs, validateName(resource, resources.Index(i))...)
+		}
 	}
 	if len(rule.Contexts) == 0 {
 		errs = append(errs, field.Required(path.Child("contexts"), "write [Platform] to hide the resources from every tenant"))
@@ -60,4 +65,12 @@ func validateRule(rule v1alpha1.Rule, path *field.Path) field.ErrorList {
 		}
 	}
 	return errs
+}
+
+// validateName refuses what pasting leaves in a name, which would look right and match nothing.
+func validateName(name string, path *field.Path) field.ErrorList {
+	if strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return field.ErrorList{field.Invalid(path, name, "must be ASCII, with no spaces")}
+	}
+	return nil
 }
