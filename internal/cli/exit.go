@@ -18,8 +18,17 @@ type ExitError struct {
 	Err  error
 }
 
-func (e ExitError) Error() string { return fmt.Sprint(e.Err) }
+func (e ExitError) Error() string {
+	if e.Err == nil {
+		return fmt.Sprintf("exit status %d", e.Code)
+	}
+	return e.Err.Error()
+}
+
 func (e ExitError) Unwrap() error { return e.Err }
+
+// ExitCode lets a program that imports a command read the code.
+func (e ExitError) ExitCode() int { return e.Code }
 
 // Run executes a command, reports its error on standard error, and returns the exit code.
 func Run(command *cobra.Command) int {

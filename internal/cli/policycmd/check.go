@@ -2,7 +2,9 @@ package policycmd
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 
@@ -33,7 +35,10 @@ func (c *common) newCheck() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			result := w.check(paths, projects)
+			result, err := w.check(paths, projects)
+			if err != nil {
+				return err
+			}
 			var rows [][]string
 			for _, f := range result.Findings {
 				rows = append(rows, []string{string(f.Severity), cmp.Or(f.File, "-"), cmp.Or(f.Policy, "-"), cmp.Or(f.Field, "-"), f.Message})
@@ -50,8 +55,11 @@ func (c *common) newCheck() *cobra.Command {
 	}
 }
 
-func (w *world) check(paths []string, projects []labels.Set) checkResult {
+func (w *world) check(paths []string, projects []labels.Set) (checkResult, error) {
 	policies, err := discovery.Load(paths...)
+	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
+		return checkResult{}, err
+	}
 	result, set := checkResult{len(policies), []policyset.Finding{}}, w.set.With(policies...)
 	if err == nil {
 		err = set.CheckLimits(func() []labels.Set { return projects })
@@ -67,5 +75,5 @@ func (w *world) check(paths []string, projects []labels.Set) checkResult {
 	for _, policy := range policies {
 		result.Findings = append(result.Findings, set.Check(policy, w.resources)...)
 	}
-	return result
+	return result, nil
 }

@@ -56,6 +56,9 @@ func (c *common) newExplain() *cobra.Command {
 				}
 				o.labels = labels.Merge(project.Labels, o.labels)
 			}
+			if w.client == nil && o.project != "" {
+				command.PrintErrln("With no --kubeconfig, this knows neither the server's policies nor the project's labels.")
+			}
 			if !w.set.Filtering {
 				command.PrintErrln("The server's DiscoveryContextFilter gate is off, so for now it hides nothing.")
 			}

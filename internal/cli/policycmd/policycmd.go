@@ -2,6 +2,7 @@
 package policycmd
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -44,7 +45,7 @@ func New() *cobra.Command {
 		Use:   "policy",
 		Short: "Check, compare and explain discovery policies",
 		Long:  "Check, compare and explain discovery policies. These need no server, and use one when given --kubeconfig.",
-		Args:  cobra.NoArgs,
+		Args:  func(command *cobra.Command, given []string) error { return asTrouble(cobra.NoArgs(command, given)) },
 		RunE:  func(command *cobra.Command, _ []string) error { return command.Help() },
 	}
 	command.PersistentFlags().StringVar(&c.kubeconfig, "kubeconfig", "", "A kubeconfig for the platform, to use its APIs, policies and projects.")
@@ -56,7 +57,8 @@ func New() *cobra.Command {
 			if c.output != "table" && c.output != "json" {
 				return asTrouble(fmt.Errorf("--output is %q, but must be table or json", c.output))
 			}
-			if err := args(command, given); err != nil {
+			// Cobra checks the flag groups later, where its error would exit 1.
+			if err := cmp.Or(args(command, given), command.ValidateFlagGroups()); err != nil {
 				return asTrouble(fmt.Errorf("%w; usage: %s", err, command.UseLine()))
 			}
 			return nil
