@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"k8s.io/client-go/rest"
 )
@@ -13,14 +14,23 @@ import (
 // projects. A request whose context has no scope fails.
 func RouteByContext(platform *rest.Config) *rest.Config {
 	routed := rest.CopyConfig(platform)
-	routed.Wrap(func(next http.RoundTripper) http.RoundTripper { return router{next} })
+	var base string
+	// A bad host is reported when a client is made.
+	if host, _, err := rest.DefaultServerUrlFor(platform); err == nil {
+		base = strings.TrimSuffix(host.EscapedPath(), "/")
+	}
+	routed.Wrap(func(next http.RoundTripper) http.RoundTripper { return router{next, base} })
 	return routed
 }
 
-type router struct{ next http.RoundTripper }
+type router struct {
+	next http.RoundTripper
+	// base is the path of the platform's own URL, which it has behind a gateway.
+	base string
+}
 
 func (r router) RoundTrip(req *http.Request) (*http.Response, error) {
-	routed, err := route(req)
+	routed, err := r.route(req)
 	if err != nil {
 		if req.Body != nil {
 			_ = req.Body.Close()
@@ -32,13 +42,13 @@ func (r router) RoundTrip(req *http.Request) (*http.Response, error) {
 
 func (r router) WrappedRoundTripper() http.RoundTripper { return r.next }
 
-func route(req *http.Request) (*http.Request, error) {
+func (r router) route(req *http.Request) (*http.Request, error) {
 	s, _ := From(req.Context())
 	if err := s.Validate(); err != nil {
 		return nil, fmt.Errorf("the request's context needs a scope from scope.WithScope: %w", err)
 	}
 	target := *req.URL
-	target.RawPath = s.Prefix() + req.URL.EscapedPath()
+	target.RawPath = r.base + s.Prefix() + strings.TrimPrefix(req.URL.EscapedPath(), r.base)
 	var err error
 	if target.Path, err = url.PathUnescape(target.RawPath); err != nil {
 		return nil, err
