@@ -16,13 +16,13 @@ import (
 // Format is the version of the directory's layout, and of the keys and values in etcd.
 const Format = 1
 
-const (
-	formatFile = "format"
-	lockFile   = "lock"
-)
+const lockFile = "lock"
 
 // Dir is a data directory's absolute path.
 type Dir string
+
+// FormatFile records the directory's format.
+func (d Dir) FormatFile() string { return d.Join("format") }
 
 // PKI is the default home of the keys that replicas share.
 func (d Dir) PKI() string { return d.Join("pki") }
@@ -45,14 +45,14 @@ func Open(path string) (dir Dir, release func() error, err error) {
 	}
 	dir = Dir(path)
 	// First of all, so that a newer directory is left untouched.
-	recorded, err := os.ReadFile(dir.Join(formatFile))
+	recorded, err := os.ReadFile(dir.FormatFile())
 	if err == nil {
 		err = CheckFormat(string(recorded))
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return "", nil, fmt.Errorf("data directory %s: %w", dir, err)
 	}
-	if err := errors.Join(os.MkdirAll(path, 0o700), os.Chmod(path, 0o700)); err != nil {
+	if err := makePrivate(path, recorded != nil); err != nil {
 		return "", nil, err
 	}
 	lock, err := fileutil.TryLockFile(dir.Join(lockFile), os.O_WRONLY|os.O_CREATE, 0o600)
@@ -63,9 +63,28 @@ func Open(path string) (dir Dir, release func() error, err error) {
 		return "", nil, err
 	}
 	if recorded == nil {
-		err = WriteFile(dir.Join(formatFile), []byte(strconv.Itoa(Format)+"\n"))
+		err = WriteFile(dir.FormatFile(), []byte(strconv.Itoa(Format)+"\n"))
 	}
 	return dir, lock.Close, err
+}
+
+// makePrivate changes no directory that holds other things, such as a home directory.
+func makePrivate(path string, ours bool) error {
+	if err := os.MkdirAll(path, 0o700); err != nil {
+		return err
+	}
+	info, err := os.Stat(path)
+	if err != nil || info.Mode().Perm()&0o077 == 0 {
+		return err
+	}
+	entries, err := os.ReadDir(path)
+	if err != nil {
+		return err
+	}
+	if !ours && len(entries) > 0 {
+		return fmt.Errorf("%s holds other files, and other users can open it: give --data-dir a directory of its own, or chmod 700 this one", path)
+	}
+	return os.Chmod(path, 0o700)
 }
 
 // CheckFormat refuses data that this version cannot read.

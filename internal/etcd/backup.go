@@ -82,7 +82,7 @@ func writeArchive(out io.Writer, dir datadir.Dir, keys pki.Shared, database io.R
 		return err
 	}
 	// The format is the running server's, which may be another version than this command.
-	files := map[string]string{formatEntry: dir.Join(formatEntry)}
+	files := map[string]string{formatEntry: dir.FormatFile()}
 	for _, file := range keys.Files() {
 		files[keyEntry(file)] = file
 	}
@@ -121,7 +121,7 @@ func Restore(file, target string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(unpack(archive, dir), datadir.WriteFile(dir.Join(formatEntry), format), release()); err != nil {
+	if err := errors.Join(unpack(archive, dir), datadir.WriteFile(dir.FormatFile(), format), release()); err != nil {
 		return errors.Join(fmt.Errorf("backup %s: %w", file, err), empty(dir))
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"slices"
@@ -133,8 +134,10 @@ func (c *credentials) ensureKubeconfig(ca pki.Authority, name string, groups []s
 		return err
 	}
 	config, err := clientcmd.LoadFromFile(c.kubeconfig(name))
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
 		config = clientcmdapi.NewConfig()
+	} else if err != nil {
+		return fmt.Errorf("mend or delete %s: %w", c.kubeconfig(name), err)
 	}
 	entry := "tenantplane-" + name
 	config.Clusters[entry] = &clientcmdapi.Cluster{Server: c.url + s.Prefix(), CertificateAuthorityData: caData}

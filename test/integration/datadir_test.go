@@ -61,6 +61,25 @@ func TestANewerFormatIsRefusedUntouched(t *testing.T) {
 	assert.Len(t, entries, 1)
 }
 
+func TestOtherPeoplesFilesAreLeftAlone(t *testing.T) {
+	t.Parallel()
+	s := harness.New(t)
+	s.Dir = filepath.Dir(harness.WriteFile(t, "notes.txt", ""))
+	require.NoError(t, os.Chmod(s.Dir, 0o755))
+	assert.Contains(t, harness.Run(t, s.Command()).Stderr, "holds other files")
+	info, err := os.Stat(s.Dir)
+	require.NoError(t, err)
+	assert.Equal(t, os.FileMode(0o755), info.Mode().Perm())
+
+	const halfEdited = "contexts: [mine"
+	s.Dir = filepath.Dir(harness.WriteFile(t, "admin.kubeconfig", halfEdited))
+	require.NoError(t, os.Chmod(s.Dir, 0o700))
+	assert.Contains(t, harness.Run(t, s.Command()).Stderr, "mend or delete "+s.Kubeconfig())
+	kept, err := os.ReadFile(s.Kubeconfig())
+	require.NoError(t, err)
+	assert.Equal(t, halfEdited, string(kept))
+}
+
 // TestFormat1StillOpens reads data that the first release wrote. Never write the fixtures
 // again: add others for a new format. Their keys protect nothing.
 func TestFormat1StillOpens(t *testing.T) {
