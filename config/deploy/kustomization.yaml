@@ -1,4 +1,4 @@
-# docs/operations.md says which two Secrets to create first.
+# docs/operations.md says which two Secrets the Pods need, and how to sign in.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: tenantplane

@@ -98,7 +98,10 @@ func EnsureAuthority(pair Pair, name string, now time.Time) (Authority, error) {
 
 // EnsureServing keeps a certificate for host names and addresses.
 func (a Authority) EnsureServing(pair Pair, hosts []string, now time.Time) error {
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: "tenantplane"}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}
+	template := &x509.Certificate{
+		Subject:  pkix.Name{CommonName: "tenantplane"},
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}
 	for _, host := range hosts {
 		if ip := net.ParseIP(host); ip != nil {
 			template.IPAddresses = append(template.IPAddresses, ip)
@@ -111,9 +114,27 @@ func (a Authority) EnsureServing(pair Pair, hosts []string, now time.Time) error
 
 // EnsureClient keeps a certificate that authenticates a user.
 func (a Authority) EnsureClient(pair Pair, user string, groups []string, now time.Time) error {
-	return a.ensureLeaf(pair, &x509.Certificate{
-		Subject: pkix.Name{CommonName: user, Organization: groups}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	}, nil, now)
+	return a.ensureLeaf(pair, clientTemplate(user, groups), nil, now)
+}
+
+// NewClient returns a new certificate and key, in PEM, that authenticate a user. It stores neither.
+func (a Authority) NewClient(user string, groups []string, now time.Time) (certPEM, keyPEM []byte, err error) {
+	if keyPEM, err = keyutil.MakeEllipticPrivateKeyPEM(); err != nil {
+		return nil, nil, err
+	}
+	key, err := keyutil.ParsePrivateKeyPEM(keyPEM)
+	if err != nil {
+		return nil, nil, err
+	}
+	_, certPEM, err = a.sign(clientTemplate(user, groups), key.(crypto.Signer), now, leafLifetime)
+	return certPEM, keyPEM, err
+}
+
+func clientTemplate(user string, groups []string) *x509.Certificate {
+	return &x509.Certificate{
+		Subject:  pkix.Name{CommonName: user, Organization: groups},
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}
 }
 
 func (a Authority) ensureLeaf(pair Pair, template *x509.Certificate, hosts []string, now time.Time) error {
@@ -127,26 +148,30 @@ func (a Authority) ensureLeaf(pair Pair, template *x509.Certificate, hosts []str
 		!slices.ContainsFunc(hosts, func(host string) bool { return existing.VerifyHostname(host) != nil }) {
 		return nil
 	}
-	template.KeyUsage = x509.KeyUsageDigitalSignature
 	_, err = a.issue(pair, template, key, now, leafLifetime)
 	return err
 }
 
 func (a Authority) issue(pair Pair, template *x509.Certificate, key crypto.Signer, now time.Time, lifetime time.Duration) (*x509.Certificate, error) {
-	template.NotBefore, template.NotAfter = now.Add(-backdate), now.Add(lifetime)
-	der, err := x509.CreateCertificate(rand.Reader, template, a.cert, key.Public(), a.key)
-	if err != nil {
-		return nil, err
-	}
-	issued, err := x509.ParseCertificate(der)
-	if err != nil {
-		return nil, err
-	}
-	encoded, err := certutil.EncodeCertificates(issued)
+	issued, encoded, err := a.sign(template, key, now, lifetime)
 	if err != nil {
 		return nil, err
 	}
 	return issued, datadir.WriteFile(pair.Cert(), encoded)
+}
+
+func (a Authority) sign(template *x509.Certificate, key crypto.Signer, now time.Time, lifetime time.Duration) (*x509.Certificate, []byte, error) {
+	template.NotBefore, template.NotAfter = now.Add(-backdate), now.Add(lifetime)
+	der, err := x509.CreateCertificate(rand.Reader, template, a.cert, key.Public(), a.key)
+	if err != nil {
+		return nil, nil, err
+	}
+	issued, err := x509.ParseCertificate(der)
+	if err != nil {
+		return nil, nil, err
+	}
+	encoded, err := certutil.EncodeCertificates(issued)
+	return issued, encoded, err
 }
 
 // readCert returns nil if there is no certificate yet.

@@ -26,6 +26,7 @@ import (
 
 // NewCommand returns the apiserver command with its subcommands. It configures
 // process-wide state, such as feature gates and signals, so a process can have only one.
+// An error that has an ExitCode() int method asks for that exit code.
 func NewCommand() *cobra.Command {
 	o := newOptions()
 	command := &cobra.Command{
@@ -73,7 +74,7 @@ func showFlagsInSections(root *cobra.Command, sections cliflag.NamedFlagSets) {
 		root.PrintErrf("%s\n\nUsage:\n  apiserver [flags]\n  apiserver COMMAND\n\nCommands:\n", root.Long)
 		for _, sub := range root.Commands() {
 			if sub.IsAvailableCommand() {
-				root.PrintErrf("  %-10s%s\n", sub.Name(), sub.Short)
+				root.PrintErrf("  %-18s%s\n", sub.Name(), sub.Short)
 			}
 		}
 		columns, _, _ := term.TerminalSize(root.OutOrStdout()) // Zero means no wrapping.

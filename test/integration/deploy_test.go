@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -23,7 +22,6 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tenantplane/tenantplane/internal/pki"
 	"github.com/tenantplane/tenantplane/test/internal/harness"
 )
 
@@ -75,14 +73,11 @@ func TestTheManifestsArgumentsStartTheServer(t *testing.T) {
 	for name, content := range policy.Data {
 		require.NoError(t, os.WriteFile(filepath.Join(root, "policy", name), []byte(content), 0o600))
 	}
-	etcdCA, err := pki.EnsureAuthority(pki.Pair(filepath.Join(etcdKeys, "ca")), "etcd", time.Now())
-	require.NoError(t, err)
-	require.NoError(t, etcdCA.EnsureClient(pki.Pair(filepath.Join(etcdKeys, "tls")), "tenantplane", nil, time.Now()))
 
 	s := harness.New(t)
 	environment := map[string]string{
 		"CONFIG": root, "DATA_DIR": s.Dir, "BIND_ADDRESS": "127.0.0.1", "PORT": fmt.Sprint(s.Port),
-		"EXTERNAL_HOSTNAME": "api.example.com", "ETCD_SERVERS": harness.StartEtcd(t, 1).Endpoints[0],
+		"EXTERNAL_HOSTNAME": "api.example.com", "ETCD_SERVERS": harness.StartEtcdWithTLS(t, etcdKeys).Endpoints[0],
 	}
 	var args []string
 	for _, arg := range container.Args {
@@ -98,6 +93,14 @@ func TestTheManifestsArgumentsStartTheServer(t *testing.T) {
 		s.As("").Get(probe.HTTPGet.Path)
 	}
 	assert.Contains(t, s.Logs(), "Discovery filter:  on")
+
+	// An operator cannot read a Pod's own admin.kubeconfig.
+	printed := apiserver(t, "admin-kubeconfig", "--pki-dir", keys, "--server", s.Admin.Config.Host)
+	require.Zero(t, printed.Code, printed.Stderr)
+	operator := harness.FromKubeconfig(t, harness.WriteFile(t, "kubeconfig", printed.Stdout))
+	operator.Create(harness.Organizations, harness.Manifest("Organization", "acme"))
+	assert.Equal(t, 1, apiserver(t, "admin-kubeconfig", "--pki-dir", keys+"-mistyped", "--server", s.Admin.Config.Host).Code)
+	assert.NoDirExists(t, keys+"-mistyped")
 }
 
 func TestAlertsDashboardAndDocsNameRealMetrics(t *testing.T) {

@@ -1,4 +1,4 @@
-// Package datacmd holds the commands that work on a data directory.
+// Package datacmd holds the commands that work on a data directory, or on its keys.
 package datacmd
 
 import (
@@ -13,9 +13,9 @@ import (
 	"github.com/tenantplane/tenantplane/internal/pki"
 )
 
-// New returns backup, restore and init-pki.
+// New returns backup, restore, init-pki and admin-kubeconfig.
 func New(defaultDataDir string) []*cobra.Command {
-	return []*cobra.Command{newBackup(defaultDataDir), newRestore(defaultDataDir), newInitPKI()}
+	return []*cobra.Command{newBackup(defaultDataDir), newRestore(defaultDataDir), newInitPKI(), newAdminKubeconfig()}
 }
 
 func newBackup(dataDir string) *cobra.Command {

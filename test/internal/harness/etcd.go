@@ -2,15 +2,21 @@ package harness
 
 import (
 	"context"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.etcd.io/etcd/client/pkg/v3/transport"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
+
+	"github.com/tenantplane/tenantplane/internal/pki"
 )
 
 // Etcd is an outside cluster of real processes.
@@ -23,21 +29,40 @@ type Etcd struct {
 // StartEtcd starts a cluster, and waits until it serves.
 func StartEtcd(t testing.TB, members int) *Etcd {
 	t.Helper()
+	return startEtcd(t, members, "http", nil)
+}
+
+// StartEtcdWithTLS starts one member that demands a client certificate. It leaves ca.crt, and a client's tls.crt and tls.key, in dir.
+func StartEtcdWithTLS(t testing.TB, dir string) *Etcd {
+	t.Helper()
+	authority, client, serving := pki.Pair(filepath.Join(dir, "ca")), pki.Pair(filepath.Join(dir, "tls")), pki.Pair(filepath.Join(t.TempDir(), "serving"))
+	ca, err := pki.EnsureAuthority(authority, "etcd", time.Now())
+	require.NoError(t, err)
+	require.NoError(t, errors.Join(ca.EnsureClient(client, "tenantplane", nil, time.Now()), ca.EnsureServing(serving, []string{"127.0.0.1"}, time.Now())))
+	clientTLS, err := transport.TLSInfo{CertFile: client.Cert(), KeyFile: client.Key(), TrustedCAFile: authority.Cert()}.ClientConfig()
+	require.NoError(t, err)
+	return startEtcd(t, 1, "https", clientTLS, "--client-cert-auth", "--enable-grpc-gateway=false",
+		"--trusted-ca-file", authority.Cert(), "--cert-file", serving.Cert(), "--key-file", serving.Key())
+}
+
+func startEtcd(t testing.TB, members int, scheme string, clientTLS *tls.Config, flags ...string) *Etcd {
+	t.Helper()
 	e := &Etcd{}
 	var peers, cluster []string
 	for i := range members {
-		e.Endpoints = append(e.Endpoints, fmt.Sprintf("http://127.0.0.1:%d", FreePort(t)))
+		e.Endpoints = append(e.Endpoints, fmt.Sprintf("%s://127.0.0.1:%d", scheme, FreePort(t)))
 		peers = append(peers, fmt.Sprintf("http://127.0.0.1:%d", FreePort(t)))
 		cluster = append(cluster, fmt.Sprintf("m%d=%s", i, peers[i]))
 	}
 	for i := range members {
-		e.Members = append(e.Members, Spawn(t, exec.Command(Binary(t, "test/internal/etcdserver"),
+		e.Members = append(e.Members, Spawn(t, exec.Command(Binary(t, "test/internal/etcdserver"), append([]string{
 			"--name", fmt.Sprint("m", i), "--data-dir", t.TempDir(), "--initial-cluster", strings.Join(cluster, ","), "--log-level", "error",
 			"--listen-client-urls", e.Endpoints[i], "--advertise-client-urls", e.Endpoints[i],
-			"--listen-peer-urls", peers[i], "--initial-advertise-peer-urls", peers[i])))
+			"--listen-peer-urls", peers[i], "--initial-advertise-peer-urls", peers[i],
+		}, flags...)...)))
 	}
 	var err error
-	e.Client, err = clientv3.New(clientv3.Config{Endpoints: e.Endpoints, Logger: zap.NewNop()})
+	e.Client, err = clientv3.New(clientv3.Config{Endpoints: e.Endpoints, TLS: clientTLS, Logger: zap.NewNop()})
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = e.Client.Close() })
 	Until(t, "etcd to serve", func() bool {
