@@ -52,6 +52,8 @@ func newOptions() *options {
 		gates.OverrideDefault(genericfeatures.APIServerIdentity, false),
 		// It keeps a snapshot of a kind's shared tree for every write. Without it, only a list's later pages go to etcd.
 		gates.OverrideDefault(genericfeatures.ListFromCacheSnapshot, false),
+		// It guards those snapshots, by reading every tenant's objects from etcd every five minutes.
+		gates.OverrideDefault(genericfeatures.DetectCacheInconsistency, false),
 	))
 
 	upstream := controlplaneoptions.NewOptions()

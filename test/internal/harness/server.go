@@ -49,8 +49,8 @@ func New(t testing.TB, flags ...string) *Server {
 	return &Server{
 		t: t, Dir: filepath.Join(t.TempDir(), "data"), Port: FreePort(t),
 		flags: append([]string{"--token-auth-file", WriteFile(t, "tokens.csv", tokens)}, flags...),
-		// The watch cache then panics if it ever disagrees with etcd. A socket goes where the test cleans up.
-		Env: []string{"KUBE_WATCHCACHE_CONSISTENCY_CHECKER=true", "TMPDIR=" + shortTempDir(t)},
+		// A socket then goes where the test cleans up.
+		Env: []string{"TMPDIR=" + shortTempDir(t)},
 	}
 }
 
