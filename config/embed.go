@@ -1,9 +1,13 @@
 // Package config embeds the manifests that the server ships with.
 package config
 
-import "embed"
+import (
+	"embed"
+	"io/fs"
+)
 
-// Files holds the CRDs in crd/ and the shipped policy in discovery/.
-//
 //go:embed crd/*.yaml discovery/*.yaml
-var Files embed.FS
+var files embed.FS
+
+// Files returns the CRDs in crd/ and the shipped policy in discovery/.
+func Files() fs.FS { return files }

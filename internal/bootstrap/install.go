@@ -8,16 +8,20 @@ import (
 	"io/fs"
 	"time"
 
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
+	rbacapply "k8s.io/client-go/applyconfigurations/rbac/v1"
 	"k8s.io/client-go/kubernetes"
+	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
 	"github.com/tenantplane/tenantplane/config"
 	"github.com/tenantplane/tenantplane/internal/controllers"
 	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/tenants"
 )
 
 const (
@@ -45,7 +49,7 @@ func Install(ctx context.Context, client kubernetes.Interface) error {
 		for _, resource := range own {
 			err = errors.Join(err, applyCRD(ctx, raw, resource))
 		}
-		return errors.Join(err, controllers.InstallOwnerRole(ctx, client.RbacV1().ClusterRoles()))
+		return errors.Join(err, applyOwnerRole(ctx, client.RbacV1().ClusterRoles()))
 	})
 	if err != nil {
 		return err
@@ -61,10 +65,18 @@ func Install(ctx context.Context, client kubernetes.Interface) error {
 }
 
 func applyCRD(ctx context.Context, client rest.Interface, resource schema.GroupResource) error {
-	manifest, err := fs.ReadFile(config.Files, "crd/"+resource.Group+"_"+resource.Resource+".yaml")
+	manifest, err := fs.ReadFile(config.Files(), "crd/"+resource.Group+"_"+resource.Resource+".yaml")
 	if err != nil {
 		return err
 	}
 	return client.Patch(types.ApplyPatchType).AbsPath("/apis", kinds.CRDs.Group, "v1", kinds.CRDs.Resource, resource.String()).
 		Param("fieldManager", controllers.Apply.FieldManager).Param("force", "true").Body(manifest).Do(ctx).Error()
+}
+
+// applyOwnerRole applies the role that creators get. Its wildcards reach only as far as
+// the binding does, which for a tenant's binding is what that tenant's context serves.
+func applyOwnerRole(ctx context.Context, roles rbacclient.ClusterRoleInterface) error {
+	everything := rbacapply.PolicyRule().WithAPIGroups(rbacv1.APIGroupAll).WithResources(rbacv1.ResourceAll).WithVerbs(rbacv1.VerbAll)
+	_, err := roles.Apply(ctx, rbacapply.ClusterRole(tenants.OwnerRole).WithRules(everything), controllers.Apply)
+	return err
 }

@@ -23,14 +23,14 @@ func (c *Controllers) runOrganizations(ctx context.Context) {
 			if isDeleting(o) {
 				return slices.Contains(o.Finalizers, tenants.OrganizationFinalizer)
 			}
-			return !tenants.IsReady(o.Status)
+			return !tenants.IsReady(o.Status.Conditions)
 		},
 	}.run(ctx)
 }
 
 func (c *Controllers) reconcileOrganization(ctx context.Context, cached *resourcemanager.Organization) error {
 	organization := cached.DeepCopy()
-	writer := tenantWriter[*resourcemanager.Organization]{c.Own.Organizations, organization, &organization.Status, tenants.OrganizationFinalizer}
+	writer := tenantWriter[*resourcemanager.Organization]{c.Own.Organizations, organization, &organization.Status.Conditions, tenants.OrganizationFinalizer}
 	if isDeleting(organization) {
 		return writer.cleanUp(ctx, func() (string, error) { return c.emptyOrganization(ctx, organization.Name) })
 	}

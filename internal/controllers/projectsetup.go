@@ -19,13 +19,13 @@ import (
 func (c *Controllers) runProjectSetup(ctx context.Context) {
 	loop[*resourcemanager.Project]{
 		name: "project-setup", informer: c.Directory.Projects, reconcile: c.setUpProject,
-		needs: func(p *resourcemanager.Project) bool { return !isDeleting(p) && !tenants.IsReady(p.Status) },
+		needs: func(p *resourcemanager.Project) bool { return !isDeleting(p) && !tenants.IsReady(p.Status.Conditions) },
 	}.run(ctx)
 }
 
 func (c *Controllers) projectWriter(project *resourcemanager.Project) tenantWriter[*resourcemanager.Project] {
 	project = project.DeepCopy()
-	return tenantWriter[*resourcemanager.Project]{c.Own.Projects, project, &project.Status, tenants.ProjectFinalizer}
+	return tenantWriter[*resourcemanager.Project]{c.Own.Projects, project, &project.Status.Conditions, tenants.ProjectFinalizer}
 }
 
 func (c *Controllers) setUpProject(ctx context.Context, project *resourcemanager.Project) error {

@@ -5,54 +5,19 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/wait"
 	rbacapply "k8s.io/client-go/applyconfigurations/rbac/v1"
-	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
-	"k8s.io/klog/v2"
 
 	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/kinds"
-	"github.com/tenantplane/tenantplane/internal/tenants"
-	"github.com/tenantplane/tenantplane/pkg/discovery"
 )
 
 // Apply is how the server writes the objects that it ships.
 var Apply = metav1.ApplyOptions{FieldManager: "tenantplane", Force: true}
-
-// InstallOwnerRole applies the role that creators get. Its wildcards reach only as far as
-// the binding does, which for a tenant's binding is what that tenant's context serves.
-func InstallOwnerRole(ctx context.Context, roles rbacclient.ClusterRoleInterface) error {
-	everything := rbacapply.PolicyRule().WithAPIGroups(rbacv1.APIGroupAll).WithResources(rbacv1.ResourceAll).WithVerbs(rbacv1.VerbAll)
-	_, err := roles.Apply(ctx, rbacapply.ClusterRole(tenants.OwnerRole).WithRules(everything), Apply)
-	return err
-}
-
-// whenAPIsChange calls sync whenever what is served, or the policy, has changed, and retries it until it succeeds.
-func (c *Controllers) whenAPIsChange(ctx context.Context, name string, sync func(context.Context, *catalog.Snapshot) error) {
-	type inputs struct {
-		served *catalog.Snapshot
-		policy *discovery.Resolver
-	}
-	var synced inputs
-	failures := 0
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		current := inputs{c.Catalog.Current(), c.Policy.Resolver()}
-		if current == synced {
-			return
-		}
-		if err := sync(ctx, current.served); err == nil {
-			synced, failures = current, 0
-		} else if failures++; failures > 2 && failures&(failures-1) == 0 && ctx.Err() == nil {
-			klog.FromContext(ctx).Error(err, "Cannot reconcile; will retry", "controller", name)
-		}
-	}, 250*time.Millisecond)
-}
 
 // runCustomResourceRoles extends admin, edit and view, by aggregation, to every per-project kind that an operator adds.
 func (c *Controllers) runCustomResourceRoles(ctx context.Context) {

@@ -34,10 +34,10 @@ type tenantClient[T any] interface {
 
 // tenantWriter writes the status and the finalizer of its own copy of an Organization or a Project.
 type tenantWriter[T metav1.Object] struct {
-	client    tenantClient[T]
-	object    T
-	status    *resourcemanager.TenantStatus // Points into object.
-	finalizer string
+	client     tenantClient[T]
+	object     T
+	conditions *[]metav1.Condition // Points into object.
+	finalizer  string
 }
 
 func (w tenantWriter[T]) setCondition(ctx context.Context, name string, status metav1.ConditionStatus, reason, message string) error {
@@ -45,7 +45,7 @@ func (w tenantWriter[T]) setCondition(ctx context.Context, name string, status m
 		Type: name, Status: status, Reason: reason, ObservedGeneration: w.object.GetGeneration(),
 		Message: truncate(message),
 	}
-	if !meta.SetStatusCondition(&w.status.Conditions, condition) {
+	if !meta.SetStatusCondition(w.conditions, condition) {
 		return nil
 	}
 	written, err := w.client.UpdateStatus(ctx, w.object, metav1.UpdateOptions{})
@@ -66,7 +66,7 @@ func (w tenantWriter[T]) setUp(ctx context.Context, steps func() error) error {
 // cleanUp runs one pass of a deletion. The pass returns what it still waits for.
 func (w tenantWriter[T]) cleanUp(ctx context.Context, pass func() (waitingFor string, err error)) error {
 	const condition = resourcemanager.ConditionResourceCleanup
-	if meta.FindStatusCondition(w.status.Conditions, condition) == nil {
+	if meta.FindStatusCondition(*w.conditions, condition) == nil {
 		if err := w.setCondition(ctx, condition, metav1.ConditionTrue, resourcemanager.ReasonCleanupStarted, "deleting everything inside"); err != nil {
 			return err
 		}

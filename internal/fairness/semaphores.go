@@ -5,8 +5,8 @@ import (
 	"sync"
 )
 
-// maxHolders bounds how many requests of one flow hold or wait for a slot.
-const maxHolders = 1000
+// maxWaiting bounds how many requests of one flow wait for a slot.
+const maxWaiting = 1000
 
 // semaphores is a counting semaphore for each key. It keeps nothing for a key that nobody holds.
 type semaphores struct {
@@ -54,7 +54,7 @@ func (s *semaphores) join(key string) *semaphore {
 		held = &semaphore{slots: make(chan struct{}, s.size)}
 		s.byKey[key] = held
 	}
-	if held.holders >= s.size+maxHolders {
+	if held.holders >= s.size+maxWaiting {
 		return nil
 	}
 	held.holders++

@@ -10,13 +10,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	"k8s.io/client-go/tools/cache"
-	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
 	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/clients"
@@ -27,10 +25,6 @@ import (
 	"github.com/tenantplane/tenantplane/pkg/discovery"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
-
-// annotationLinger keeps a deleted CRD's or APIService's annotation in force until
-// upstream has taken the API out of discovery, so that it is never shown in between.
-const annotationLinger = 500 * time.Millisecond
 
 // Policy is the policy in force.
 type Policy struct {
@@ -166,49 +160,4 @@ func (p *Policy) objects() []discovery.Policy {
 	}
 	slices.SortFunc(policies, func(a, b discovery.Policy) int { return cmp.Compare(a.Name, b.Name) })
 	return policies
-}
-
-func extensionsOf(crds, apiServices cache.SharedInformer) map[schema.GroupVersionResource]discovery.Extension {
-	extensions := map[schema.GroupVersionResource]discovery.Extension{}
-	add := func(api schema.GroupVersionResource, object metav1.Object, remote bool) {
-		extensions[api] = discovery.Extension{
-			GroupVersionResource: api, ParentContexts: object.GetAnnotations()[v1alpha1.ParentContextsAnnotation], Remote: remote,
-		}
-	}
-	for _, crd := range clients.All[*apiextensionsv1.CustomResourceDefinition](crds) {
-		add(schema.GroupVersionResource{Group: crd.Spec.Group, Resource: crd.Spec.Names.Plural}, crd, false)
-	}
-	for _, service := range clients.All[*apiregistrationv1.APIService](apiServices) {
-		add(schema.GroupVersionResource{Group: service.Spec.Group, Version: service.Spec.Version}, service, service.Spec.Service != nil)
-	}
-	return extensions
-}
-
-type seenExtension struct {
-	discovery.Extension
-	goneAt time.Time
-}
-
-// withLingering returns the extensions that say something, and those that went less than annotationLinger ago.
-func withLingering(
-	present map[schema.GroupVersionResource]discovery.Extension, lastSeen map[schema.GroupVersionResource]seenExtension,
-) (extensions []discovery.Extension, lingering bool) {
-	for api, extension := range present {
-		lastSeen[api] = seenExtension{Extension: extension}
-	}
-	for api, seen := range lastSeen {
-		if _, ok := present[api]; !ok {
-			seen.goneAt = cmp.Or(seen.goneAt, time.Now())
-			if lastSeen[api] = seen; time.Since(seen.goneAt) >= annotationLinger {
-				delete(lastSeen, api)
-				continue
-			}
-			lingering = true
-		}
-		if seen.Remote || seen.ParentContexts != "" {
-			extensions = append(extensions, seen.Extension)
-		}
-	}
-	slices.SortFunc(extensions, func(a, b discovery.Extension) int { return cmp.Compare(a.String(), b.String()) })
-	return extensions, lingering
 }

@@ -56,16 +56,16 @@ type Tenant struct {
 func (t *Tenant) Terminating() bool { return t.DeletionTimestamp != nil }
 
 func fromProject(p *resourcemanager.Project) *Tenant {
-	return &Tenant{&p.ObjectMeta, scope.ForProject(p.Name), p.Spec.OwnerRef.Name, IsReady(p.Status)}
+	return &Tenant{&p.ObjectMeta, scope.ForProject(p.Name), p.Spec.OwnerRef.Name, IsReady(p.Status.Conditions)}
 }
 
 func fromOrganization(o *resourcemanager.Organization) *Tenant {
-	return &Tenant{&o.ObjectMeta, scope.ForOrganization(o.Name), o.Name, IsReady(o.Status)}
+	return &Tenant{&o.ObjectMeta, scope.ForOrganization(o.Name), o.Name, IsReady(o.Status.Conditions)}
 }
 
-// IsReady reports whether a tenant with this status has been set up.
-func IsReady(status resourcemanager.TenantStatus) bool {
-	return meta.IsStatusConditionTrue(status.Conditions, resourcemanager.ConditionReady)
+// IsReady reports whether a tenant with these conditions has been set up.
+func IsReady(conditions []metav1.Condition) bool {
+	return meta.IsStatusConditionTrue(conditions, resourcemanager.ConditionReady)
 }
 
 // HasObject reports whether s stands for an Organization or a Project object.

@@ -13,9 +13,6 @@ import (
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-// ErrProjectChanged means that Purge was given a stale project.
-var ErrProjectChanged = errors.New("the project has changed")
-
 // scanPage bounds a page of the largest objects to what a small machine can hold.
 const scanPage = 250
 

@@ -1,6 +1,6 @@
 // Package usage follows etcd with one watch and counts what each tenant stores.
 // The counts enforce limits, size requests for fairness, and tell the controllers
-// which kinds a project holds.
+// which kinds a project holds, and so which keys to purge.
 package usage
 
 import (
@@ -124,27 +124,6 @@ func (t *Tracker) CatchUp(ctx context.Context) (int64, error) {
 			return 0, ctx.Err()
 		}
 	}
-}
-
-// Purge deletes whatever keys a project still has, bypassing the API. It does nothing
-// unless the Project object is still at projectRevision, so a controller that acts on
-// a stale view cannot empty a project that is in use.
-func (t *Tracker) Purge(ctx context.Context, project string, projectRevision int64) error {
-	if _, err := t.CatchUp(ctx); err != nil {
-		return err
-	}
-	unchanged := clientv3.Compare(clientv3.ModRevision(t.prefix+kinds.StoragePrefix(kinds.Projects)+"/"+project), "=", projectRevision)
-	for resource := range t.Of(scope.ForProject(project)) {
-		keys := t.prefix + kinds.StoragePrefix(resource) + "/" + project + "/"
-		result, err := t.client.Txn(ctx).If(unchanged).Then(clientv3.OpDelete(keys, clientv3.WithPrefix())).Commit()
-		if err != nil {
-			return err
-		}
-		if !result.Succeeded {
-			return ErrProjectChanged
-		}
-	}
-	return nil
 }
 
 // record adds delta to the accounts that the key, taken from below the prefix, belongs to.

@@ -24,7 +24,7 @@ const separator = "|"
 // JoinName returns the name under which ListWatch presents a project's object.
 func JoinName(project, name string) string { return project + separator + name }
 
-// SplitName undoes JoinName. The project is empty if the name was never joined.
+// SplitName undoes JoinName. The project is empty if the name holds no "|".
 func SplitName(joined string) (project, name string) {
 	if project, name, ok := strings.Cut(joined, separator); ok {
 		return project, name

@@ -57,10 +57,10 @@ func parse(files []policyfile.File) ([]Policy, error) {
 
 // shippedPolicies panics on an error, which only a broken build can cause.
 var shippedPolicies = sync.OnceValue(func() []Policy {
-	paths, globErr := fs.Glob(config.Files, "discovery/*.yaml")
+	paths, globErr := fs.Glob(config.Files(), "discovery/*.yaml")
 	var files []policyfile.File
 	for _, path := range paths {
-		content, err := config.Files.ReadFile(path)
+		content, err := fs.ReadFile(config.Files(), path)
 		globErr = errors.Join(globErr, err)
 		files = append(files, policyfile.File{Path: "config/" + path, Content: content})
 	}

@@ -17,12 +17,14 @@ const wildcard = "*"
 
 // Extension is a CRD, or else an APIService, as policy sees it.
 type Extension struct {
-	// Group and Resource name a CRD. Group and Version name an APIService.
-	schema.GroupVersionResource
+	Group string `json:"group"`
+	// Resource is set for a CRD, and Version for an APIService.
+	Resource string `json:"resource,omitempty"`
+	Version  string `json:"version,omitempty"`
 	// ParentContexts is the value of the parent-contexts annotation.
-	ParentContexts string
+	ParentContexts string `json:"parentContexts,omitempty"`
 	// Remote is true for an APIService that a backend serves.
-	Remote bool
+	Remote bool `json:"remote,omitempty"`
 }
 
 // Origin is the kind of place that a rule comes from. Earlier ones take precedence.
@@ -77,7 +79,8 @@ type Resolver struct {
 }
 
 // NewResolver combines the operator's policies with annotations and the shipped policy.
-// The order of its arguments does not matter.
+// The order of its arguments does not matter. A policy whose selector is invalid, which Load
+// and the server both refuse, holds in no project.
 func NewResolver(policies []Policy, extensions []Extension) *Resolver {
 	r := &Resolver{rules: map[schema.GroupResource][]*Rule{}, remote: map[schema.GroupVersion]bool{}}
 	var rules []*Rule
@@ -89,7 +92,7 @@ func NewResolver(policies []Policy, extensions []Extension) *Resolver {
 	}
 	for _, extension := range extensions {
 		if extension.Remote {
-			r.remote[extension.GroupVersion()] = true
+			r.remote[schema.GroupVersion{Group: extension.Group, Version: extension.Version}] = true
 		}
 		if contexts := policyfile.ParseParentContexts(extension.ParentContexts); !contexts.IsEmpty() {
 			rules = append(rules, annotationRule(extension, contexts.Visible()))
@@ -109,7 +112,7 @@ func (r *Resolver) rulesOf(policy Policy, origin Origin) []*Rule {
 	if policy.Spec.ProjectSelector != nil {
 		parsed, err := metav1.LabelSelectorAsSelector(policy.Spec.ProjectSelector)
 		if err != nil {
-			return nil // Validation refuses these; one that got past it selects no project.
+			return nil
 		}
 		if selector = slices.IndexFunc(r.selectors, func(s labels.Selector) bool { return s.String() == parsed.String() }); selector < 0 {
 			selector, r.selectors = len(r.selectors), append(r.selectors, parsed)
@@ -130,7 +133,7 @@ func (r *Resolver) rulesOf(policy Policy, origin Origin) []*Rule {
 func annotationRule(extension Extension, contexts []scope.Type) *Rule {
 	rule := &Rule{Group: extension.Group, Contexts: contexts, selector: noSelector}
 	if extension.Resource != "" {
-		rule.Origin, rule.Name, rule.Resource = FromCRD, extension.GroupResource().String(), extension.Resource
+		rule.Origin, rule.Name, rule.Resource = FromCRD, extension.Resource+"."+extension.Group, extension.Resource
 	} else {
 		rule.Origin, rule.Name, rule.Resource = FromAPIService, extension.Version+"."+extension.Group, wildcard
 		rule.version = extension.Version

@@ -36,10 +36,10 @@ func TestPrecedence(t *testing.T) {
 		return policy(name, selector, group, resource, scope.Platform)
 	}
 	onCRD := func(value string) discovery.Extension {
-		return discovery.Extension{GroupVersionResource: widgets.GroupResource().WithVersion(""), ParentContexts: value}
+		return discovery.Extension{Group: widgets.Group, Resource: widgets.Resource, ParentContexts: value}
 	}
 	onAPIService := func(version, value string) discovery.Extension {
-		return discovery.Extension{GroupVersionResource: schema.GroupVersionResource{Group: widgets.Group, Version: version}, ParentContexts: value}
+		return discovery.Extension{Group: widgets.Group, Version: version, ParentContexts: value}
 	}
 	type policies = []discovery.Policy
 	type extensions = []discovery.Extension

@@ -12,6 +12,7 @@ import (
 
 // View is the decisions for one context and one set of matching selectors. Tenants
 // that are shown the same things by the same Resolver have views that are ==.
+// Only Resolver.View makes a usable one.
 type View struct {
 	resolver *Resolver
 	scope    scope.Scope // Nameless, unless it is all projects.

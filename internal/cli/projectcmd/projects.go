@@ -51,7 +51,7 @@ func (p *plugin) newCreate() *cobra.Command {
 				if err == nil {
 					project = current
 				}
-				return tenants.IsReady(project.Status), err
+				return tenants.IsReady(project.Status.Conditions), err
 			})
 			if err != nil {
 				return fmt.Errorf("project %s was created, but is not ready (%s): %w", args[0], messageOf(project, resourcemanager.ConditionReady), err)
@@ -125,7 +125,7 @@ func phaseOf(project *resourcemanager.Project) string {
 	switch {
 	case project.DeletionTimestamp != nil:
 		return "Terminating"
-	case tenants.IsReady(project.Status):
+	case tenants.IsReady(project.Status.Conditions):
 		return "Ready"
 	default:
 		return "Pending"

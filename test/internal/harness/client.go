@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -13,8 +12,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -113,15 +110,6 @@ func (c *Client) Open(ctx context.Context, method, path, body string) (*http.Res
 	return c.http.Do(req)
 }
 
-// Response is a whole answer. If the request failed, its Code is zero and its Body is the error.
-type Response struct {
-	Code   int
-	Header http.Header
-	Body   string
-
-	t testing.TB
-}
-
 // Do never fails the test, so any goroutine may call it.
 func (c *Client) Do(method, path, body string) Response {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
@@ -202,39 +190,4 @@ func (c *Client) AwaitBody(path, text string) Response {
 func (c *Client) AwaitWithout(path, text string) Response {
 	c.t.Helper()
 	return c.Await(path, "no "+text, func(r Response) bool { return r.Code == http.StatusOK && !strings.Contains(r.Body, text) })
-}
-
-// Into decodes the body.
-func (r Response) Into(value any) {
-	r.t.Helper()
-	require.NoError(r.t, json.Unmarshal([]byte(r.Body), value), "%.600s", r.Body)
-}
-
-// Object decodes the body's metadata.
-func (r Response) Object() (object metav1.PartialObjectMetadata) {
-	r.Into(&object)
-	return object
-}
-
-// List decodes the metadata of a list and its items.
-func (r Response) List() (list metav1.PartialObjectMetadataList) {
-	r.Into(&list)
-	return list
-}
-
-// Names returns the names of a list's items.
-func (r Response) Names() []string {
-	names := []string{}
-	for _, item := range r.List().Items {
-		names = append(names, item.Name)
-	}
-	return names
-}
-
-// Field returns a field of the body as text.
-func (r Response) Field(path ...string) string {
-	var object map[string]any
-	r.Into(&object)
-	value, _, _ := unstructured.NestedFieldNoCopy(object, path...)
-	return fmt.Sprint(value)
 }

@@ -24,7 +24,7 @@ type Organization struct {
 	Spec OrganizationSpec `json:"spec,omitzero"`
 	// Status is written by the server alone.
 	// +optional
-	Status TenantStatus `json:"status,omitzero"`
+	Status OrganizationStatus `json:"status,omitzero"`
 }
 
 // OrganizationSpec describes an organization. The server stores it and acts on none of it.
@@ -38,6 +38,15 @@ type OrganizationSpec struct {
 	// +kubebuilder:pruning:PreserveUnknownFields
 	// +optional
 	ContactInfo *runtime.RawExtension `json:"contactInfo,omitempty"`
+}
+
+// OrganizationStatus is the state of an organization.
+type OrganizationStatus struct {
+	// Conditions are Ready and, during deletion, ResourceCleanup.
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
 
 // OrganizationList is a list of organizations.

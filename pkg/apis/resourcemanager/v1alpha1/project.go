@@ -22,7 +22,7 @@ type Project struct {
 	Spec ProjectSpec `json:"spec,omitzero"`
 	// Status is written by the server alone.
 	// +optional
-	Status TenantStatus `json:"status,omitzero"`
+	Status ProjectStatus `json:"status,omitzero"`
 }
 
 // ProjectSpec says who owns a project.
@@ -44,8 +44,8 @@ type OwnerReference struct {
 	Name string `json:"name"`
 }
 
-// TenantStatus is the state of an organization or a project.
-type TenantStatus struct {
+// ProjectStatus is the state of a project.
+type ProjectStatus struct {
 	// Conditions are Ready and, during deletion, ResourceCleanup.
 	// +listType=map
 	// +listMapKey=type
