@@ -1,8 +1,10 @@
 package usage
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -13,8 +15,11 @@ import (
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-// scanPage bounds a page of the largest objects to what a small machine can hold.
-const scanPage = 250
+// keysPage is large, because etcd counts every later key for each page that has a limit.
+var keysPage int64 = 50_000
+
+// valuesPage bounds a page of the largest objects to what a small machine can hold.
+const valuesPage = 250
 
 // Run keeps the counts current until ctx ends. Whenever the watch breaks it counts again.
 func (t *Tracker) Run(ctx context.Context) {
@@ -36,18 +41,22 @@ func (t *Tracker) scan(ctx context.Context) (int64, error) {
 	}
 	end := clientv3.GetPrefixRangeEnd(t.prefix + "/")
 	for from, more := t.prefix+"/", true; more; {
-		page, err := t.client.Get(ctx, from, clientv3.WithRange(end), clientv3.WithLimit(scanPage), clientv3.WithRev(counted.scanned))
+		keys, err := t.client.Get(ctx, from, clientv3.WithRange(end), clientv3.WithRev(counted.scanned), clientv3.WithKeysOnly(), clientv3.WithLimit(keysPage))
 		if err != nil {
 			return 0, err
 		}
-		if counted.scanned == 0 {
-			counted.scanned = page.Header.Revision
+		counted.scanned, more = cmp.Or(counted.scanned, keys.Header.Revision), keys.More
+		for page := range slices.Chunk(keys.Kvs, valuesPage) {
+			until := string(page[len(page)-1].Key) + "\x00"
+			values, err := t.client.Get(ctx, from, clientv3.WithRange(until), clientv3.WithRev(counted.scanned))
+			if err != nil {
+				return 0, err
+			}
+			for _, kv := range values.Kvs {
+				counted.record(string(kv.Key[len(t.prefix):]), Amount{1, int64(len(kv.Value))}, kv.ModRevision)
+			}
+			from = until
 		}
-		for _, kv := range page.Kvs {
-			counted.record(string(kv.Key[len(t.prefix):]), Amount{1, int64(len(kv.Value))}, kv.ModRevision)
-			from = string(kv.Key) + "\x00"
-		}
-		more = page.More
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
