@@ -27,8 +27,9 @@ import (
 const (
 	workers = 8
 	// resyncEvery is how soon a new kind is collected. Upstream also takes it as a timeout for the first list.
-	resyncEvery        = 4 * time.Second
-	initialSyncTimeout = 30 * time.Second
+	resyncEvery = 4 * time.Second
+	// initialSyncTimeout outlasts the first lists of a large server. After it, collection starts on a partial graph.
+	initialSyncTimeout = 2 * time.Minute
 )
 
 // Collect runs until ctx ends. The scope is the platform or all projects, and the client is routed by context.
