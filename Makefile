@@ -14,8 +14,9 @@ run: build
 	bin/apiserver --demo --feature-gates=DiscoveryContextFilter=true
 
 # The integration tests run programs that Go's test cache knows nothing about.
+# They often wait for those, so more of them run at once than a small machine has cores.
 test:
-	go test -count=1 -timeout=20m ./...
+	go test -count=1 -timeout=20m -parallel=4 ./...
 
 # Every package's own tests, and the integration tests that do the most at once, on a server built with -race.
 RACE_TESTS := AgainstAModel|GarbageCollection|ProjectDeletion|RacesADeletion|PolicyFilesReload|ReadCacheAnswers|HiddenResources|ETags|BackendsOpenAPI
