@@ -26,6 +26,7 @@ type Chain struct {
 	authorizer.AuthorizerFunc
 	rbac     *RBAC
 	serverID string
+	fixed    sets.Set[string]
 	current  atomic.Pointer[builtChain]
 }
 
@@ -41,10 +42,10 @@ func NewChain(ctx context.Context, load func() (*kubeauthorizer.Config, error), 
 	if err != nil {
 		return nil, err
 	}
-	if fixedTypes(config).Has(modes.ModeNode) {
+	c := &Chain{rbac: rbac, serverID: serverID, fixed: typesOf(config).Delete(modes.ModeWebhook)}
+	if c.fixed.Has(modes.ModeNode) {
 		return nil, errors.New("the Node authorizer is not supported: there are no nodes")
 	}
-	c := &Chain{rbac: rbac, serverID: serverID}
 	c.AuthorizerFunc = func(ctx context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
 		return c.current.Load().authorizer.Authorize(ctx, attrs)
 	}
@@ -60,20 +61,23 @@ func NewChain(ctx context.Context, load func() (*kubeauthorizer.Config, error), 
 // reload keeps the last good chain in silence. Upstream's own, unused, follows the same
 // file by the same rules, and logs and counts each failure.
 func (c *Chain) reload(ctx context.Context, load func() (*kubeauthorizer.Config, error)) {
-	last := c.current.Load().config
 	config, err := load()
-	if err == nil && config.InitialAuthorizationConfigurationData != last.InitialAuthorizationConfigurationData && fixedTypes(config).Equal(fixedTypes(last)) {
+	if err != nil || config.InitialAuthorizationConfigurationData == c.current.Load().config.InitialAuthorizationConfigurationData {
+		return
+	}
+	// Only webhooks may go, and only authorizers that need no set-up may come.
+	types := typesOf(config)
+	if types.IsSuperset(c.fixed) && !types.Difference(c.fixed).HasAny(modes.ModeNode, modes.ModeABAC, modes.ModeRBAC) {
 		_ = c.use(ctx, config)
 	}
 }
 
-// fixedTypes are the authorizers that a reload may neither add nor remove.
-func fixedTypes(config *kubeauthorizer.Config) sets.Set[string] {
+func typesOf(config *kubeauthorizer.Config) sets.Set[string] {
 	types := sets.New[string]()
 	for _, configured := range config.AuthorizationConfiguration.Authorizers {
 		types.Insert(string(configured.Type))
 	}
-	return types.Delete(modes.ModeWebhook)
+	return types
 }
 
 func (c *Chain) use(ctx context.Context, config *kubeauthorizer.Config) error {
@@ -93,15 +97,16 @@ func (c *Chain) use(ctx context.Context, config *kubeauthorizer.Config) error {
 		return err
 	}
 
-	rest := config.AuthorizationConfiguration.Authorizers
+	// A refusal quotes these names.
+	name, rest := "authorizers", config.AuthorizationConfiguration.Authorizers
 	if at := slices.IndexFunc(rest, func(a apiserver.AuthorizerConfiguration) bool { return string(a.Type) == modes.ModeRBAC }); at >= 0 {
 		if err := addUpstream("before RBAC", rest[:at]); err != nil {
 			return err
 		}
 		add(modes.ModeRBAC, c.rbac, c.rbac)
-		rest = rest[at+1:]
+		name, rest = "after RBAC", rest[at+1:]
 	}
-	if err := addUpstream("the rest", rest); err != nil {
+	if err := addUpstream(name, rest); err != nil {
 		return err
 	}
 	all, err := union.New(chain...)

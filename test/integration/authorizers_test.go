@@ -63,7 +63,7 @@ func TestTheAuthorizationConfigReloads(t *testing.T) {
 	owner, carol := s.Organization("acme", "alice").Project("a"), s.As("carol").InProject("a")
 	carol.Want(http.StatusForbidden, http.MethodGet, configMaps, "")
 
-	change(rbac, webhook)
+	change(rbac, webhook, "{type: AlwaysDeny, name: alwaysdeny}")
 	carol.AwaitCode(http.StatusOK, configMaps)
 	owner.Get(secrets)
 
