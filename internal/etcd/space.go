@@ -42,9 +42,9 @@ func ReportSpace(ctx context.Context, client *clientv3.Client) {
 // storage compacts history every five minutes, but frees no disk, and cannot compact a full database.
 type Reclaimer struct {
 	Client *clientv3.Client
-	// lastRevision is from the last check. Compacting no further leaves watchers time to catch up.
-	lastRevision int64
-	// settledSize is the least that has been in use since the last compaction.
+	// lastRevision and lastSize are from the last check. Compacting no further leaves watchers time to catch up.
+	lastRevision, lastSize int64
+	// settledSize is the least that has been in use since the revision that was last compacted.
 	settledSize int64
 }
 
@@ -73,22 +73,22 @@ func (r *Reclaimer) Reclaim(ctx context.Context) error {
 	r.settledSize = min(r.settledSize, status.DbSizeInUse)
 	grown := status.DbSizeInUse-r.settledSize > quota/20
 	if r.lastRevision > 0 && (full || tight && grown) {
-		r.settledSize = status.DbSizeInUse
 		if _, err := r.Client.Compact(ctx, r.lastRevision, clientv3.WithCompactPhysical()); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
 			return err
 		}
+		r.settledSize = r.lastSize
 	}
-	r.lastRevision = status.Header.Revision
+	r.lastRevision, r.lastSize = status.Header.Revision, status.DbSizeInUse
 
-	size, free := status.DbSize, status.DbSize-status.DbSizeInUse
-	if tight && free > quota/10 || free > max(size/2, worthReclaiming) {
+	free := status.DbSize - status.DbSizeInUse
+	hasRoomAgain := full && status.DbSizeInUse < quota/10*8
+	if hasRoomAgain || tight && free > quota/10 || free > max(status.DbSize/2, worthReclaiming) {
 		if _, err := r.Client.Defragment(ctx, endpoint); err != nil {
 			return err
 		}
 		klog.FromContext(ctx).Info("Reclaimed space in embedded etcd", "bytes", free)
-		size = status.DbSizeInUse
 	}
-	if full && size < quota/10*8 {
+	if hasRoomAgain {
 		_, err = r.Client.AlarmDisarm(ctx, &clientv3.AlarmMember{MemberID: status.Header.MemberId, Alarm: etcdserverpb.AlarmType_NOSPACE})
 		klog.FromContext(ctx).Info("Embedded etcd has room again, and takes writes")
 	}
