@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -77,7 +78,7 @@ func makePrivate(path string, ours bool) error {
 	if err != nil || info.Mode().Perm()&0o077 == 0 {
 		return err
 	}
-	entries, err := os.ReadDir(path)
+	entries, err := Contents(path)
 	if err != nil {
 		return err
 	}
@@ -85,6 +86,12 @@ func makePrivate(path string, ours bool) error {
 		return fmt.Errorf("%s holds other files, and other users can open it: give --data-dir a directory of its own, or chmod 700 this one", path)
 	}
 	return os.Chmod(path, 0o700)
+}
+
+// Contents lists a directory, less the lost+found that a new volume comes with.
+func Contents(path string) ([]fs.DirEntry, error) {
+	entries, err := os.ReadDir(path)
+	return slices.DeleteFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() == "lost+found" }), err
 }
 
 // CheckFormat refuses data that this version cannot read.

@@ -102,7 +102,7 @@ func keyEntry(file string) string { return path.Join("pki", filepath.Base(file))
 
 // Restore makes a new data directory from a backup. On failure it leaves nothing behind.
 func Restore(file, target string) error {
-	if entries, _ := os.ReadDir(target); len(entries) > 0 {
+	if entries, _ := datadir.Contents(target); len(entries) > 0 {
 		return fmt.Errorf("%s is not empty: restore into a new directory", target)
 	}
 	archive, err := zip.OpenReader(file)
@@ -161,7 +161,7 @@ func unpack(archive fs.FS, dir datadir.Dir) error {
 
 // empty keeps the directory itself, which may be a mount point.
 func empty(dir datadir.Dir) error {
-	entries, err := os.ReadDir(string(dir))
+	entries, err := datadir.Contents(string(dir))
 	for _, entry := range entries {
 		err = errors.Join(err, os.RemoveAll(dir.Join(entry.Name())))
 	}

@@ -36,6 +36,7 @@ func TestBackupAndRestore(t *testing.T) {
 	whole, err := os.ReadFile(file)
 	require.NoError(t, err)
 	s.Dir = filepath.Join(t.TempDir(), "restored")
+	require.NoError(t, os.MkdirAll(filepath.Join(s.Dir, "lost+found"), 0o755))
 	damaged := slices.Clone(whole)
 	damaged[len(damaged)/2] ^= 0xff
 	for _, content := range [][]byte{whole[:len(whole)/2], damaged} {
