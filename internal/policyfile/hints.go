@@ -22,7 +22,7 @@ func hint(file File) error {
 	for i, line := range strings.Split(string(file.Content), "\n") {
 		for _, cause := range unseenCauses {
 			if cause.pattern.MatchString(line) {
-				return fmt.Errorf("%s:%d: %s", file.Path, i+1, cause.advice)
+				return fmt.Errorf("%s:%d: hint: %s", file.Path, i+1, cause.advice)
 			}
 		}
 	}
