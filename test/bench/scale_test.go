@@ -13,7 +13,7 @@ import (
 
 var (
 	limitProjects = flag.Int("limit.projects", 0, "How many projects BenchmarkLimit tries for. It is skipped at 0.")
-	limitTime     = flag.Duration("limit.time", 50*time.Minute, "When BenchmarkLimit stops adding projects.")
+	limitTime     = flag.Duration("limit.time", time.Hour, "When BenchmarkLimit stops adding projects.")
 )
 
 func BenchmarkScale(b *testing.B) {
