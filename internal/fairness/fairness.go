@@ -63,7 +63,7 @@ type member struct{ project, user string }
 func New(next flowcontrol.Interface, tracker *usage.Tracker, watchers func(scope.Scope, schema.GroupResource) int, options Options) *Controller {
 	return &Controller{
 		next, tracker, watchers, utilcache.NewLRUExpireCache(maxMembers),
-		newSemaphores(options.MaxInFlight), &turns{slots: newSemaphores(options.Turns)},
+		newSemaphores(options.MaxInFlight), newTurns(options.Turns),
 	}
 }
 

@@ -7,9 +7,9 @@ import (
 )
 
 const (
-	// maxTurn frees the slot of a request that is waiting on etcd, a webhook or a backend
+	// shortestTurn frees the slot of a request that is waiting on etcd, a webhook or a backend
 	// rather than computing. It also lets a webhook call back into the same project.
-	maxTurn = 5 * time.Millisecond
+	shortestTurn = 5 * time.Millisecond
 	// contendedFor is how long one flow's request holds the others to their turns.
 	contendedFor = time.Second
 )
@@ -24,6 +24,13 @@ type turns struct {
 	// latest is the last flow to ask, and otherAt the last time that any other did.
 	latest            string
 	latestAt, otherAt time.Time
+	// overdue counts each flow's requests that have outlasted their turn. Each lengthens the
+	// flow's next turns, or requests that really are computing would pile up.
+	overdue map[string]int
+}
+
+func newTurns(size int) *turns {
+	return &turns{slots: newSemaphores(size), overdue: map[string]int{}}
 }
 
 // take waits for a turn. The caller must call done if ok.
@@ -36,11 +43,31 @@ func (t *turns) take(ctx context.Context, flow string) (done func(), ok bool) {
 		return nil, false
 	}
 	release = sync.OnceFunc(release)
-	timer := time.AfterFunc(maxTurn, release)
+	timer := time.AfterFunc(t.length(flow), func() {
+		t.addOverdue(flow, 1)
+		release()
+	})
 	return func() {
-		timer.Stop()
+		if !timer.Stop() {
+			t.addOverdue(flow, -1)
+		}
 		release()
 	}, true
+}
+
+func (t *turns) length(flow string) time.Duration {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	// A request that ends with its turn may be subtracted just before it is added.
+	return shortestTurn * time.Duration(1+max(t.overdue[flow], 0))
+}
+
+func (t *turns) addOverdue(flow string, requests int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.overdue[flow] += requests; t.overdue[flow] == 0 {
+		delete(t.overdue, flow)
+	}
 }
 
 func (t *turns) isContended(flow string) bool {

@@ -12,17 +12,21 @@ import (
 
 func TestAProjectWaitsOnlyWhileAnotherIsActive(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		turns := &turns{slots: newSemaphores(1)}
+		turns := newTurns(1)
+		var running []func()
 		waited := func(project string) time.Duration {
 			start := time.Now()
-			_, ok := turns.take(t.Context(), project)
+			done, ok := turns.take(t.Context(), project)
 			require.True(t, ok)
+			running = append(running, done)
 			return time.Since(start)
 		}
 		assert.Zero(t, waited("busy")+waited("busy")+waited("busy"), "alone, it is not limited")
 		assert.Zero(t, waited("quiet"))
 		assert.Zero(t, waited("busy"))
-		assert.Equal(t, maxTurn, waited("busy"), "a slow request gives up its turn")
+		assert.Equal(t, shortestTurn, waited("busy"), "a slow request gives up its turn")
+		assert.Equal(t, 2*shortestTurn, waited("busy"), "each one still running lengthens the turns")
+		assert.Equal(t, 3*shortestTurn, waited("busy"))
 		assert.Zero(t, waited("quiet"))
 
 		cancelled, cancel := context.WithCancel(t.Context())
@@ -32,6 +36,10 @@ func TestAProjectWaitsOnlyWhileAnotherIsActive(t *testing.T) {
 
 		time.Sleep(2 * contendedFor)
 		synctest.Wait()
+		for _, done := range running {
+			done()
+		}
 		assert.Empty(t, turns.slots.byKey, "nothing is kept for an idle project")
+		assert.Empty(t, turns.overdue)
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -14,13 +15,20 @@ import (
 	"github.com/tenantplane/tenantplane/test/internal/harness"
 )
 
+// BenchmarkNeighbours floods with cheap lists, and then with lists that outlast a turn.
 func BenchmarkNeighbours(b *testing.B) {
+	for _, objectBytes := range []int{0, 50_000} {
+		b.Run(fmt.Sprint("objectBytes=", objectBytes), func(b *testing.B) { floodNeighbour(b, objectBytes) })
+	}
+}
+
+func floodNeighbour(b *testing.B, objectBytes int) {
 	const identities, workersEach, maxFlood = 64, 4, 2 * time.Minute
 	s := harness.Start(b, allGates)
 	quiet, loud := s.Organization("calm", "bob").Project("quiet"), s.Organization("acme", "alice").Project("loud")
 	quiet.Create(configMaps, named("x"))
 	for i := range 50 {
-		loud.Create(configMaps, named(fmt.Sprint("filler-", i)))
+		loud.Create(configMaps, fmt.Sprintf(`{"metadata":{"name":"filler-%d"},"data":{"key":%q}}`, i, strings.Repeat("x", objectBytes)))
 	}
 	loud.Create(configMaps, named("x"))
 	loud.Create("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
