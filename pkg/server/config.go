@@ -128,6 +128,9 @@ func (a *assembly) configureGeneric() (storageFactory *serverstorage.DefaultStor
 		return nil, err
 	}
 	a.generic.EffectiveVersion = version.Effective{EffectiveVersion: a.generic.EffectiveVersion}
+	if a.generic.ShutdownSendRetryAfter {
+		a.generic.SecureServing.Listener = withHangUp(a.generic.SecureServing.Listener)
+	}
 	// Tokens in Secrets are never issued here, so there are none to track.
 	a.generic.DisabledPostStartHooks.Insert("start-legacy-token-tracking-controller")
 	return storageFactory, nil

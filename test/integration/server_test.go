@@ -2,6 +2,7 @@ package integration_test
 
 import (
 	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -40,6 +41,10 @@ func TestFirstStart(t *testing.T) {
 	assert.Equal(t, 1, second.Code)
 	assert.Contains(t, second.Stderr, "in use by another process")
 
+	// As a load balancer's check would.
+	silent, err := net.Dial("tcp", strings.TrimPrefix(s.Admin.Config.Host, "https://"))
+	require.NoError(t, err)
+	defer silent.Close()
 	watch := demo.Watch(configMaps)
 	assert.Zero(t, s.Stop())
 	assert.Equal(t, []string{"ADDED kept"}, watch.Rest())
