@@ -104,8 +104,10 @@ func TestWhatTheReadCacheLeavesToTheBackend(t *testing.T) {
 	s := harness.Start(t, readCacheOn, m.flag(), "--backend-read-cache-max-informers=2", "--backend-read-cache-idle-timeout=3s")
 	acme := s.Organization("acme", "alice")
 	a, b := acme.Project("a"), acme.Project("b")
-	m.register(s, openToProjects+", tenantplane.io/read-cache: 'true', tenantplane.io/read-cache-exclude: 'excluded, "+m.root()+"/namespaces/private'")
+	m.register(s, openToProjects+", tenantplane.io/read-cache-exclude: 'excluded, "+m.root()+"/namespaces/private'")
 	s.Admin.AwaitBody(m.apiService(), "NoSpec")
+	// Last, because any change to the APIService starts a second informer, and the mock feeds only one watch.
+	s.Admin.Patch(m.apiService(), "metadata: {annotations: {tenantplane.io/read-cache: 'true'}}")
 
 	a.Await(m.things()+"/x/status", "a hit", isHit)
 	events <- `{"type":"MODIFIED","object":` + thing("2") + "}"
