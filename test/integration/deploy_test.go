@@ -147,7 +147,7 @@ func TestGettingStarted(t *testing.T) {
 		return command
 	}
 	server := harness.Spawn(t, shell(fmt.Sprint("exec ", strings.TrimSpace(blocks[0][1]), " --secure-port ", harness.FreePort(t))))
-	harness.Until(t, "the banner", func() bool { return strings.Contains(server.Logs(), "tenantplane is ready") })
+	harness.Until(t, "the banner", server.HasBanner)
 
 	var script string
 	for _, block := range blocks[1:] {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/pki"
 )
 
@@ -55,11 +56,7 @@ func adminKubeconfig(pair pki.Pair, server string, now time.Time) ([]byte, error
 	if err != nil {
 		return nil, err
 	}
-	const name = "tenantplane-admin"
-	return clientcmd.Write(clientcmdapi.Config{
-		CurrentContext: name,
-		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: server, CertificateAuthorityData: caData}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {ClientCertificateData: cert, ClientKeyData: key}},
-	})
+	return clientcmd.Write(cli.Kubeconfig("tenantplane-admin", "",
+		clientcmdapi.Cluster{Server: server, CertificateAuthorityData: caData},
+		clientcmdapi.AuthInfo{ClientCertificateData: cert, ClientKeyData: key}))
 }

@@ -14,6 +14,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/tenantplane/tenantplane/internal/cli"
 )
 
 func (p *plugin) newKubeconfig() *cobra.Command {
@@ -82,15 +84,10 @@ func requestToken(ctx context.Context, config *rest.Config, namespace, name stri
 
 // standalone returns a kubeconfig that names no file, and holds none of the caller's own credentials.
 func standalone(from *rest.Config, name, namespace, token string) ([]byte, error) {
-	config := clientcmdapi.Config{
-		CurrentContext: name,
-		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name, Namespace: namespace}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: token}},
-		Clusters: map[string]*clientcmdapi.Cluster{name: {
-			Server: from.Host, TLSServerName: from.ServerName, InsecureSkipTLSVerify: from.Insecure,
-			CertificateAuthority: from.CAFile, CertificateAuthorityData: from.CAData,
-		}},
-	}
+	config := cli.Kubeconfig(name, namespace, clientcmdapi.Cluster{
+		Server: from.Host, TLSServerName: from.ServerName, InsecureSkipTLSVerify: from.Insecure,
+		CertificateAuthority: from.CAFile, CertificateAuthorityData: from.CAData,
+	}, clientcmdapi.AuthInfo{Token: token})
 	if err := clientcmdapi.FlattenConfig(&config); err != nil {
 		return nil, err
 	}

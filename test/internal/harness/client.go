@@ -76,14 +76,9 @@ func (c *Client) Kube() *kubernetes.Clientset { return kubernetes.NewForConfigOr
 
 // Kubeconfig writes a file for the client.
 func (c *Client) Kubeconfig() string {
-	encoded, err := clientcmd.Write(clientcmdapi.Config{
-		CurrentContext: "test",
-		Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test", AuthInfo: "test"}},
-		Clusters:       map[string]*clientcmdapi.Cluster{"test": {Server: c.Config.Host, CertificateAuthorityData: c.Config.CAData}},
-		AuthInfos: map[string]*clientcmdapi.AuthInfo{"test": {
-			Token: c.Config.BearerToken, ClientCertificateData: c.Config.CertData, ClientKeyData: c.Config.KeyData,
-		}},
-	})
+	encoded, err := clientcmd.Write(cli.Kubeconfig("test", "",
+		clientcmdapi.Cluster{Server: c.Config.Host, CertificateAuthorityData: c.Config.CAData},
+		clientcmdapi.AuthInfo{Token: c.Config.BearerToken, ClientCertificateData: c.Config.CertData, ClientKeyData: c.Config.KeyData}))
 	require.NoError(c.t, err)
 	return WriteFile(c.t, "kubeconfig", string(encoded))
 }

@@ -2,7 +2,6 @@ package harness
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"os/exec"
@@ -12,10 +11,10 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"go.etcd.io/etcd/client/pkg/v3/transport"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.uber.org/zap"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
 
+	"github.com/tenantplane/tenantplane/internal/etcd"
 	"github.com/tenantplane/tenantplane/internal/pki"
 )
 
@@ -29,7 +28,7 @@ type Etcd struct {
 // StartEtcd starts a cluster, and waits until it serves.
 func StartEtcd(t testing.TB, members int) *Etcd {
 	t.Helper()
-	return startEtcd(t, members, "http", nil)
+	return startEtcd(t, members, "http", storagebackend.TransportConfig{})
 }
 
 // StartEtcdWithTLS starts one member that demands a client certificate. It leaves ca.crt, and a client's tls.crt and tls.key, in dir.
@@ -39,13 +38,12 @@ func StartEtcdWithTLS(t testing.TB, dir string) *Etcd {
 	ca, err := pki.EnsureAuthority(authority, "etcd", time.Now())
 	require.NoError(t, err)
 	require.NoError(t, errors.Join(ca.EnsureClient(client, "tenantplane", nil, time.Now()), ca.EnsureServing(serving, []string{"127.0.0.1"}, time.Now())))
-	clientTLS, err := transport.TLSInfo{CertFile: client.Cert(), KeyFile: client.Key(), TrustedCAFile: authority.Cert()}.ClientConfig()
-	require.NoError(t, err)
-	return startEtcd(t, 1, "https", clientTLS, "--client-cert-auth", "--enable-grpc-gateway=false",
+	keys := storagebackend.TransportConfig{CertFile: client.Cert(), KeyFile: client.Key(), TrustedCAFile: authority.Cert()}
+	return startEtcd(t, 1, "https", keys, "--client-cert-auth", "--enable-grpc-gateway=false",
 		"--trusted-ca-file", authority.Cert(), "--cert-file", serving.Cert(), "--key-file", serving.Key())
 }
 
-func startEtcd(t testing.TB, members int, scheme string, clientTLS *tls.Config, flags ...string) *Etcd {
+func startEtcd(t testing.TB, members int, scheme string, client storagebackend.TransportConfig, flags ...string) *Etcd {
 	t.Helper()
 	e := &Etcd{}
 	var peers, cluster []string
@@ -62,7 +60,8 @@ func startEtcd(t testing.TB, members int, scheme string, clientTLS *tls.Config, 
 		}, flags...)...)))
 	}
 	var err error
-	e.Client, err = clientv3.New(clientv3.Config{Endpoints: e.Endpoints, TLS: clientTLS, Logger: zap.NewNop()})
+	client.ServerList = e.Endpoints
+	e.Client, err = etcd.NewClient(client)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = e.Client.Close() })
 	Until(t, "etcd to serve", func() bool {

@@ -120,6 +120,9 @@ func (p *Process) Logs() string {
 	return string(logs)
 }
 
+// HasBanner reports whether the process has said that it is ready.
+func (p *Process) HasBanner() bool { return strings.Contains(p.Logs(), "tenantplane is ready") }
+
 var errorLine = regexp.MustCompile(`(?m)^([EF]\d{4} |error: ).*`)
 
 // Errors returns the log's error lines.

@@ -86,9 +86,6 @@ func (s *Server) Start(flags ...string) {
 	s.AwaitReady()
 }
 
-// HasBanner reports whether the process has said that it is ready.
-func (s *Server) HasBanner() bool { return strings.Contains(s.Logs(), "tenantplane is ready") }
-
 // AwaitReady waits for the banner and for /readyz.
 func (s *Server) AwaitReady() {
 	s.t.Helper()
