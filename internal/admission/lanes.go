@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/tenantplane/tenantplane/internal/status"
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -141,7 +141,7 @@ func (l *Lanes) enter(ctx context.Context, name string, wanted occupancy) (*lane
 		select {
 		case <-vacated:
 		case <-ctx.Done():
-			return nil, status.Unavailable("admission is busy with other namespaces named %q", name)
+			return nil, apistatus.Unavailable("admission is busy with other namespaces named %q", name)
 		}
 	}
 }

@@ -10,8 +10,8 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/warning"
 
+	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyfile"
 	"github.com/tenantplane/tenantplane/internal/kinds"
-	"github.com/tenantplane/tenantplane/internal/policyfile"
 	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
 )

@@ -9,8 +9,8 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 	"k8s.io/kubernetes/pkg/apis/admissionregistration"
 
+	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyfile"
 	"github.com/tenantplane/tenantplane/internal/kinds"
-	"github.com/tenantplane/tenantplane/internal/policyfile"
 	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
 )
 

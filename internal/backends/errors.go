@@ -8,8 +8,8 @@ import (
 
 	"k8s.io/apiserver/pkg/endpoints/responsewriter"
 
-	"github.com/tenantplane/tenantplane/internal/apipath"
-	"github.com/tenantplane/tenantplane/internal/status"
+	"github.com/tenantplane/tenantplane/internal/kube/apipath"
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 )
 
 const (
@@ -38,7 +38,7 @@ func WithStatusErrors(next http.Handler, registry *Registry) http.Handler {
 		if catcher.code != 0 {
 			w.Header().Del("Content-Length")
 			w.Header().Del("Content-Encoding")
-			status.Write(w, status.Errorf(catcher.code, "the backend of APIService %s failed: %s", service.Name, strings.TrimSpace(catcher.reason.String())))
+			apistatus.Write(w, apistatus.Errorf(catcher.code, "the backend of APIService %s failed: %s", service.Name, strings.TrimSpace(catcher.reason.String())))
 		}
 	})
 }

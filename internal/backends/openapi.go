@@ -21,7 +21,7 @@ import (
 	"k8s.io/kube-openapi/pkg/handler3"
 	"k8s.io/kube-openapi/pkg/spec3"
 
-	"github.com/tenantplane/tenantplane/internal/clients"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 )
 
 // indexEvery is how soon a new CRD or backend shows in the v3 index.

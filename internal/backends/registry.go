@@ -7,8 +7,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
-	"github.com/tenantplane/tenantplane/internal/clients"
-	"github.com/tenantplane/tenantplane/internal/policyfile"
+	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyfile"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )

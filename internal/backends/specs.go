@@ -22,7 +22,7 @@ import (
 	"k8s.io/kube-openapi/pkg/util/proto"
 	"k8s.io/kube-openapi/pkg/validation/spec"
 
-	"github.com/tenantplane/tenantplane/internal/openapidoc"
+	"github.com/tenantplane/tenantplane/internal/kube/openapidoc"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 

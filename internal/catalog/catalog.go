@@ -18,7 +18,7 @@ import (
 	clientdiscovery "k8s.io/client-go/discovery"
 	"k8s.io/klog/v2"
 
-	"github.com/tenantplane/tenantplane/internal/inprocess"
+	"github.com/tenantplane/tenantplane/internal/kube/inprocess"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
 )
 

@@ -12,8 +12,8 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
-	"github.com/tenantplane/tenantplane/internal/clients"
-	"github.com/tenantplane/tenantplane/internal/usage"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/storage/usage"
 )
 
 const (

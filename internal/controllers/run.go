@@ -20,12 +20,12 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/catalog"
-	"github.com/tenantplane/tenantplane/internal/clients"
 	"github.com/tenantplane/tenantplane/internal/controllers/garbage"
-	"github.com/tenantplane/tenantplane/internal/livepolicy"
+	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/metrics"
+	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
-	"github.com/tenantplane/tenantplane/internal/usage"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 

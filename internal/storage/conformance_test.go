@@ -25,7 +25,7 @@ import (
 	conformance "k8s.io/apiserver/pkg/storage/testing"
 
 	"github.com/tenantplane/tenantplane/internal/storage"
-	"github.com/tenantplane/tenantplane/internal/usage"
+	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 

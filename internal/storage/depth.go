@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
 
-	"github.com/tenantplane/tenantplane/internal/status"
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 )
 
 // maxDepth is far above any real object, and far below the 10,000 at which JSON decoders give up.
@@ -53,7 +53,7 @@ func checkDepth(obj runtime.Object) error {
 		}
 	}
 	if depth > maxDepth {
-		return status.Errorf(http.StatusBadRequest, "the object, with its managedFields, is nested %d deep, and the limit is %d", depth, maxDepth)
+		return apistatus.Errorf(http.StatusBadRequest, "the object, with its managedFields, is nested %d deep, and the limit is %d", depth, maxDepth)
 	}
 	return nil
 }

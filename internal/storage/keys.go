@@ -15,8 +15,8 @@ import (
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/klog/v2"
 
-	"github.com/tenantplane/tenantplane/internal/status"
-	"github.com/tenantplane/tenantplane/internal/usage"
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -120,7 +120,7 @@ func (s *projectStore) locate(ctx context.Context, key string) (string, scope.Sc
 		return s.locateForCRDCleanup(ctx, key)
 	}
 	if tenant.IsAllProjects() {
-		return "", tenant, status.Errorf(http.StatusMethodNotAllowed, "all projects can only be listed and watched")
+		return "", tenant, apistatus.Errorf(http.StatusMethodNotAllowed, "all projects can only be listed and watched")
 	}
 	if err := tenant.Validate(); err != nil {
 		return "", tenant, err

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
 
-	"github.com/tenantplane/tenantplane/internal/status"
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -26,7 +26,7 @@ func (t *Tenancy) checkStillExists(ctx context.Context) error {
 func (t *Tenancy) checkAcceptsObjects(ctx context.Context) error {
 	current, err := t.currentFor(ctx)
 	if err == nil && current != nil && current.Terminating() {
-		return status.Errorf(http.StatusForbidden, "%s is being deleted, and takes no new objects", current.Scope)
+		return apistatus.Errorf(http.StatusForbidden, "%s is being deleted, and takes no new objects", current.Scope)
 	}
 	return err
 }
@@ -38,7 +38,7 @@ func (t *Tenancy) currentFor(ctx context.Context) (*tenants.Tenant, error) {
 	}
 	current := t.Current(pinned.Scope)
 	if current == nil || current.UID != pinned.UID {
-		return nil, status.Errorf(http.StatusNotFound, "%s has been deleted", pinned.Scope)
+		return nil, apistatus.Errorf(http.StatusNotFound, "%s has been deleted", pinned.Scope)
 	}
 	return current, nil
 }

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
-	"github.com/tenantplane/tenantplane/internal/status"
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -141,10 +141,10 @@ func (s *projectStore) checkFits(ctx context.Context, a allowance, moreObjects, 
 	const advice = "delete something, or ask the platform's operators to raise it"
 	switch used, bytes := s.tenancy.Usage.Totals(a.account, s.resource); {
 	case moreObjects > 0 && used.Objects+moreObjects > a.objects:
-		return status.Errorf(http.StatusForbidden, "%s has reached its limit of %d %s (%s): %s",
+		return apistatus.Errorf(http.StatusForbidden, "%s has reached its limit of %d %s (%s): %s",
 			a.account, a.objects, s.resource, maxObjectsAnnotation, advice)
 	case bytes+moreBytes > a.bytes:
-		return status.Errorf(http.StatusForbidden, "%s stores %d bytes, and %d more would pass its limit of %d (%s): %s",
+		return apistatus.Errorf(http.StatusForbidden, "%s stores %d bytes, and %d more would pass its limit of %d (%s): %s",
 			a.account, bytes, moreBytes, a.bytes, maxBytesAnnotation, advice)
 	}
 	return nil

@@ -19,8 +19,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
-	"github.com/tenantplane/tenantplane/internal/usage"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 

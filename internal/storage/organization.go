@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/storage"
 
-	"github.com/tenantplane/tenantplane/internal/status"
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -108,7 +108,7 @@ func (s organizationNamespace) narrow(ctx context.Context, key string) (string, 
 	case key == own, strings.HasPrefix(key, own+"/"):
 		return key, nil
 	default:
-		return "", status.Errorf(http.StatusForbidden, "this context holds only the namespace %s", tenants.Namespace(organization))
+		return "", apistatus.Errorf(http.StatusForbidden, "this context holds only the namespace %s", tenants.Namespace(organization))
 	}
 }
 

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
 
-	"github.com/tenantplane/tenantplane/internal/status"
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 )
 
 // spaceErrors turns etcd's "database space exceeded" from a bare 500 into advice.
@@ -28,7 +28,7 @@ func (s spaceErrors) GuaranteedUpdate(
 
 func explainSpace(err error) error {
 	if errors.Is(err, rpctypes.ErrNoSpace) {
-		return status.Errorf(http.StatusInsufficientStorage,
+		return apistatus.Errorf(http.StatusInsufficientStorage,
 			"the server's database is full, so it can only read, and delete objects that have no finalizer: an operator must free space or raise etcd's quota")
 	}
 	return err

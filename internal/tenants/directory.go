@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/tenantplane/tenantplane/internal/clients"
-	"github.com/tenantplane/tenantplane/internal/status"
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -116,7 +116,7 @@ func (d *Directory) AwaitReady(ctx context.Context, s scope.Scope) (*Tenant, err
 		err = wait.PollUntilContextTimeout(ctx, readyPoll, readyTimeout, false, settled)
 	}
 	if err != nil || !tenant.Ready {
-		return nil, status.Unavailable("%s is not ready", s)
+		return nil, apistatus.Unavailable("%s is not ready", s)
 	}
 	return tenant, nil
 }

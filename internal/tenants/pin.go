@@ -6,7 +6,7 @@ import (
 
 	"k8s.io/apiserver/pkg/endpoints/request"
 
-	"github.com/tenantplane/tenantplane/internal/status"
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -48,7 +48,7 @@ func (p *pin) resolve(ctx context.Context) (*Tenant, error) {
 	case s.Type == scope.Platform:
 		return nil, nil
 	case !p.synced && !IsServer(caller):
-		return nil, status.Unavailable("the server is starting")
+		return nil, apistatus.Unavailable("the server is starting")
 	case !HasObject(s):
 		return nil, nil
 	case IsServer(caller):

@@ -20,7 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/cbor/direct"
 	"k8s.io/apimachinery/pkg/util/json"
 
-	"github.com/tenantplane/tenantplane/internal/apipath"
+	"github.com/tenantplane/tenantplane/internal/kube/apipath"
 )
 
 const aggregatedKind = "APIGroupDiscoveryList"

@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/kube-openapi/pkg/handler3"
 
-	"github.com/tenantplane/tenantplane/internal/apipath"
-	"github.com/tenantplane/tenantplane/internal/openapidoc"
+	"github.com/tenantplane/tenantplane/internal/kube/apipath"
+	"github.com/tenantplane/tenantplane/internal/kube/openapidoc"
 )
 
 func (v View) filterOpenAPI(body []byte, path apipath.Path, served Served) ([]byte, error) {

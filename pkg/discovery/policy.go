@@ -13,7 +13,7 @@ import (
 	"sync"
 
 	"github.com/tenantplane/tenantplane/config"
-	"github.com/tenantplane/tenantplane/internal/policyfile"
+	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyfile"
 	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
 )
 

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/tenantplane/tenantplane/internal/policyfile"
+	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyfile"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 

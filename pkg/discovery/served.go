@@ -6,7 +6,7 @@ import (
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/tenantplane/tenantplane/internal/apipath"
+	"github.com/tenantplane/tenantplane/internal/kube/apipath"
 )
 
 // Served is the server's unfiltered aggregated discovery. A document that lists only

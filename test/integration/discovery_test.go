@@ -16,7 +16,7 @@ import (
 	"k8s.io/kube-openapi/pkg/spec3"
 	"k8s.io/kube-openapi/pkg/util/proto"
 
-	"github.com/tenantplane/tenantplane/internal/apipath"
+	"github.com/tenantplane/tenantplane/internal/kube/apipath"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 	"github.com/tenantplane/tenantplane/test/internal/harness"
 )

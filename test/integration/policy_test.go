@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/client-go/discovery/cached/disk"
 
-	"github.com/tenantplane/tenantplane/internal/policyset"
+	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyset"
 	"github.com/tenantplane/tenantplane/test/internal/harness"
 )
 

@@ -17,30 +17,25 @@ import (
 
 const module = "github.com/tenantplane/tenantplane/"
 
-// layers lists packages from the bottom up. A package may import only from lower layers, and its own subpackages.
-var layers = [][]string{
-	{"config", "featuregates", "pkg/scope"},
-	{"pkg/apis", "pkg/allprojects"},
-	{"internal/kinds", "internal/apipath", "internal/inprocess", "internal/status", "internal/metrics", "internal/version",
-		"internal/datadir", "internal/openapidoc", "internal/policyfile"},
-	{"internal/clients", "internal/pki", "pkg/discovery"},
-	{"internal/tenants", "internal/catalog", "internal/etcd", "internal/backends"},
-	{"internal/usage", "internal/policyset", "internal/readcache"},
-	{"internal/storage", "internal/auth", "internal/livepolicy"},
-	{"internal/admission", "internal/guard", "internal/fairness", "internal/controllers", "pkg/server/filters", "internal/cli"},
-	{"internal/bootstrap", "internal/cli/datacmd", "internal/cli/policycmd", "internal/cli/projectcmd"},
-	{"pkg/server"},
-	{"cmd", "test"},
-}
+// layers lists the packages from the bottom up, one layer to a line. A name also stands for the packages below it
+// that are not listed themselves. A package may import only what comes before it.
+var layers = strings.Fields(`
+	config featuregates pkg/scope pkg/apis pkg/allprojects
+	internal/kinds internal/kube internal/metrics internal/discoverypolicy/policyfile pkg/discovery
+	internal/datadir internal/storage/etcdclient internal/datadir/embeddedetcd internal/datadir/credentials
+	internal/catalog internal/tenants internal/storage internal/discoverypolicy internal/backends
+	internal/auth internal/admission internal/request pkg/server/filters internal/controllers
+	internal/cli internal/server pkg/server cmd test
+`)
 
-func layerOf(t *testing.T, pkg string) (layer int, entry string) {
+func positionOf(t *testing.T, pkg string) int {
 	for prefix := pkg; prefix != "."; prefix = path.Dir(prefix) {
-		if layer := slices.IndexFunc(layers, func(entries []string) bool { return slices.Contains(entries, prefix) }); layer >= 0 {
-			return layer, prefix
+		if position := slices.Index(layers, prefix); position >= 0 {
+			return position
 		}
 	}
 	require.Failf(t, "a package is in no layer", "add %s to layers", pkg)
-	return 0, ""
+	return 0
 }
 
 func TestImportsPointDown(t *testing.T) {
@@ -62,9 +57,7 @@ func TestImportsPointDown(t *testing.T) {
 				assert.NotContains(t, imported, "internal", "%s must use only what others can import", pkg)
 				continue
 			}
-			from, fromEntry := layerOf(t, pkg)
-			to, toEntry := layerOf(t, imported)
-			assert.True(t, to < from || fromEntry == toEntry, "%s imports %s", pkg, imported)
+			assert.LessOrEqual(t, positionOf(t, imported), positionOf(t, pkg), "%s imports %s", pkg, imported)
 		}
 	}
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tenantplane/tenantplane/internal/datadir"
-	"github.com/tenantplane/tenantplane/internal/etcd"
-	"github.com/tenantplane/tenantplane/internal/pki"
+	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
+	"github.com/tenantplane/tenantplane/internal/datadir/pki"
 )
 
 // New returns backup, restore, init-pki and admin-kubeconfig.
@@ -30,7 +30,7 @@ func newBackup(dataDir string) *cobra.Command {
 				return err
 			}
 			dir := datadir.Dir(path)
-			if err := etcd.Backup(command.Context(), dir, pki.Shared(cmp.Or(pkiDir, dir.PKI())), args[0]); err != nil {
+			if err := embeddedetcd.Backup(command.Context(), dir, pki.Shared(cmp.Or(pkiDir, dir.PKI())), args[0]); err != nil {
 				return err
 			}
 			command.PrintErrf("Saved %s. It holds every Secret and the server's keys, so keep it private.\n", args[0])
@@ -48,7 +48,7 @@ func newRestore(dataDir string) *cobra.Command {
 		Short: "Make a new data directory from a backup",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
-			if err := etcd.Restore(args[0], dataDir); err != nil {
+			if err := embeddedetcd.Restore(args[0], dataDir); err != nil {
 				return err
 			}
 			command.PrintErrf("Restored. Start the server with --data-dir %s\n", dataDir)

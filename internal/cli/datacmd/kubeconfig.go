@@ -13,7 +13,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/tenantplane/tenantplane/internal/cli"
-	"github.com/tenantplane/tenantplane/internal/pki"
+	"github.com/tenantplane/tenantplane/internal/datadir/pki"
 )
 
 func newAdminKubeconfig() *cobra.Command {

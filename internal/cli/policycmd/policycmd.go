@@ -20,8 +20,8 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/cli"
-	"github.com/tenantplane/tenantplane/internal/clients"
-	"github.com/tenantplane/tenantplane/internal/policyset"
+	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyset"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
 )
 

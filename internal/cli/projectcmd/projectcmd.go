@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tenantplane/tenantplane/internal/cli"
-	"github.com/tenantplane/tenantplane/internal/clients"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 

@@ -4,8 +4,8 @@ import (
 	"context"
 	"net/http"
 
-	"github.com/tenantplane/tenantplane/internal/apipath"
-	"github.com/tenantplane/tenantplane/internal/status"
+	"github.com/tenantplane/tenantplane/internal/kube/apipath"
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 	"github.com/tenantplane/tenantplane/pkg/server/filters/internal/render"
@@ -31,9 +31,9 @@ func DiscoveryContextFilter(next http.Handler, source DiscoverySource) http.Hand
 		view, served := source.View(req.Context()), source.Served()
 		switch {
 		case req.Method != http.MethodGet && req.Method != http.MethodHead:
-			status.Write(w, status.Errorf(http.StatusMethodNotAllowed, "discovery can only be read"))
+			apistatus.Write(w, apistatus.Errorf(http.StatusMethodNotAllowed, "discovery can only be read"))
 		case !view.ShowsPath(req.URL.Path, served):
-			status.Write(w, status.Errorf(http.StatusNotFound, "the server could not find the requested resource"))
+			apistatus.Write(w, apistatus.Errorf(http.StatusNotFound, "the server could not find the requested resource"))
 		default:
 			renderer.Serve(w, req, view, served)
 		}

@@ -9,7 +9,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/tenantplane/tenantplane/internal/status"
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -20,13 +20,13 @@ func WithScope(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		s, rest, err := scope.ParsePath(req.URL.EscapedPath())
 		if err != nil {
-			status.Write(w, apierrors.NewBadRequest(err.Error()))
+			apistatus.Write(w, apierrors.NewBadRequest(err.Error()))
 			return
 		}
 		scoped := req.WithContext(scope.WithScope(req.Context(), s))
 		if s.Type != scope.Platform {
 			if scoped.URL, err = withPath(req.URL, rest); err != nil {
-				status.Write(w, err)
+				apistatus.Write(w, err)
 				return
 			}
 		}
@@ -36,7 +36,7 @@ func WithScope(next http.Handler) http.Handler {
 
 func withPath(original *url.URL, escapedPath string) (*url.URL, error) {
 	if nested, _, err := scope.ParsePath(escapedPath); err != nil || nested.Type != scope.Platform {
-		return nil, status.Errorf(http.StatusNotFound, "control-plane prefixes do not nest")
+		return nil, apistatus.Errorf(http.StatusNotFound, "control-plane prefixes do not nest")
 	}
 	path, err := url.PathUnescape(escapedPath)
 	if err != nil {

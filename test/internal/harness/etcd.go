@@ -14,8 +14,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
-	"github.com/tenantplane/tenantplane/internal/etcd"
-	"github.com/tenantplane/tenantplane/internal/pki"
+	"github.com/tenantplane/tenantplane/internal/datadir/pki"
+	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 )
 
 // Etcd is an outside cluster of real processes.
@@ -61,7 +61,7 @@ func startEtcd(t testing.TB, members int, scheme string, client storagebackend.T
 	}
 	var err error
 	client.ServerList = e.Endpoints
-	e.Client, err = etcd.NewClient(client)
+	e.Client, err = etcdclient.New(client)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = e.Client.Close() })
 	Until(t, "etcd to serve", func() bool {

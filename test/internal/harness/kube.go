@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/client-go/rest"
 
-	"github.com/tenantplane/tenantplane/internal/pki"
+	"github.com/tenantplane/tenantplane/internal/datadir/pki"
 )
 
 // StartKubeAPIServer starts the kube-apiserver on PATH, with the same users as a Server

@@ -9,8 +9,8 @@ import (
 	"k8s.io/kube-openapi/pkg/handler"
 	"k8s.io/kube-openapi/pkg/handler3"
 
-	"github.com/tenantplane/tenantplane/internal/apipath"
-	"github.com/tenantplane/tenantplane/internal/status"
+	"github.com/tenantplane/tenantplane/internal/kube/apipath"
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 )
 
 // encoding says how to fetch a document and how to send it.
@@ -40,7 +40,7 @@ func negotiateOpenAPI(accept string, asJSON encoding, version string, toProtobuf
 	protobuf, deprecatedProtobuf := spec+".v1.0+protobuf", spec+"@v1.0+protobuf"
 	switch goautoneg.Negotiate(cmp.Or(accept, "*/*"), []string{runtime.ContentTypeJSON, protobuf, deprecatedProtobuf}) {
 	case "":
-		return encoding{}, status.Errorf(http.StatusNotAcceptable, "only %s and %s are served here", runtime.ContentTypeJSON, protobuf)
+		return encoding{}, apistatus.Errorf(http.StatusNotAcceptable, "only %s and %s are served here", runtime.ContentTypeJSON, protobuf)
 	case runtime.ContentTypeJSON:
 		return asJSON, nil
 	default:

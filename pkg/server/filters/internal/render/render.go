@@ -12,10 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/lru"
 
-	"github.com/tenantplane/tenantplane/internal/apipath"
-	"github.com/tenantplane/tenantplane/internal/inprocess"
+	"github.com/tenantplane/tenantplane/internal/kube/apipath"
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/kube/inprocess"
 	"github.com/tenantplane/tenantplane/internal/metrics"
-	"github.com/tenantplane/tenantplane/internal/status"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
 )
 
@@ -91,7 +91,7 @@ func (r *Renderer) Serve(w http.ResponseWriter, req *http.Request, view discover
 	}
 	switch a, err := r.answerOnce(req.Context(), j); {
 	case err != nil:
-		status.Write(w, err)
+		apistatus.Write(w, err)
 	case a.document != nil:
 		a.document.serve(w, req)
 	default:

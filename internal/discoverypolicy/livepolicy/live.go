@@ -1,0 +1,163 @@
+// Package livepolicy keeps the policy in force up to date with files, API objects and annotations.
+package livepolicy
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"reflect"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyset"
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
+	"github.com/tenantplane/tenantplane/pkg/discovery"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// Policy is the policy in force.
+type Policy struct {
+	// Objects follows the DiscoveryContextPolicy objects. The caller runs it.
+	Objects cache.SharedIndexInformer
+
+	filtering bool
+	files     *Files
+	catalog   *catalog.Catalog
+	directory *tenants.Directory
+
+	current atomic.Pointer[compiled]
+	synced  atomic.Bool
+}
+
+type compiled struct {
+	set      policyset.Set
+	resolver *discovery.Resolver
+}
+
+// New returns a policy that holds only the files until it runs.
+func New(filtering bool, files *Files, client *clients.Own, served *catalog.Catalog, directory *tenants.Directory) *Policy {
+	p := &Policy{
+		Objects:   clients.NewInformer(clients.ListWatch(client.Policies), &v1alpha1.DiscoveryContextPolicy{}, nil),
+		filtering: filtering, files: files, catalog: served, directory: directory,
+	}
+	p.use(policyset.Set{Policies: files.policies, Filtering: filtering})
+	return p
+}
+
+// Set returns the policy in force. It is the same value for as long as Resolver is.
+func (p *Policy) Set() policyset.Set { return p.current.Load().set }
+
+// Resolver returns the policy in force, compiled.
+func (p *Policy) Resolver() *discovery.Resolver { return p.current.Load().resolver }
+
+// HasSynced reports whether the API objects and annotations are in force.
+func (p *Policy) HasSynced() bool { return p.synced.Load() }
+
+// Served returns the server's unfiltered discovery.
+func (p *Policy) Served() discovery.Served { return p.catalog.Current().Served }
+
+// View returns what the tenant of a request is shown.
+func (p *Policy) View(ctx context.Context) discovery.View {
+	s, _ := scope.From(ctx)
+	return p.ViewOf(s)
+}
+
+// ViewOf returns what a tenant is shown, by its labels now.
+func (p *Policy) ViewOf(s scope.Scope) discovery.View {
+	if tenant := p.directory.Cached(s); tenant != nil {
+		return p.Resolver().View(s, tenant.Labels)
+	}
+	return p.Resolver().View(s, nil)
+}
+
+// Sees reports whether the tenant of a request finds a custom resource in its discovery.
+func (p *Policy) Sees(ctx context.Context, resource schema.GroupResource) bool {
+	return kinds.IsExtension(resource) && (!p.filtering || p.View(ctx).Shows(resource.WithVersion("")))
+}
+
+// ProjectLabels returns the labels of every project.
+func (p *Policy) ProjectLabels() []labels.Set {
+	var all []labels.Set
+	for _, project := range clients.All[metav1.Object](p.directory.Projects) {
+		all = append(all, project.GetLabels())
+	}
+	return all
+}
+
+// ServeHTTP answers with the Set, for the policy commands.
+func (p *Policy) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
+	responsewriters.WriteRawJSON(http.StatusOK, p.Set(), w)
+}
+
+// Run follows every source until ctx ends, and calls changed after each change.
+func (p *Policy) Run(ctx context.Context, crds, apiServices cache.SharedInformer, changed func()) {
+	if !cache.WaitForCacheSync(ctx.Done(), p.Objects.HasSynced, crds.HasSynced, apiServices.HasSynced) {
+		return
+	}
+	dirty := make(chan struct{}, 1)
+	markDirty := func(metav1.Object) {
+		select {
+		case dirty <- struct{}{}:
+		default:
+		}
+	}
+	for _, informer := range []cache.SharedInformer{p.Objects, crds, apiServices} {
+		clients.OnChange(ctx, informer, markDirty)
+	}
+	poll := time.NewTicker(filePoll)
+	defer poll.Stop()
+
+	lastSeen := map[schema.GroupVersionResource]seenExtension{}
+	for stale := true; ; {
+		if stale {
+			extensions, lingering := withLingering(extensionsOf(crds, apiServices), lastSeen)
+			if lingering {
+				time.AfterFunc(annotationLinger, func() { markDirty(nil) })
+			}
+			if p.use(policyset.Set{Policies: slices.Concat(p.files.policies, p.objects()), Extensions: extensions, Filtering: p.filtering}) {
+				changed()
+			}
+			p.synced.Store(true)
+		}
+		select {
+		case <-dirty:
+			stale = true
+		case <-poll.C:
+			stale = p.files.reload(p)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// use keeps the resolver if nothing that matters changed, and with it every rendered document.
+func (p *Policy) use(set policyset.Set) (changed bool) {
+	if last := p.current.Load(); last != nil && reflect.DeepEqual(last.set, set) {
+		return false
+	}
+	p.current.Store(&compiled{set, set.Resolver()})
+	return true
+}
+
+func (p *Policy) objects() []discovery.Policy {
+	var policies []discovery.Policy
+	for _, object := range clients.All[*v1alpha1.DiscoveryContextPolicy](p.Objects) {
+		policies = append(policies, discovery.Policy{DiscoveryContextPolicy: &v1alpha1.DiscoveryContextPolicy{
+			ObjectMeta: metav1.ObjectMeta{Name: object.Name, Annotations: object.Annotations, Generation: object.Generation},
+			Spec:       object.Spec,
+		}})
+	}
+	slices.SortFunc(policies, func(a, b discovery.Policy) int { return cmp.Compare(a.Name, b.Name) })
+	return policies
+}

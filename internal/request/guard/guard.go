@@ -1,0 +1,133 @@
+// Package guard confines each request to what its context serves. It does not rely on
+// authorization for that, so no grant can open a platform-wide kind to a tenant's URL.
+package guard
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/audit"
+	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/tenantplane/tenantplane/internal/auth"
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/kube/apipath"
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+const (
+	scopeTypeAnnotation = "platform.miloapis.com/scope.type"
+	scopeNameAnnotation = "platform.miloapis.com/scope.name"
+)
+
+// WithPin lets the rest of the chain look the tenant up, once. It must sit just inside the scope filter.
+func WithPin(next http.Handler, directory *tenants.Directory, synced func() bool) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if s, _ := scope.From(req.Context()); s.Type != scope.Platform {
+			req = req.WithContext(directory.WithPin(req.Context(), synced() || apipath.Parse(req.URL.Path).IsPublic()))
+		}
+		next.ServeHTTP(w, req)
+	})
+}
+
+// Authenticator names the tenant to the audit log, even for a 401, and in the user's
+// extras, which also keeps upstream's impersonation cache apart by tenant.
+func Authenticator(next authenticator.Request) authenticator.Request {
+	return authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
+		s, _ := scope.From(req.Context())
+		if s.Type == scope.Platform {
+			audit.AddAuditAnnotation(req.Context(), scopeTypeAnnotation, "global")
+		} else {
+			audit.AddAuditAnnotations(req.Context(), scopeTypeAnnotation, string(s.Type), scopeNameAnnotation, s.Name)
+		}
+		response, ok, err := next.AuthenticateRequest(req)
+		if !ok || err != nil {
+			return response, ok, err
+		}
+		if home, ok := auth.HomeProject(response.User); ok && home != s {
+			return nil, false, nil // An error would be logged for every request.
+		}
+		return &authenticator.Response{Audiences: response.Audiences, User: auth.InScope(response.User, s)}, true, nil
+	})
+}
+
+// Authorizer, for the handler chain only, lets a request for a tenant that cannot be
+// served pass on to the guard, which answers 404 or 503 from the same pinned lookup.
+// Otherwise the caller would get a misleading 403.
+func Authorizer(next authorizer.Authorizer) authorizer.Authorizer {
+	return authorizer.AuthorizerFunc(func(ctx context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
+		if !auth.IsImpersonation(attrs.GetVerb()) && !auth.IsAnonymous(attrs.GetUser()) {
+			if _, refusal := tenants.Pinned(ctx); refusal != nil {
+				return authorizer.DecisionAllow, "left to the scope guard, which refuses it", nil //nolint:nilerr // See above.
+			}
+		}
+		return next.Authorize(ctx, attrs)
+	})
+}
+
+// WithGuard refuses what the context does not serve. It must sit just inside
+// authorization, where impersonation has had its chance to replace the user.
+func WithGuard(next http.Handler, isBackend func(schema.GroupVersion) bool) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		ctx := req.Context()
+		s, _ := scope.From(ctx)
+		caller, _ := request.UserFrom(ctx)
+		if s.Type != scope.Platform {
+			if err := check(req, s, isBackend); err != nil {
+				apistatus.Write(w, err)
+				return
+			}
+		}
+		req = req.WithContext(request.WithUser(ctx, auth.InScope(caller, s)))
+		if s.Type != scope.Platform && req.URL.RawQuery != "" && apipath.Parse(req.URL.Path).Kind == apipath.OpenAPIV3 {
+			// Upstream answers a stale hash with a redirect, which would lead out of the prefix.
+			location := *req.URL
+			location.RawQuery, req.URL = "", &location
+		}
+		next.ServeHTTP(w, req)
+	})
+}
+
+func check(req *http.Request, s scope.Scope, isBackend func(schema.GroupVersion) bool) error {
+	path := apipath.Parse(req.URL.Path)
+	if caller, _ := request.UserFrom(req.Context()); auth.IsAnonymous(caller) && path.IsPublic() {
+		return nil
+	}
+	if _, err := tenants.Pinned(req.Context()); err != nil {
+		return err
+	}
+	if s.IsAllProjects() && isBackend(path.GroupVersion()) {
+		return apistatus.Errorf(http.StatusNotFound, "backends are not served for all projects at once")
+	}
+	info, _ := request.RequestInfoFrom(req.Context())
+	if info.IsResourceRequest {
+		return checkResource(s, info)
+	}
+	if !path.IsPublic() && !path.IsDiscovery() {
+		return apistatus.Errorf(http.StatusNotFound, "this path is not served in the context of %s", s)
+	}
+	return nil
+}
+
+func checkResource(s scope.Scope, info *request.RequestInfo) error {
+	resource := schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}
+	ownNamespace := tenants.Namespace(s.Name)
+	switch {
+	case !kinds.Served(s, resource):
+		return apistatus.Errorf(http.StatusNotFound, "%s are not served in the context of %s", resource, s)
+	case !kinds.ServesVerb(s, resource, info.Verb):
+		return apierrors.NewForbidden(resource, info.Name, fmt.Errorf("cannot %s them in the context of %s", info.Verb, s))
+	case s.Type == scope.Organization && resource.Group == kinds.RBACGroup && info.Namespace != ownNamespace &&
+		(info.Namespace != "" || !slices.Contains([]string{"list", "watch"}, info.Verb)):
+		return apierrors.NewForbidden(resource, info.Name, fmt.Errorf("this context holds only the namespace %s", ownNamespace))
+	}
+	return nil
+}

@@ -1,0 +1,44 @@
+package server
+
+import (
+	"net/http"
+
+	genericapiserver "k8s.io/apiserver/pkg/server"
+
+	"github.com/tenantplane/tenantplane/featuregates"
+	"github.com/tenantplane/tenantplane/internal/backends"
+	"github.com/tenantplane/tenantplane/internal/request/fairness"
+	"github.com/tenantplane/tenantplane/internal/request/guard"
+	"github.com/tenantplane/tenantplane/pkg/server/filters"
+)
+
+type buildChain = func(http.Handler, *genericapiserver.Config) http.Handler
+
+// handlerChain wraps upstream's chain, and never copies it. It reads from the inside out.
+func (a *assembly) handlerChain(stock buildChain) buildChain {
+	return func(handler http.Handler, original *genericapiserver.Config) http.Handler {
+		config := *original
+
+		handler = backends.WithStatusErrors(handler, a.backends)
+		if a.readCache != nil {
+			handler = a.readCache.Wrap(handler)
+		}
+		if config.FeatureGate.Enabled(featuregates.DiscoveryContextFilter) {
+			handler = filters.DiscoveryContextFilter(handler, a.policy)
+			handler = guard.WithHiddenResources(handler, a.policy.ViewOf, a.catalog, config.FeatureGate.Enabled(featuregates.DiscoveryContextEnforcement))
+		}
+		handler = a.streams.Track(handler, config.LongRunningFunc)
+		if config.FlowControl != nil {
+			perProject := fairness.New(config.FlowControl, a.usage, a.streams.Count, a.options.fairness)
+			config.FlowControl, handler = perProject, perProject.NoteMembers(handler)
+		}
+		handler = guard.WithGuard(handler, a.backends.Serves)
+
+		config.Authentication.Authenticator = guard.Authenticator(config.Authentication.Authenticator)
+		config.Authorization.Authorizer = guard.Authorizer(config.Authorization.Authorizer)
+		handler = stock(handler, &config)
+
+		handler = guard.WithPin(handler, a.directory, a.synced.Load)
+		return filters.WithScope(handler)
+	}
+}

@@ -1,0 +1,199 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync/atomic"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+	apiextensionsapiserver "k8s.io/apiextensions-apiserver/pkg/apiserver"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	genericapiserver "k8s.io/apiserver/pkg/server"
+	"k8s.io/apiserver/pkg/server/egressselector"
+	genericoptions "k8s.io/apiserver/pkg/server/options"
+	serverstorage "k8s.io/apiserver/pkg/server/storage"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/transport"
+	aggregatorscheme "k8s.io/kube-aggregator/pkg/apiserver/scheme"
+	"k8s.io/kubernetes/pkg/api/legacyscheme"
+	"k8s.io/kubernetes/pkg/controlplane"
+	controlplaneapiserver "k8s.io/kubernetes/pkg/controlplane/apiserver"
+	controlplaneoptions "k8s.io/kubernetes/pkg/controlplane/apiserver/options"
+	generatedopenapi "k8s.io/kubernetes/pkg/generated/openapi"
+	"k8s.io/kubernetes/pkg/serviceaccount"
+
+	"github.com/tenantplane/tenantplane/featuregates"
+	"github.com/tenantplane/tenantplane/internal/admission"
+	"github.com/tenantplane/tenantplane/internal/auth"
+	"github.com/tenantplane/tenantplane/internal/backends"
+	"github.com/tenantplane/tenantplane/internal/backends/readcache"
+	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
+	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/request/guard"
+	"github.com/tenantplane/tenantplane/internal/server/version"
+	"github.com/tenantplane/tenantplane/internal/storage"
+	"github.com/tenantplane/tenantplane/internal/storage/usage"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// assembly holds the server's parts. Each group is set by the step that it names.
+type assembly struct {
+	options     *options
+	completed   controlplaneoptions.CompletedOptions
+	credentials *credentials
+	embedded    *embeddedetcd.Embedded // Nil with --etcd-servers.
+	out         io.Writer
+
+	// configureGeneric
+	generic   *genericapiserver.Config
+	informers informers.SharedInformerFactory
+
+	// connect
+	platform, routed kubernetes.Interface
+	metadata         metadata.Interface
+	own              *clients.Own
+
+	// createParts
+	directory  *tenants.Directory
+	namespaces *admission.Namespaces
+	rbacStores *auth.Stores
+	usage      *usage.Tracker
+	catalog    *catalog.Catalog
+	policy     *livepolicy.Policy
+	backends   *backends.Registry
+	caller     backends.Caller
+	streams    *guard.Streams
+	tenancy    *storage.Tenancy
+	readCache  *readcache.Cache // Nil with the gate off.
+
+	// configureAuth
+	rbac       *auth.RBAC
+	authorizer *auth.Authorizer
+
+	// synced is true once tenants can be served.
+	synced atomic.Bool
+}
+
+// build wires the server. The order matters, because upstream's Create*Config functions
+// copy the generic config as it stands when they are called.
+func (a *assembly) build(etcdClient *clientv3.Client, files *livepolicy.Files) (serve func(context.Context) error, err error) {
+	tokenGetter := &auth.TokenGetter{}
+	a.completed.Authentication.ServiceAccounts.OptionalTokenGetter = func(informers.SharedInformerFactory) serviceaccount.ServiceAccountTokenGetter {
+		return tokenGetter
+	}
+	storageFactory, err := a.configureGeneric()
+	if err != nil {
+		return nil, err
+	}
+	if err := a.connect(); err != nil {
+		return nil, err
+	}
+	tokenGetter.Client = a.routed.CoreV1()
+	if err := a.createParts(etcdClient, files); err != nil {
+		return nil, err
+	}
+	if err := a.configureAuth(); err != nil {
+		return nil, err
+	}
+	a.generic.RESTOptionsGetter = a.tenancy.Wrap(a.generic.RESTOptionsGetter)
+
+	servers, err := a.createServers(storageFactory)
+	if err != nil {
+		return nil, err
+	}
+	return a.prepare(servers)
+}
+
+func (a *assembly) configureGeneric() (storageFactory *serverstorage.DefaultStorageFactory, err error) {
+	// Nothing here would sign a certificate request or enforce a quota.
+	served := controlplane.DefaultGenericAPIResourceConfigSource()
+	served.DisableVersions(certificatesv1.SchemeGroupVersion)
+	served.DisableResources(corev1.SchemeGroupVersion.WithResource("resourcequotas"))
+
+	schemes := []*runtime.Scheme{legacyscheme.Scheme, apiextensionsapiserver.Scheme, aggregatorscheme.Scheme}
+	a.generic, a.informers, storageFactory, err = controlplaneapiserver.BuildGenericConfig(a.completed, schemes, served, generatedopenapi.GetOpenAPIDefinitions, nil)
+	if err != nil {
+		return nil, err
+	}
+	a.generic.EffectiveVersion = version.Effective{EffectiveVersion: a.generic.EffectiveVersion}
+	if a.generic.ShutdownSendRetryAfter {
+		a.generic.SecureServing.Listener = withHangUp(a.generic.SecureServing.Listener)
+	}
+	// Tokens in Secrets are never issued here, so there are none to track.
+	a.generic.DisabledPostStartHooks.Insert("start-legacy-token-tracking-controller")
+	return storageFactory, nil
+}
+
+// noAddresses keeps a replica's own address out of /api, so that every replica gives the same bytes.
+type noAddresses struct{}
+
+func (noAddresses) ServerAddressByClientCIDRs(net.IP) []metav1.ServerAddressByClientCIDR {
+	return []metav1.ServerAddressByClientCIDR{}
+}
+
+func (a *assembly) connect() error {
+	loopback := a.generic.LoopbackClientConfig
+	routed := scope.RouteByContext(loopback)
+	var errs [4]error
+	a.platform, errs[0] = kubernetes.NewForConfig(loopback)
+	a.routed, errs[1] = kubernetes.NewForConfig(routed)
+	a.metadata, errs[2] = clients.NewMetadata(routed)
+	a.own, errs[3] = clients.NewOwn(loopback)
+	return errors.Join(errs[:]...)
+}
+
+func (a *assembly) createParts(etcdClient *clientv3.Client, files *livepolicy.Files) error {
+	gates := utilfeature.DefaultFeatureGate
+	a.directory = tenants.NewDirectory(a.own)
+	a.namespaces = admission.NewNamespaces(a.informers.Core().V1().Namespaces().Informer(), a.routed.CoreV1().Namespaces())
+	a.rbacStores = auth.NewStores(a.informers.Rbac().V1(), a.routed.RbacV1())
+	a.usage = usage.NewTracker(etcdClient, a.completed.Etcd.StorageConfig.Prefix)
+	if a.embedded != nil {
+		a.usage.Latest = a.embedded.Revision
+	}
+	a.catalog = catalog.New()
+	a.policy = livepolicy.New(gates.Enabled(featuregates.DiscoveryContextFilter), files, a.own, a.catalog, a.directory)
+	cacheSizes, err := genericoptions.ParseWatchCacheSizes(a.completed.Etcd.WatchCacheSizes)
+	if err != nil {
+		return err
+	}
+	cached := func(resource schema.GroupResource) bool {
+		size, set := cacheSizes[resource]
+		return a.completed.Etcd.EnableWatchCache && (!set || size > 0)
+	}
+	a.tenancy = &storage.Tenancy{Cached: cached, Current: a.directory.Cached, Sees: a.policy.Sees, Usage: a.usage, Limits: a.options.limits}
+
+	var enforced guard.ViewOf
+	if gates.Enabled(featuregates.DiscoveryContextEnforcement) {
+		enforced = a.policy.ViewOf
+	}
+	a.streams = guard.NewStreams(a.directory, enforced)
+
+	a.backends = &backends.Registry{}
+	a.caller = backends.Caller{Endpoints: a.options.endpoints, CertFile: a.completed.ProxyClientCertFile, KeyFile: a.completed.ProxyClientKeyFile}
+	if a.generic.EgressSelector != nil {
+		dial, err := a.generic.EgressSelector.Lookup(egressselector.Cluster.AsNetworkContext())
+		if err != nil {
+			return err
+		}
+		if dial != nil {
+			a.caller.Dial = &transport.DialHolder{Dial: dial}
+		}
+	}
+	if gates.Enabled(featuregates.BackendReadCache) {
+		a.readCache = readcache.New(a.options.readCache, a.backends, a.catalog, a.caller)
+	}
+	return nil
+}

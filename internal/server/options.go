@@ -1,0 +1,155 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"runtime"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	genericfeatures "k8s.io/apiserver/pkg/features"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	cliflag "k8s.io/component-base/cli/flag"
+	logsapi "k8s.io/component-base/logs/api/v1"
+	controlplaneoptions "k8s.io/kubernetes/pkg/controlplane/apiserver/options"
+	"k8s.io/kubernetes/pkg/kubeapiserver/authorizer/modes"
+
+	"github.com/tenantplane/tenantplane/featuregates"
+	"github.com/tenantplane/tenantplane/internal/admission"
+	"github.com/tenantplane/tenantplane/internal/backends"
+	"github.com/tenantplane/tenantplane/internal/backends/readcache"
+	"github.com/tenantplane/tenantplane/internal/request/fairness"
+	"github.com/tenantplane/tenantplane/internal/storage"
+)
+
+const defaultDataDir = ".tenantplane"
+
+type options struct {
+	upstream *controlplaneoptions.Options
+
+	dataDir, pkiDir string
+	demo            bool
+	policyPaths     []string
+	endpoints       backends.Endpoints
+	etcdQuota       resource.QuantityValue
+	limits          storage.Limits
+	maxProjectBytes resource.QuantityValue
+	maxProjects     int64
+	fairness        fairness.Options
+	readCache       readcache.Options
+}
+
+func newOptions() *options {
+	gates := utilfeature.DefaultMutableFeatureGate
+	utilruntime.Must(errors.Join(
+		featuregates.AddTo(gates),
+		logsapi.AddFeatureGates(gates),
+		// These two serve the peer proxy, which would forward a tenant's request without its prefix.
+		gates.OverrideDefault(genericfeatures.UnknownVersionInteroperabilityProxy, false),
+		gates.OverrideDefault(genericfeatures.APIServerIdentity, false),
+		// It keeps a snapshot of a kind's shared tree for every write. Without it, only a list's later pages go to etcd.
+		gates.OverrideDefault(genericfeatures.ListFromCacheSnapshot, false),
+		// It guards those snapshots, by reading every tenant's objects from etcd every five minutes.
+		gates.OverrideDefault(genericfeatures.DetectCacheInconsistency, false),
+	))
+
+	upstream := controlplaneoptions.NewOptions()
+	upstream.SecureServing.BindAddress = net.IPv4(127, 0, 0, 1)
+	// Without these, an open watch or an idle connection holds up a shutdown for a minute.
+	upstream.GenericServerRunOptions.ShutdownWatchTerminationGracePeriod = 3 * time.Second
+	upstream.GenericServerRunOptions.ShutdownSendRetryAfter = true
+	admission.LimitPlugins(upstream.Admission.GenericAdmission)
+	return &options{
+		upstream:        upstream,
+		endpoints:       backends.Endpoints{},
+		etcdQuota:       resource.QuantityValue{Quantity: resource.MustParse("8Gi")},
+		maxProjectBytes: resource.QuantityValue{Quantity: resource.MustParse("256Mi")},
+	}
+}
+
+func (o *options) flags() (sections cliflag.NamedFlagSets) {
+	fs := sections.FlagSet("tenantplane")
+	fs.StringVar(&o.dataDir, "data-dir", defaultDataDir, "The directory for embedded etcd, certificates and admin.kubeconfig.")
+	fs.StringVar(&o.pkiDir, "pki-dir", "", "The directory of the keys that replicas share. (default DATA-DIR/pki)")
+	fs.BoolVar(&o.demo, "demo", false, "Create an organization and a project named demo, and write demo.kubeconfig.")
+	fs.StringArrayVar(&o.policyPaths, "discovery-policy", nil, "A file or a directory of discovery policies, reloaded on change. May repeat.")
+	fs.Var(o.endpoints, "service-endpoint", "Where a backend's or a webhook's service is, in place of NAME.NAMESPACE.svc. May repeat.")
+	fs.Var(&o.etcdQuota, "embedded-etcd-quota", "The size at which embedded etcd refuses writes.")
+	fs.Int64Var(&o.limits.ObjectsPerKind, "max-objects-per-kind", 20_000, "How many objects of one kind a project may hold.")
+	fs.Var(&o.maxProjectBytes, "max-project-bytes", "How many bytes a project may store.")
+	fs.Int64Var(&o.maxProjects, "max-projects-per-organization", 10_000, "How many projects an organization may hold.")
+	fs.Int64Var(&o.limits.OrganizationGrants, "max-bindings-per-organization", 1000, "How many RoleBindings, and how many Roles, an organization may hold.")
+	fs.IntVar(&o.fairness.Turns, "project-concurrency", max(1, runtime.GOMAXPROCS(0)/2),
+		"How many requests one project may start at once while other projects are active, or 0 for no limit. The default is half the cores.")
+	fs.IntVar(&o.fairness.MaxInFlight, "max-requests-inflight-per-flow", 64,
+		"How many requests one project, or outside projects one user, may have in flight, or 0 for no limit. The rest wait.")
+	fs.IntVar(&o.readCache.MaxInformers, "backend-read-cache-max-informers", 256, "How many pairs of tenant and resource the backend read cache may follow.")
+	fs.DurationVar(&o.readCache.IdleTimeout, "backend-read-cache-idle-timeout", 5*time.Minute, "How long the backend read cache keeps an informer that nobody reads.")
+
+	o.upstream.AddFlags(&sections)
+	mode := sections.FlagSet("authorization").Lookup("authorization-mode")
+	mode.Usage = "The authorizers to ask, in order, from RBAC, Webhook, ABAC, AlwaysAllow and AlwaysDeny. (default RBAC)"
+	return sections
+}
+
+// validate reports every mistake in the flags that upstream does not know to be one.
+func (o *options) validate() error {
+	var errs []error
+	check := func(bad bool, format string, args ...any) {
+		if bad {
+			errs = append(errs, fmt.Errorf(format, args...))
+		}
+	}
+	for _, limit := range []struct {
+		flag  string
+		value int64
+	}{
+		{"embedded-etcd-quota", o.etcdQuota.Value()},
+		{"max-objects-per-kind", o.limits.ObjectsPerKind},
+		{"max-project-bytes", o.maxProjectBytes.Value()},
+		{"max-projects-per-organization", o.maxProjects},
+		{"max-bindings-per-organization", o.limits.OrganizationGrants},
+		{"backend-read-cache-max-informers", int64(o.readCache.MaxInformers)},
+		{"backend-read-cache-idle-timeout", int64(o.readCache.IdleTimeout)},
+	} {
+		check(limit.value <= 0, "--%s must be more than zero", limit.flag)
+	}
+	gates := utilfeature.DefaultFeatureGate
+	check(o.fairness.Turns < 0, "--project-concurrency must be zero or more")
+	check(o.fairness.MaxInFlight < 0, "--max-requests-inflight-per-flow must be zero or more")
+	check(o.dataDir == "", "--data-dir must not be empty")
+	check(o.upstream.PeerCAFile != "", "--peer-ca-file is not supported: the peer proxy would forward a tenant's request without its prefix")
+	check(len(o.upstream.Etcd.EtcdServersOverrides) > 0, "--etcd-servers-overrides is not supported: limits and deletion need all of a project in one etcd")
+	check(slices.Contains(o.upstream.Authorization.Modes, modes.ModeNode), "--authorization-mode=Node is not supported: there are no nodes")
+	check(gates.Enabled(featuregates.DiscoveryContextEnforcement) && !gates.Enabled(featuregates.DiscoveryContextFilter),
+		"the %s gate needs the %s gate", featuregates.DiscoveryContextEnforcement, featuregates.DiscoveryContextFilter)
+	check(o.demo && o.upstream.Authentication.ClientCert.ClientCA != "", "--demo signs in with the built-in CA, which --client-ca-file replaces")
+	return errors.Join(errs...)
+}
+
+// applyDefaults sets those of upstream's options whose default depends on other flags.
+func (o *options) applyDefaults() {
+	o.limits.Bytes = o.maxProjectBytes.Value()
+	if authorization := o.upstream.Authorization; len(authorization.Modes) == 0 && authorization.AuthorizationConfigurationFile == "" {
+		authorization.Modes = []string{modes.ModeRBAC}
+	}
+	// Upstream would look for a default route, and fail on a machine with none.
+	if serving := o.upstream.GenericServerRunOptions; serving.AdvertiseAddress == nil || serving.AdvertiseAddress.IsUnspecified() {
+		serving.AdvertiseAddress = o.localAddress()
+	}
+	// Upstream logs an error when it is given no allow-list. This one changes nothing.
+	if m := o.upstream.Metrics; len(m.AllowListMapping) == 0 && m.AllowListMappingManifest == "" {
+		m.AllowListMapping = map[string]string{"tenantplane_hidden_requests_total,context": "Organization,Project,User"}
+	}
+}
+
+// localAddress is where this machine reaches the server.
+func (o *options) localAddress() net.IP {
+	if bound := o.upstream.SecureServing.BindAddress; bound != nil && !bound.IsUnspecified() {
+		return bound
+	}
+	return net.IPv4(127, 0, 0, 1)
+}

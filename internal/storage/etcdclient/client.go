@@ -1,0 +1,26 @@
+// Package etcdclient holds the server's own dealings with any etcd, embedded or outside.
+package etcdclient
+
+import (
+	"time"
+
+	"go.etcd.io/etcd/client/pkg/v3/transport"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+)
+
+// New returns a client that is configured as upstream's storage clients are.
+func New(c storagebackend.TransportConfig) (*clientv3.Client, error) {
+	config := clientv3.Config{
+		Endpoints: c.ServerList, DialKeepAliveTime: 30 * time.Second, DialKeepAliveTimeout: 10 * time.Second,
+		Logger: zap.NewNop(), // Callers report the errors that matter.
+	}
+	if c.CertFile != "" || c.KeyFile != "" || c.TrustedCAFile != "" {
+		var err error
+		if config.TLS, err = (transport.TLSInfo{CertFile: c.CertFile, KeyFile: c.KeyFile, TrustedCAFile: c.TrustedCAFile}).ClientConfig(); err != nil {
+			return nil, err
+		}
+	}
+	return clientv3.New(config)
+}

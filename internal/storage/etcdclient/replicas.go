@@ -1,0 +1,83 @@
+package etcdclient
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/tenantplane/tenantplane/internal/datadir"
+)
+
+// Trust is the fingerprints of the public keys that a replica accepts.
+type Trust struct {
+	ServiceAccountKeys []string `json:"serviceAccountKeys"`
+	ClientCAs          []string `json:"clientCAs"`
+	FrontProxyCAs      []string `json:"frontProxyCAs"`
+}
+
+// replicaRecord is what the last replica to start wrote about itself.
+type replicaRecord struct {
+	Format int   `json:"format"`
+	Trust  Trust `json:"trust"`
+}
+
+// Join refuses an outside cluster that holds a newer format, or whose replicas have
+// other keys. One key in common is enough, so keys can be rotated by adding the new one first.
+func Join(ctx context.Context, client *clientv3.Client, etcdPrefix string, own Trust) error {
+	key := path.Join("/", etcdPrefix, "tenantplane", "replicas")
+	encoded, err := json.Marshal(replicaRecord{datadir.Format, own})
+	if err != nil {
+		return err
+	}
+	for {
+		found, err := client.Get(ctx, key)
+		if err != nil {
+			return fmt.Errorf("cannot reach etcd at %v: %w", client.Endpoints(), err)
+		}
+		var revision int64
+		if len(found.Kvs) > 0 {
+			if string(found.Kvs[0].Value) == string(encoded) {
+				return nil
+			}
+			if err := checkRecord(key, found.Kvs[0].Value, own); err != nil {
+				return err
+			}
+			revision = found.Kvs[0].ModRevision
+		}
+		written, err := client.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(key), "=", revision)).Then(clientv3.OpPut(key, string(encoded))).Commit()
+		if err != nil || written.Succeeded {
+			return err
+		}
+	}
+}
+
+func checkRecord(key string, encoded []byte, own Trust) error {
+	var recorded replicaRecord
+	if err := json.Unmarshal(encoded, &recorded); err != nil {
+		return fmt.Errorf("etcd key %s: %w", key, err)
+	}
+	if err := datadir.CheckFormat(strconv.Itoa(recorded.Format)); err != nil {
+		return fmt.Errorf("the data in etcd: %w", err)
+	}
+	err := errors.Join(
+		checkShared("service-account key", recorded.Trust.ServiceAccountKeys, own.ServiceAccountKeys),
+		checkShared("client CA", recorded.Trust.ClientCAs, own.ClientCAs),
+		checkShared("front-proxy CA", recorded.Trust.FrontProxyCAs, own.FrontProxyCAs))
+	if err != nil {
+		return fmt.Errorf("%w\ngive every replica the same --pki-dir; to replace the keys of all replicas, delete the etcd key %s", err, key)
+	}
+	return nil
+}
+
+func checkShared(what string, recorded, own []string) error {
+	if len(recorded) == 0 || len(own) == 0 || slices.ContainsFunc(own, func(key string) bool { return slices.Contains(recorded, key) }) {
+		return nil
+	}
+	return fmt.Errorf("this replica's %s is not that of the other replicas on this etcd", what)
+}
