@@ -28,7 +28,9 @@ func tenantPrefix(ctx context.Context) (string, error) {
 }
 
 func newStore(options generic.RESTOptionsGetter) (*registry.Store, error) {
-	resource, strategy := groupVersion.WithResource("notes").GroupResource(), noteStrategy{scheme, names.SimpleNameGenerator}
+	resource, strategy := groupVersion.WithResource("notes").GroupResource(), noteStrategy{
+		ObjectTyper: scheme, NameGenerator: names.SimpleNameGenerator,
+	}
 	store := &registry.Store{
 		NewFunc:                   func() runtime.Object { return &Note{} },
 		NewListFunc:               func() runtime.Object { return &NoteList{} },

@@ -39,11 +39,13 @@ type NoteList struct {
 }
 
 // DeepCopyObject makes Note a runtime.Object.
-func (n *Note) DeepCopyObject() runtime.Object { return &Note{n.TypeMeta, *n.DeepCopy(), n.Text} }
+func (n *Note) DeepCopyObject() runtime.Object {
+	return &Note{TypeMeta: n.TypeMeta, ObjectMeta: *n.DeepCopy(), Text: n.Text}
+}
 
 // DeepCopyObject makes NoteList a runtime.Object.
 func (l *NoteList) DeepCopyObject() runtime.Object {
-	copied := &NoteList{l.TypeMeta, *l.DeepCopy(), make([]Note, len(l.Items))}
+	copied := &NoteList{TypeMeta: l.TypeMeta, ListMeta: *l.DeepCopy(), Items: make([]Note, len(l.Items))}
 	for i := range l.Items {
 		copied.Items[i] = *l.Items[i].DeepCopyObject().(*Note)
 	}

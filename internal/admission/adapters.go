@@ -23,16 +23,18 @@ type withoutNamespaces struct {
 	informers.SharedInformerFactory
 }
 
-func (f withoutNamespaces) Core() core.Interface { return coreGroup{f.SharedInformerFactory.Core()} }
+func (f withoutNamespaces) Core() core.Interface {
+	return coreGroup{Interface: f.SharedInformerFactory.Core()}
+}
 
 type coreGroup struct{ core.Interface }
 
-func (g coreGroup) V1() coreinformers.Interface { return coreVersion{g.Interface.V1()} }
+func (g coreGroup) V1() coreinformers.Interface { return coreVersion{Interface: g.Interface.V1()} }
 
 type coreVersion struct{ coreinformers.Interface }
 
 func (v coreVersion) Namespaces() coreinformers.TypedNamespaceInformer {
-	return emptyNamespaces{v.Interface.Namespaces()}
+	return emptyNamespaces{TypedNamespaceInformer: v.Interface.Namespaces()}
 }
 
 type emptyNamespaces struct {
@@ -52,7 +54,7 @@ type withNamespaces struct {
 }
 
 func (c withNamespaces) CoreV1() corev1client.CoreV1Interface {
-	return coreClient{c.Interface.CoreV1(), c.get}
+	return coreClient{CoreV1Interface: c.Interface.CoreV1(), get: c.get}
 }
 
 type coreClient struct {
@@ -61,7 +63,7 @@ type coreClient struct {
 }
 
 func (c coreClient) Namespaces() corev1client.NamespaceInterface {
-	return namespaceClient{c.CoreV1Interface.Namespaces(), c.get}
+	return namespaceClient{NamespaceInterface: c.CoreV1Interface.Namespaces(), get: c.get}
 }
 
 type namespaceClient struct {

@@ -61,7 +61,9 @@ func NewLanes(build BuildPlugins, factory informers.SharedInformerFactory, clien
 func (l *Lanes) addLane() *lane {
 	added := &lane{names: map[string]*occupancy{}}
 	added.plugins = sync.OnceValues(func() (admission.Interface, error) {
-		return l.build(withoutNamespaces{l.informers}, withNamespaces{l.client, func(ctx context.Context, name string) (*corev1.Namespace, error) {
+		return l.build(withoutNamespaces{
+			SharedInformerFactory: l.informers,
+		}, withNamespaces{Interface: l.client, get: func(ctx context.Context, name string) (*corev1.Namespace, error) {
 			// A policy's namespaceObject is fetched with the request's context, and a selector's labels are not.
 			if _, ok := scope.From(ctx); ok {
 				return l.namespaces.get(ctx, name)
@@ -175,7 +177,8 @@ func (l *Lanes) tryEnter(name string, wanted occupancy) (taken *lane, vacated <-
 func (l *Lanes) leave(taken *lane, name string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if taken.names[name].requests--; taken.names[name].requests > 0 {
+	taken.names[name].requests--
+	if taken.names[name].requests > 0 {
 		return
 	}
 	delete(taken.names, name)

@@ -33,7 +33,12 @@ func asTenantChange(a admission.Attributes) (tenantChange, bool) {
 	if resource != kinds.Projects && resource != kinds.Organizations {
 		return tenantChange{}, false
 	}
-	c := tenantChange{a, &unstructured.Unstructured{}, &unstructured.Unstructured{}, resource == kinds.Projects}
+	c := tenantChange{
+		Attributes: a,
+		object:     &unstructured.Unstructured{},
+		old:        &unstructured.Unstructured{},
+		isProject:  resource == kinds.Projects,
+	}
 	if object, ok := a.GetObject().(*unstructured.Unstructured); ok {
 		c.object = object
 	}

@@ -82,7 +82,7 @@ func (a *Authorizer) authorize(ctx context.Context, attrs authorizer.Attributes)
 	case s.Type == scope.User && !a.mayEnter(ctx, u, s):
 		return authorizer.DecisionDeny, fmt.Sprintf("this is the context of %s", s), nil
 	}
-	return a.configured.Authorize(scope.WithScope(ctx, s), scoped{attrs, InScope(u, s), attrs.GetNamespace()})
+	return a.configured.Authorize(scope.WithScope(ctx, s), scoped{Attributes: attrs, user: InScope(u, s), namespace: attrs.GetNamespace()})
 }
 
 func (a *Authorizer) mayEnter(ctx context.Context, u user.Info, s scope.Scope) bool {
@@ -103,7 +103,9 @@ func (a *Authorizer) HasPlatformGrant(ctx context.Context, u user.Info, verb str
 // askPlatform drops the tenant and the namespace, so that no RoleBinding can answer.
 func (a *Authorizer) askPlatform(ctx context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
 	platform := scope.ForPlatform()
-	return a.configured.Authorize(scope.WithScope(ctx, platform), scoped{attrs, InScope(attrs.GetUser(), platform), ""})
+	return a.configured.Authorize(scope.WithScope(ctx, platform), scoped{
+		Attributes: attrs, user: InScope(attrs.GetUser(), platform), namespace: "",
+	})
 }
 
 // RulesFor answers `kubectl auth can-i --list`.

@@ -111,7 +111,7 @@ func (c *Chain) use(ctx context.Context, config *kubeauthorizer.Config) error {
 	}
 	all, err := union.New(chain...)
 	if err == nil {
-		c.current.Store(&builtChain{config, all, union.NewRuleResolvers(resolvers...)})
+		c.current.Store(&builtChain{config: config, authorizer: all, rules: union.NewRuleResolvers(resolvers...)})
 	}
 	return err
 }

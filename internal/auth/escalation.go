@@ -43,7 +43,7 @@ func (p StorageProvider) NewRESTStorage(
 }
 
 func (p StorageProvider) withOurResolver(store rest.Storage) rest.Storage {
-	held := heldRules{p.RBAC}
+	held := heldRules{RBAC: p.RBAC}
 	switch store := store.(type) {
 	case *role.Storage:
 		return role.NewStorage(store.StandardStorage, p.Authorizer, held)
@@ -70,7 +70,8 @@ func (h heldRules) VisitRulesFor(ctx context.Context, u user.Info, namespace str
 
 func (h heldRules) RulesFor(ctx context.Context, u user.Info, namespace string) (rules []rbacv1.PolicyRule, err error) {
 	h.VisitRulesFor(ctx, u, namespace, func(_ fmt.Stringer, rule *rbacv1.PolicyRule, problem error) bool {
-		if err = errors.Join(err, problem); rule != nil {
+		err = errors.Join(err, problem)
+		if rule != nil {
 			rules = append(rules, *rule)
 		}
 		return true

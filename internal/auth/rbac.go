@@ -74,7 +74,7 @@ func (r *RBAC) platformGrants(s scope.Scope, u user.Info, namespace string) gran
 	if _, ofOrganization := tenants.OrganizationOf(namespace); ofOrganization || s.Type != scope.Platform {
 		namespace = ""
 	}
-	return grants{platformSource{r.stores, u}, u, namespace}
+	return grants{source: platformSource{Stores: r.stores, user: u}, user: u, namespace: namespace}
 }
 
 // visitTenantGrants visits the project's own bindings and then its organization's.
@@ -91,15 +91,15 @@ func (r *RBAC) visitTenantGrants(ctx context.Context, s scope.Scope, u user.Info
 		return
 	}
 	if s.Type == scope.Project {
-		source := projectSource{r.stores, s, isNewCreator(tenant, u)}
-		if !(grants{source, asKnownInProject(u), namespace}).visit(ctx, visit) {
+		source := projectSource{Stores: r.stores, project: s, newCreator: isNewCreator(tenant, u)}
+		if !(grants{source: source, user: asKnownInProject(u), namespace: namespace}).visit(ctx, visit) {
 			return
 		}
 		tenant = r.directory.Cached(scope.ForOrganization(tenant.Organization))
 	}
 	if tenant != nil && tenant.Ready {
-		source := organizationSource{platformSource{r.stores, u}, isNewCreator(tenant, u)}
-		grants{source, u, tenants.Namespace(tenant.Name)}.visit(ctx, visit)
+		source := organizationSource{platformSource: platformSource{Stores: r.stores, user: u}, newCreator: isNewCreator(tenant, u)}
+		grants{source: source, user: u, namespace: tenants.Namespace(tenant.Name)}.visit(ctx, visit)
 	}
 }
 
@@ -135,7 +135,8 @@ func (r *RBAC) authorize(ctx context.Context, attrs authorizer.Attributes) (auth
 		}
 		return allowedBy == ""
 	}
-	if r.platformGrants(s, attrs.GetUser(), attrs.GetNamespace()).visit(ctx, check); allowedBy == "" && r.tenantMayGrant(s, attrs) {
+	r.platformGrants(s, attrs.GetUser(), attrs.GetNamespace()).visit(ctx, check)
+	if allowedBy == "" && r.tenantMayGrant(s, attrs) {
 		r.visitTenantGrants(ctx, s, attrs.GetUser(), attrs.GetNamespace(), check)
 	} else if info, ok := request.RequestInfoFrom(ctx); ok && allowedBy != "" && s.Type != scope.Platform && info.APIGroup == kinds.SubjectAccessReviews.Group {
 		// A tenant's access review must not list the platform's bindings.

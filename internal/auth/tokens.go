@@ -38,7 +38,7 @@ func parseNamespaceClaim(claim string) (namespaceClaim, bool) {
 	if len(parts) != 3 {
 		return namespaceClaim{}, false
 	}
-	return namespaceClaim{parts[0], parts[1], parts[2]}, true
+	return namespaceClaim{project: parts[0], projectUID: parts[1], namespace: parts[2]}, true
 }
 
 // TokenIssuer binds the tokens that are requested in a project to that project.
@@ -67,7 +67,7 @@ func (i TokenIssuer) GenerateToken(ctx context.Context, public *jwt.Claims, priv
 	if err := json.Unmarshal(encoded, &edited); err != nil {
 		return "", err
 	}
-	claim := namespaceClaim{project.Name, string(project.UID), request.NamespaceValue(ctx)}
+	claim := namespaceClaim{project: project.Name, projectUID: string(project.UID), namespace: request.NamespaceValue(ctx)}
 	if err := unstructured.SetNestedField(edited, claim.String(), "kubernetes.io", "namespace"); err != nil {
 		return "", err
 	}

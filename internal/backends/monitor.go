@@ -79,7 +79,7 @@ func (m *Monitor) sync(ctx context.Context, name string) {
 	b := &backend{Monitor: m, service: service, reported: map[apiregistrationv1.APIServiceConditionType]string{}}
 	running.Go(func() { wait.UntilWithContext(ctx, b.checkAvailability, probeEvery) })
 	running.Go(func() { b.followOpenAPI(ctx) })
-	m.watching[name] = &watched{service.Spec, func() {
+	m.watching[name] = &watched{spec: service.Spec, stop: func() {
 		cancel()
 		running.Wait()
 	}}
@@ -101,11 +101,22 @@ func (b *backend) checkAvailability(ctx context.Context) {
 	}
 	if err == nil {
 		metrics.BackendAvailable.WithLabelValues(b.service.Name).Set(1)
-		b.report(ctx, state{apiregistrationv1.Available, apiregistrationv1.ConditionTrue, "Passed", "all checks passed", false})
+		b.report(ctx, state{
+			condition: apiregistrationv1.Available,
+			status:    apiregistrationv1.ConditionTrue,
+			reason:    "Passed",
+			message:   "all checks passed",
+		})
 		return
 	}
 	metrics.BackendAvailable.WithLabelValues(b.service.Name).Set(0)
-	b.report(ctx, state{apiregistrationv1.Available, apiregistrationv1.ConditionFalse, "FailedDiscoveryCheck", err.Error(), true})
+	b.report(ctx, state{
+		condition: apiregistrationv1.Available,
+		status:    apiregistrationv1.ConditionFalse,
+		reason:    "FailedDiscoveryCheck",
+		message:   err.Error(),
+		failure:   true,
+	})
 }
 
 func (b *backend) probe(ctx context.Context) error {
@@ -145,7 +156,8 @@ func (b *backend) report(ctx context.Context, s state) {
 		return
 	}
 	changed := b.reported[s.condition] != s.reason
-	if b.reported[s.condition] = s.reason; changed {
+	b.reported[s.condition] = s.reason
+	if changed {
 		details := []any{"apiservice", b.service.Name, "condition", s.condition, "reason", s.reason, "message", s.message}
 		if s.failure {
 			klog.ErrorS(nil, "A backend is failing", details...)

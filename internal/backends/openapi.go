@@ -50,7 +50,7 @@ func InstallOpenAPI(server *genericapiserver.GenericAPIServer, config *genericap
 	}
 	copies, copiesMux := handler3.NewOpenAPIService(), mux.NewPathRecorderMux("backends")
 	v3.AddUpdateAPIService(copiesMux, &apiregistrationv1.APIService{ObjectMeta: metav1.ObjectMeta{Name: "backends"}})
-	return &OpenAPI{v2, v3, copies, crds}, copies.RegisterOpenAPIV3VersionedService("/openapi/v3", copiesMux)
+	return &OpenAPI{v2: v2, v3: v3, v3Copies: copies, crds: crds}, copies.RegisterOpenAPIV3VersionedService("/openapi/v3", copiesMux)
 }
 
 // Run keeps the v3 index current.

@@ -68,7 +68,7 @@ func (b *backend) followOpenAPI(ctx context.Context) {
 }
 
 func unpublished(reason string, err error) state {
-	return state{openAPIPublished, apiregistrationv1.ConditionFalse, reason, err.Error(), true}
+	return state{condition: openAPIPublished, status: apiregistrationv1.ConditionFalse, reason: reason, message: err.Error(), failure: true}
 }
 
 func (b *backend) refresh(ctx context.Context, d *download) (changed bool, err error) {
@@ -85,7 +85,8 @@ func (b *backend) refresh(ctx context.Context, d *download) (changed bool, err e
 		return false, nil
 	case http.StatusNotFound:
 	case http.StatusOK:
-		if body, err = io.ReadAll(http.MaxBytesReader(nil, response.Body, maxSpecBytes)); err != nil {
+		body, err = io.ReadAll(http.MaxBytesReader(nil, response.Body, maxSpecBytes))
+		if err != nil {
 			return false, fmt.Errorf("%s: %w", d.path, err)
 		}
 	default:
@@ -100,7 +101,12 @@ func (b *backend) refresh(ctx context.Context, d *download) (changed bool, err e
 func (b *backend) publish(v2JSON, v3JSON []byte) state {
 	if len(v2JSON)+len(v3JSON) == 0 {
 		b.OpenAPI.withdraw(b.service.Name)
-		return state{openAPIPublished, apiregistrationv1.ConditionFalse, "NoSpec", "the backend publishes no OpenAPI", false}
+		return state{
+			condition: openAPIPublished,
+			status:    apiregistrationv1.ConditionFalse,
+			reason:    "NoSpec",
+			message:   "the backend publishes no OpenAPI",
+		}
 	}
 	v2, v3, err := b.vet(v2JSON, v3JSON)
 	if err == nil {
@@ -109,7 +115,12 @@ func (b *backend) publish(v2JSON, v3JSON []byte) state {
 	if err != nil {
 		return unpublished("InvalidSpec", err)
 	}
-	return state{openAPIPublished, apiregistrationv1.ConditionTrue, "Published", "the backend's OpenAPI is served", false}
+	return state{
+		condition: openAPIPublished,
+		status:    apiregistrationv1.ConditionTrue,
+		reason:    "Published",
+		message:   "the backend's OpenAPI is served",
+	}
 }
 
 // vet cuts a backend's specs down to its own paths, and tries on them whatever the
@@ -123,13 +134,15 @@ func (b *backend) vet(v2JSON, v3JSON []byte) (v2 []byte, v3 *spec3.OpenAPI, err 
 	}()
 	if len(v2JSON) > 0 {
 		var swagger *spec.Swagger
-		if v2, swagger, err = b.vetV2(v2JSON); err != nil {
+		v2, swagger, err = b.vetV2(v2JSON)
+		if err != nil {
 			return nil, nil, fmt.Errorf("OpenAPI v2: %w", err)
 		}
 		v3 = openapiconv.ConvertV2ToV3(swagger)
 	}
 	if len(v3JSON) > 0 {
-		if v3, err = b.vetV3(v3JSON); err != nil {
+		v3, err = b.vetV3(v3JSON)
+		if err != nil {
 			return nil, nil, fmt.Errorf("OpenAPI v3: %w", err)
 		}
 	}

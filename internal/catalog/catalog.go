@@ -2,6 +2,7 @@
 package catalog
 
 import (
+	"container/list"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -59,16 +60,24 @@ func NewSnapshot(served discovery.Served, previous *Snapshot) *Snapshot {
 			}
 			for _, r := range version.Resources {
 				if r.ResponseKind != nil {
-					s.Resources = append(s.Resources, Resource{
-						gv.WithResource(r.Resource), r.ResponseKind.Kind, r.SingularResource, r.ShortNames,
-						r.Scope == apidiscoveryv2.ScopeNamespace, r.Verbs,
-						slices.ContainsFunc(r.Subresources, func(sub apidiscoveryv2.APISubresourceDiscovery) bool { return sub.Subresource == "status" }),
-					})
-				}
+	s.Resources = append(s.Resources, newResource(gv, r))
 			}
 		}
 	}
 	return s
+}
+
+func newResource(gv schema.GroupVersion, r apidiscoveryv2.APIResourceDiscovery) Resource {
+	isStatus := func(sub apidiscoveryv2.APISubresourceDiscovery) bool { return sub.Subresource == "status" }
+	return Resource{
+		GroupVersionResource: gv.WithResource(r.Resource),
+		Kind: r.ResponseKind.Kind,
+		Singular: r.SingularResource,
+		ShortNames: r.ShortNames,
+		Namespaced: r.Scope == apidiscoveryv2.ScopeNamespace,
+		Verbs: r.Verbs,
+		HasStatus: slices.ContainsFunc(r.Subresources, isStatus),
+	}
 }
 
 func (s *Snapshot) remember(gv schema.GroupVersion, previous *Snapshot) {
@@ -162,10 +171,10 @@ func (c *Catalog) read(last *reading, invalidations uint64) (*reading, error) {
 	}
 	// Upstream invalidates once a minute for each backend, whether or not it changed.
 	if coreETag == last.CoreETag && groupsETag == last.GroupsETag {
-		return &reading{last.Snapshot, invalidations}, nil
+		return &reading{Snapshot: last.Snapshot, invalidations: invalidations}, nil
 	}
 	served := discovery.Served{Groups: slices.Concat(core, groups), CoreETag: coreETag, GroupsETag: groupsETag}
-	return &reading{NewSnapshot(served, last.Snapshot), invalidations}, nil
+	return &reading{Snapshot: NewSnapshot(served, last.Snapshot), invalidations: invalidations}, nil
 }
 
 func fetch(handler http.Handler, path string) (groups []apidiscoveryv2.APIGroupDiscovery, etag string, err error) {

@@ -37,8 +37,9 @@ func Run(command *cobra.Command) int {
 	if err == nil {
 		return 0
 	}
-	exit := ExitError{1, err}
-	if errors.As(err, &exit); exit.Err != nil {
+	exit := ExitError{Code: 1, Err: err}
+	errors.As(err, &exit)
+	if exit.Err != nil {
 		command.PrintErrln("error:", exit.Err)
 	}
 	return exit.Code

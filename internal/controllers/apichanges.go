@@ -20,13 +20,17 @@ func (c *Controllers) whenAPIsChange(ctx context.Context, name string, sync func
 	var synced inputs
 	failures := 0
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		current := inputs{c.Catalog.Current(), c.Policy.Resolver()}
+		current := inputs{served: c.Catalog.Current(), policy: c.Policy.Resolver()}
 		if current == synced {
 			return
 		}
-		if err := sync(ctx, current.served); err == nil {
+		err := sync(ctx, current.served)
+		if err == nil {
 			synced, failures = current, 0
-		} else if failures++; failures > 2 && failures&(failures-1) == 0 && ctx.Err() == nil {
+			return
+		}
+		failures++
+		if failures > 2 && isWorthLogging(failures) && ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "Cannot reconcile; will retry", "controller", name)
 		}
 	}, 250*time.Millisecond)

@@ -30,7 +30,12 @@ func (c *Controllers) runOrganizations(ctx context.Context) {
 
 func (c *Controllers) reconcileOrganization(ctx context.Context, cached *resourcemanager.Organization) error {
 	organization := cached.DeepCopy()
-	writer := tenantWriter[*resourcemanager.Organization]{c.Own.Organizations, organization, &organization.Status.Conditions, tenants.OrganizationFinalizer}
+	writer := tenantWriter[*resourcemanager.Organization]{
+		client:     c.Own.Organizations,
+		object:     organization,
+		conditions: &organization.Status.Conditions,
+		finalizer:  tenants.OrganizationFinalizer,
+	}
 	if isDeleting(organization) {
 		return writer.cleanUp(ctx, func() (string, error) { return c.emptyOrganization(ctx, organization.Name) })
 	}
@@ -81,7 +86,8 @@ func (c *Controllers) emptyOrganization(ctx context.Context, organization string
 	var blockers []string
 	for i := range projects.Items {
 		project := &projects.Items[i]
-		if blockers = append(blockers, "project "+project.Name); !isDeleting(project) {
+		blockers = append(blockers, "project "+project.Name)
+		if !isDeleting(project) {
 			err = errors.Join(err, ignore(apierrors.IsNotFound, c.Own.Projects.Delete(ctx, project.Name, deleteExactly(project))))
 		}
 	}

@@ -25,7 +25,12 @@ func (c *Controllers) runProjectSetup(ctx context.Context) {
 
 func (c *Controllers) projectWriter(project *resourcemanager.Project) tenantWriter[*resourcemanager.Project] {
 	project = project.DeepCopy()
-	return tenantWriter[*resourcemanager.Project]{c.Own.Projects, project, &project.Status.Conditions, tenants.ProjectFinalizer}
+	return tenantWriter[*resourcemanager.Project]{
+		client:     c.Own.Projects,
+		object:     project,
+		conditions: &project.Status.Conditions,
+		finalizer:  tenants.ProjectFinalizer,
+	}
 }
 
 func (c *Controllers) setUpProject(ctx context.Context, project *resourcemanager.Project) error {

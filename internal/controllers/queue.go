@@ -78,14 +78,17 @@ func (l loop[T]) process(ctx context.Context, queue workqueue.TypedRateLimitingI
 			queue.AddAfter(key, steadyWait)
 		}
 	default:
-		// A stale cache is routine. Anything else is logged at ever longer intervals.
+		// A stale cache is routine.
 		stale := apierrors.IsConflict(err) || apierrors.IsNotFound(err) || errors.Is(err, usage.ErrProjectChanged)
-		if failures := queue.NumRequeues(key); failures&(failures-1) == 0 && (!stale || failures > 4) {
+		if failures := queue.NumRequeues(key); isWorthLogging(failures) && (!stale || failures > 4) {
 			klog.FromContext(ctx).Error(err, "Cannot reconcile; will retry", "controller", l.name, "name", key)
 		}
 		queue.AddRateLimited(key)
 	}
 }
+
+// isWorthLogging is true for the powers of two, so a lasting failure is logged at ever longer intervals.
+func isWorthLogging(failures int) bool { return failures&(failures-1) == 0 }
 
 func isDeleting[T metav1.Object](object T) bool { return object.GetDeletionTimestamp() != nil }
 

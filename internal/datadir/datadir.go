@@ -41,7 +41,8 @@ func (d Dir) Join(elements ...string) string {
 
 // Open creates the directory if need be, and locks it until release is called or the process ends.
 func Open(path string) (dir Dir, release func() error, err error) {
-	if path, err = filepath.Abs(path); err != nil {
+	path, err = filepath.Abs(path)
+	if err != nil {
 		return "", nil, err
 	}
 	dir = Dir(path)

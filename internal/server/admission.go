@@ -23,7 +23,7 @@ func (a *assembly) newAdmission(options *kubeoptions.AdmissionOptions, initializ
 		return nil, err
 	}
 	template := *a.generic
-	initializers = append(slices.Clone(initializers), mapperInitializer{catalog.RESTMapper{Catalog: a.catalog}})
+	initializers = append(slices.Clone(initializers), mapperInitializer{mapper: catalog.RESTMapper{Catalog: a.catalog}})
 	build := func(factory informers.SharedInformerFactory, client kubernetes.Interface) (upstreamadmission.Interface, error) {
 		// ApplyTo writes to its options and to a config. The hook that it adds only refreshes the mapper that we replace.
 		config, generic := template, *options.GenericAdmission

@@ -21,7 +21,7 @@ type hangUpListener struct {
 
 func withHangUp(listener net.Listener) net.Listener {
 	open, hangUp := context.WithCancel(context.Background())
-	return hangUpListener{listener, open, hangUp}
+	return hangUpListener{Listener: listener, open: open, hangUp: hangUp}
 }
 
 func (l hangUpListener) Accept() (net.Conn, error) {
@@ -29,7 +29,7 @@ func (l hangUpListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return hangUpConn{conn, context.AfterFunc(l.open, func() { _ = conn.Close() })}, nil
+	return hangUpConn{Conn: conn, forget: context.AfterFunc(l.open, func() { _ = conn.Close() })}, nil
 }
 
 func (l hangUpListener) Close() error {

@@ -107,13 +107,13 @@ func (o *options) validate() error {
 		flag  string
 		value int64
 	}{
-		{"embedded-etcd-quota", o.etcdQuota.Value()},
-		{"max-objects-per-kind", o.limits.ObjectsPerKind},
-		{"max-project-bytes", o.maxProjectBytes.Value()},
-		{"max-projects-per-organization", o.maxProjects},
-		{"max-bindings-per-organization", o.limits.OrganizationGrants},
-		{"backend-read-cache-max-informers", int64(o.readCache.MaxInformers)},
-		{"backend-read-cache-idle-timeout", int64(o.readCache.IdleTimeout)},
+		{flag: "embedded-etcd-quota", value: o.etcdQuota.Value()},
+		{flag: "max-objects-per-kind", value: o.limits.ObjectsPerKind},
+		{flag: "max-project-bytes", value: o.maxProjectBytes.Value()},
+		{flag: "max-projects-per-organization", value: o.maxProjects},
+		{flag: "max-bindings-per-organization", value: o.limits.OrganizationGrants},
+		{flag: "backend-read-cache-max-informers", value: int64(o.readCache.MaxInformers)},
+		{flag: "backend-read-cache-idle-timeout", value: int64(o.readCache.IdleTimeout)},
 	} {
 		check(limit.value <= 0, "--%s must be more than zero", limit.flag)
 	}

@@ -45,7 +45,8 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 	transport := &o.upstream.Etcd.StorageConfig.Transport
 	var embedded *embeddedetcd.Embedded
 	if len(transport.ServerList) == 0 {
-		if embedded, err = embeddedetcd.Start(context.WithoutCancel(ctx), dir, o.etcdQuota.Value()); err != nil {
+		embedded, err = embeddedetcd.Start(context.WithoutCancel(ctx), dir, o.etcdQuota.Value())
+		if err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, embedded.Close()) }()

@@ -31,7 +31,8 @@ func (a *assembly) createServers(storageFactory *serverstorage.DefaultStorageFac
 	if err != nil {
 		return nil, err
 	}
-	if a.generic.AdmissionControl, err = a.newAdmission(admissionOptions, initializers); err != nil {
+	a.generic.AdmissionControl, err = a.newAdmission(admissionOptions, initializers)
+	if err != nil {
 		return nil, err
 	}
 

@@ -28,7 +28,8 @@ func (s asProject) unstamp(obj runtime.Object) {
 		return
 	}
 	annotations := maps.Clone(object.GetAnnotations())
-	if delete(annotations, scope.ProjectAnnotation); len(annotations) == 0 {
+	delete(annotations, scope.ProjectAnnotation)
+	if len(annotations) == 0 {
 		annotations = nil
 	}
 	object.SetAnnotations(annotations)

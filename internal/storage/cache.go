@@ -19,7 +19,7 @@ func (fillByList) IsWatchListSemanticsUnSupported() bool { return true }
 // decorator leaves no place for fillByList.
 func withCache(config cacher.Config, destroyRaw factory.DestroyFunc) (storage.Interface, factory.DestroyFunc, error) {
 	raw := config.Storage
-	config.Storage, config.Versioner = fillByList{raw}, storage.APIObjectVersioner{}
+	config.Storage, config.Versioner = fillByList{Interface: raw}, storage.APIObjectVersioner{}
 	watchCache, err := cacher.NewCacherFromConfig(config)
 	if err != nil {
 		destroyRaw()

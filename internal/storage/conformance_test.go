@@ -131,7 +131,7 @@ func TestUpstreamConformance(t *testing.T) {
 	} {
 		for mode, cached := range map[string]bool{"cached": true, "uncached": false} {
 			t.Run(name+"/"+mode, func(t *testing.T) {
-				run(t.Context(), t, asProject{newStore(t, cached), scope.ForProject("a")})
+				run(t.Context(), t, asProject{Interface: newStore(t, cached), project: scope.ForProject("a")})
 			})
 		}
 	}

@@ -42,7 +42,7 @@ func (s visibleCRDs) Watch(ctx context.Context, key string, opts storage.ListOpt
 
 func (s visibleCRDs) narrow(ctx context.Context, opts storage.ListOptions) storage.ListOptions {
 	if inProject(ctx) {
-		opts.Predicate.Field = nameFilter{opts.Predicate.Field, func(name string) bool {
+		opts.Predicate.Field = nameFilter{Selector: opts.Predicate.Field, keep: func(name string) bool {
 			return s.sees(ctx, schema.ParseGroupResource(name))
 		}}
 	}

@@ -21,7 +21,7 @@ func startEtcd(t *testing.T) *clientv3.Client {
 	config.TickMs, config.ElectionMs = 10, 50 // With no peer, the election only delays the start.
 	config.GRPCAdditionalServerOptions = []grpc.ServerOption{grpc.ChainStreamInterceptor(
 		func(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) error {
-			return next(server, withPreviousValues{stream, client.Load()})
+			return next(server, withPreviousValues{ServerStream: stream, client: client.Load()})
 		})}
 	client.Store(testserver.RunEtcd(t, config).Client)
 	return client.Load()

@@ -74,7 +74,7 @@ func (s *projectStore) allowanceFor(ctx context.Context, tenant scope.Scope) (al
 	if caller, _ := request.UserFrom(ctx); caller == nil || tenants.IsServer(caller) {
 		return allowance{}, false
 	}
-	a := allowance{tenant, s.tenancy.Limits.ObjectsPerKind, s.tenancy.Limits.Bytes}
+	a := allowance{account: tenant, objects: s.tenancy.Limits.ObjectsPerKind, bytes: s.tenancy.Limits.Bytes}
 	if tenant.Type != scope.Project {
 		organization, ok := tenants.OrganizationOf(request.NamespaceValue(ctx))
 		if !ok || s.resource != kinds.Roles && s.resource != kinds.RoleBindings {

@@ -38,7 +38,7 @@ type Tenancy struct {
 
 // Wrap makes every store that is built from getter keep tenants apart.
 func (t *Tenancy) Wrap(getter generic.RESTOptionsGetter) generic.RESTOptionsGetter {
-	return optionsGetter{getter, t}
+	return optionsGetter{next: getter, tenancy: t}
 }
 
 type optionsGetter struct {
@@ -71,18 +71,18 @@ func (t *Tenancy) decorate(resource schema.GroupResource, build generic.StorageD
 			})
 		} else {
 			store, destroy, err = build(config, prefix, keyOf, newObject, newList, attrs, triggers, indexers)
-			store = depthLimit{spaceErrors{store}}
+			store = depthLimit{Interface: spaceErrors{Interface: store}}
 		}
 		if err != nil {
 			return nil, nil, err
 		}
 		switch resource {
 		case kinds.Projects:
-			store = organizationProjects{store}
+			store = organizationProjects{Interface: store}
 		case kinds.Roles, kinds.RoleBindings:
-			store = organizationNamespace{store, prefix}
+			store = organizationNamespace{Interface: store, prefix: prefix}
 		case kinds.CRDs:
-			store = visibleCRDs{store, t.Sees}
+			store = visibleCRDs{Interface: store, sees: t.Sees}
 		}
 		return store, destroy, nil
 	}
@@ -101,7 +101,7 @@ func (t *Tenancy) newProjectStore(config *storagebackend.ConfigForResource, c ca
 		store, destroy, err = withCache(c, destroy)
 	}
 	return &projectStore{
-		Interface: depthLimit{spaceErrors{store}}, tenancy: t, resource: c.GroupResource, prefix: c.ResourcePrefix,
+		Interface: depthLimit{Interface: spaceErrors{Interface: store}}, tenancy: t, resource: c.GroupResource, prefix: c.ResourcePrefix,
 		cached: cached, codec: c.Codec, newObject: c.NewFunc, newList: c.NewListFunc,
 	}, destroy, err
 }

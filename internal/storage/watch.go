@@ -34,7 +34,8 @@ func (s *projectStore) Watch(ctx context.Context, key string, opts storage.ListO
 	}
 	var initial []watch.Event
 	if wantsInitialEvents(opts) {
-		if initial, opts.ResourceVersion, err = s.initialEvents(ctx, key, opts); err != nil {
+		initial, opts.ResourceVersion, err = s.initialEvents(ctx, key, opts)
+		if err != nil {
 			return nil, err
 		}
 		opts.SendInitialEvents, opts.ResourceVersionMatch = nil, ""
@@ -149,7 +150,8 @@ func relay(ctx context.Context, initial []watch.Event, source watch.Interface, o
 
 // dropFirst lets go of the event, and of the array once it is used up.
 func dropFirst(events []watch.Event) []watch.Event {
-	if events[0] = (watch.Event{}); len(events) == 1 {
+	events[0] = (watch.Event{})
+	if len(events) == 1 {
 		return nil
 	}
 	return events[1:]

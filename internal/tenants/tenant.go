@@ -56,11 +56,21 @@ type Tenant struct {
 func (t *Tenant) Terminating() bool { return t.DeletionTimestamp != nil }
 
 func fromProject(p *resourcemanager.Project) *Tenant {
-	return &Tenant{&p.ObjectMeta, scope.ForProject(p.Name), p.Spec.OwnerRef.Name, IsReady(p.Status.Conditions)}
+	return &Tenant{
+		ObjectMeta:   &p.ObjectMeta,
+		Scope:        scope.ForProject(p.Name),
+		Organization: p.Spec.OwnerRef.Name,
+		Ready:        IsReady(p.Status.Conditions),
+	}
 }
 
 func fromOrganization(o *resourcemanager.Organization) *Tenant {
-	return &Tenant{&o.ObjectMeta, scope.ForOrganization(o.Name), o.Name, IsReady(o.Status.Conditions)}
+	return &Tenant{
+		ObjectMeta:   &o.ObjectMeta,
+		Scope:        scope.ForOrganization(o.Name),
+		Organization: o.Name,
+		Ready:        IsReady(o.Status.Conditions),
+	}
 }
 
 // IsReady reports whether a tenant with these conditions has been set up.

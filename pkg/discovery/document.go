@@ -75,7 +75,8 @@ func (v View) filterDiscovery(doc Document, path apipath.Path, served Served) ([
 	}
 	object.GetObjectKind().SetGroupVersionKind(probe.GroupVersionKind())
 	original := object.DeepCopyObject()
-	if filter(); equality.Semantic.DeepEqual(original, object) {
+	filter()
+	if equality.Semantic.DeepEqual(original, object) {
 		return doc.Body, nil
 	}
 	var filtered bytes.Buffer
@@ -91,7 +92,8 @@ func (v View) filterCBOR(doc Document, path apipath.Path, served Served) ([]byte
 		return nil, err
 	}
 	doc.ContentType = runtime.ContentTypeJSON
-	if doc.Body, err = json.Marshal(generic.Object); err != nil {
+	doc.Body, err = json.Marshal(generic.Object)
+	if err != nil {
 		return nil, err
 	}
 	filtered, err := v.filterDiscovery(doc, path, served)
@@ -181,7 +183,8 @@ func (v View) filterGroup(group *metav1.APIGroup, served Served) bool {
 	shown := func(version *metav1.GroupVersionForDiscovery) bool {
 		return v.showsVersion(schema.GroupVersion{Group: group.Name, Version: version.Version}, served)
 	}
-	if group.Versions = keep(group.Versions, shown); len(group.Versions) == 0 {
+	group.Versions = keep(group.Versions, shown)
+	if len(group.Versions) == 0 {
 		return false
 	}
 	if group.PreferredVersion.Version != "" && !shown(&group.PreferredVersion) {

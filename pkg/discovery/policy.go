@@ -46,7 +46,7 @@ func parse(files []policyfile.File) ([]Policy, error) {
 				errs = append(errs, fmt.Errorf("%s: a policy named %q is already in %s", file.Path, policy.Name, first))
 			}
 			fileOf[policy.Name] = file.Path
-			policies = append(policies, Policy{policy, file.Path})
+			policies = append(policies, Policy{DiscoveryContextPolicy: policy, File: file.Path})
 		}
 	}
 	if err := errors.Join(errs...); err != nil {

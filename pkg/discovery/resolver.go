@@ -114,7 +114,8 @@ func (r *Resolver) rulesOf(policy Policy, origin Origin) []*Rule {
 		if err != nil {
 			return nil
 		}
-		if selector = slices.IndexFunc(r.selectors, func(s labels.Selector) bool { return s.String() == parsed.String() }); selector < 0 {
+		selector = slices.IndexFunc(r.selectors, func(s labels.Selector) bool { return s.String() == parsed.String() })
+		if selector < 0 {
 			selector, r.selectors = len(r.selectors), append(r.selectors, parsed)
 		}
 	}

@@ -19,7 +19,7 @@ func RouteByContext(platform *rest.Config) *rest.Config {
 	if host, _, err := rest.DefaultServerUrlFor(platform); err == nil {
 		base = strings.TrimSuffix(host.EscapedPath(), "/")
 	}
-	routed.Wrap(func(next http.RoundTripper) http.RoundTripper { return router{next, base} })
+	routed.Wrap(func(next http.RoundTripper) http.RoundTripper { return router{next: next, base: base} })
 	return routed
 }
 
@@ -50,7 +50,8 @@ func (r router) route(req *http.Request) (*http.Request, error) {
 	target := *req.URL
 	target.RawPath = r.base + s.Prefix() + strings.TrimPrefix(req.URL.EscapedPath(), r.base)
 	var err error
-	if target.Path, err = url.PathUnescape(target.RawPath); err != nil {
+	target.Path, err = url.PathUnescape(target.RawPath)
+	if err != nil {
 		return nil, err
 	}
 	routed := *req

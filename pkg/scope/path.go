@@ -28,10 +28,10 @@ var collections = []struct {
 	path string
 	of   Type
 }{
-	{projectsPath, Project},
-	{shortProjectsPath, Project},
-	{organizationsPath, Organization},
-	{usersPath, User},
+	{path: projectsPath, of: Project},
+	{path: shortProjectsPath, of: Project},
+	{path: organizationsPath, of: Organization},
+	{path: usersPath, of: User},
 }
 
 // Prefix returns the escaped URL path under which s is served: "" for the platform.

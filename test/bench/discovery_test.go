@@ -61,7 +61,8 @@ func awaitIdle(b *testing.B, s *harness.Server) {
 	const window = 5 * time.Second // Longer than the garbage collector takes to notice a new kind.
 	for range 24 {
 		before := cpuOf(b, s.Process)
-		if time.Sleep(window); cpuOf(b, s.Process)-before < window/10 {
+		time.Sleep(window)
+		if cpuOf(b, s.Process)-before < window/10 {
 			return
 		}
 	}

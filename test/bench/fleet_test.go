@@ -31,7 +31,7 @@ type fleet struct {
 
 func newFleet(b *testing.B, flags ...string) *fleet {
 	s := harness.Start(b, append(flags, allGates)...)
-	return &fleet{s, b, s.As("alice")}
+	return &fleet{Server: s, b: b, alice: s.As("alice")}
 }
 
 func (f *fleet) project(i int) *harness.Client { return f.alice.InProject(fmt.Sprint("p", i)) }
@@ -129,11 +129,15 @@ func (f *fleet) requestLoads() []load {
 	const review = `{"spec":{"resourceAttributes":{"verb":"get","resource":"secrets","namespace":"default"}}}`
 	aggregated := project.With("Accept", discovery.AcceptV2)
 	return append(readsAndWrites(project),
-		load{"authorization", 1000, func(int) error {
+		load{name: "authorization", units: 1000, do: func(int) error {
 			return want(http.StatusCreated, project.Do(http.MethodPost, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review))
 		}},
-		load{"discovery", 2000, func(int) error { return want(http.StatusOK, aggregated.Do(http.MethodGet, "/apis", "")) }},
-		load{"informer", 400, func(int) error {
+		load{
+			name:  "discovery",
+			units: 2000,
+			do:    func(int) error { return want(http.StatusOK, aggregated.Do(http.MethodGet, "/apis", "")) },
+		},
+		load{name: "informer", units: 400, do: func(int) error {
 			openInformer(project).Stop()
 			return nil
 		}})

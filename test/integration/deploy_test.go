@@ -43,7 +43,9 @@ func TestKubernetesAcceptsTheManifests(t *testing.T) {
 	cluster.Create(namespaces, "metadata: {name: tenantplane, labels: {pod-security.kubernetes.io/warn: restricted}}")
 	for _, object := range manifests(t) {
 		plural, _ := meta.UnsafeGuessKindToResource(schema.FromAPIVersionAndKind(object.GetApiVersion(), object.GetKind()))
-		path := servedResource{plural, object.GetNamespace() != ""}.collection(object.GetNamespace()) + "/" + object.GetName()
+		path := servedResource{
+			GroupVersionResource: plural, namespaced: object.GetNamespace() != "",
+		}.collection(object.GetNamespace()) + "/" + object.GetName()
 		response := cluster.With("Content-Type", "application/apply-patch+yaml").
 			Do(http.MethodPatch, path+"?dryRun=All&fieldManager=test&fieldValidation=Strict", object.MustYaml())
 		assert.Contains(t, []int{http.StatusOK, http.StatusCreated}, response.Code, response.Body)

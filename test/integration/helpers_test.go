@@ -88,7 +88,10 @@ func discover(t *testing.T, c *harness.Client) (resources []servedResource) {
 	require.NoError(t, err)
 	for _, list := range lists {
 		for _, r := range list.APIResources {
-			resources = append(resources, servedResource{schema.FromAPIVersionAndKind(list.GroupVersion, "").GroupVersion().WithResource(r.Name), r.Namespaced})
+			resources = append(resources, servedResource{
+				GroupVersionResource: schema.FromAPIVersionAndKind(list.GroupVersion, "").GroupVersion().WithResource(r.Name),
+				namespaced:           r.Namespaced,
+			})
 		}
 	}
 	return resources

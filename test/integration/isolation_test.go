@@ -36,10 +36,12 @@ func (r servedResource) attempts(namespace string) []attempt {
 	object := path.Join(collection, "theirs", subresource)
 	all := []attempt{{"GET", object, ""}, {"PUT", object, named("theirs")}, {"PATCH", object, "metadata: {labels: {hit: hit}}"}, {"DELETE", object, ""}}
 	if subresource != "" {
-		return append(all, attempt{"POST", object, "{}"})
+		return append(all, attempt{method: "POST", path: object, body: "{}"})
 	}
-	return append(all, attempt{"GET", collection, ""}, attempt{"GET", r.collection(""), ""}, attempt{"GET", collection + "?watch=true&timeoutSeconds=1", ""},
-		attempt{"POST", collection, named("planted")}, attempt{"DELETE", collection, ""})
+	return append(all,
+		attempt{method: "GET", path: collection}, attempt{method: "GET", path: r.collection("")},
+		attempt{method: "GET", path: collection + "?watch=true&timeoutSeconds=1"},
+		attempt{method: "POST", path: collection, body: named("planted")}, attempt{method: "DELETE", path: collection})
 }
 
 func TestNothingReachesAnotherTenant(t *testing.T) {

@@ -44,7 +44,7 @@ func TestPluginCreatesEntersAndDeletes(t *testing.T) {
 	t.Parallel()
 	s := harness.Start(t, harness.FilterOn)
 	acme := s.Organization("acme", "alice")
-	p := plugin{t, s.As("alice").Kubeconfig()}
+	p := plugin{t: t, kubeconfig: s.As("alice").Kubeconfig()}
 
 	assert.Contains(t, p.fails("create web"), "--organization")
 	assert.Contains(t, p.fails("list"), "--organization")
@@ -83,7 +83,7 @@ func TestPluginGrantsAccess(t *testing.T) {
 	t.Parallel()
 	s := harness.Start(t, enforcementOn)
 	web := s.Organization("acme", "alice").Project("web")
-	p, bob, carol := plugin{t, s.As("alice").Kubeconfig()}, s.As("bob").InProject("web"), s.As("carol").InProject("web")
+	p, bob, carol := plugin{t: t, kubeconfig: s.As("alice").Kubeconfig()}, s.As("bob").InProject("web"), s.As("carol").InProject("web")
 	require.NotContains(t, web.Get("/apis").Body, "rbac")
 
 	assert.Contains(t, p.fails("grant edit user bob"), "not in a project")

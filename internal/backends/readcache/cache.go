@@ -203,7 +203,8 @@ func (c *Cache) beginWrite(ctx context.Context, gv schema.GroupVersion) (end fun
 	return func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if c.writing[reach]--; c.writing[reach] == 0 {
+		c.writing[reach]--
+		if c.writing[reach] == 0 {
 			delete(c.writing, reach)
 		}
 	}

@@ -71,7 +71,8 @@ func (c *collection) apply(change watch.EventType, raw []byte) error {
 	if err := json.Unmarshal(raw, &partial); err != nil {
 		return err
 	}
-	if c.resourceVersion = partial.ResourceVersion; change == watch.Bookmark {
+	c.resourceVersion = partial.ResourceVersion
+	if change == watch.Bookmark {
 		return nil
 	}
 	o := object{key: keyOf(partial.Namespace, partial.Name), namespace: partial.Namespace, name: partial.Name, labels: partial.Labels}
@@ -84,10 +85,12 @@ func (c *collection) apply(change watch.EventType, raw []byte) error {
 		return nil
 	}
 	var err error
-	if o.whole, o.asItem, err = c.bothForms(raw); err != nil {
+	o.whole, o.asItem, err = c.bothForms(raw)
+	if err != nil {
 		return err
 	}
-	if c.bytes += len(o.whole); c.bytes > maxBytes {
+	c.bytes += len(o.whole)
+	if c.bytes > maxBytes {
 		return errors.New("the collection is too large to cache")
 	}
 	c.objects = slices.Insert(c.objects, at, o)
@@ -102,11 +105,13 @@ func (c *collection) bothForms(raw []byte) (whole, asItem []byte, err error) {
 	}
 	delete(members, "kind")
 	delete(members, "apiVersion")
-	if asItem, err = json.Marshal(members); err != nil {
+	asItem, err = json.Marshal(members)
+	if err != nil {
 		return nil, nil, err
 	}
 	typeMeta, err := json.Marshal(metav1.TypeMeta{Kind: strings.TrimSuffix(c.Kind, "List"), APIVersion: c.APIVersion})
-	if whole = slices.Concat(typeMeta[:len(typeMeta)-1], []byte(","), asItem[1:]); c.typedItems {
+	whole = slices.Concat(typeMeta[:len(typeMeta)-1], []byte(","), asItem[1:])
+	if c.typedItems {
 		asItem = whole
 	}
 	if err == nil && !json.Valid(whole) {
@@ -122,7 +127,9 @@ func (c *collection) answer(r read) ([]byte, bypass) {
 		}
 		return nil, bypassMiss
 	}
-	empty, err := json.Marshal(listBody{c.TypeMeta, metav1.ListMeta{ResourceVersion: c.resourceVersion}, []json.RawMessage{}})
+	empty, err := json.Marshal(listBody{
+		TypeMeta: c.TypeMeta, Metadata: metav1.ListMeta{ResourceVersion: c.resourceVersion}, Items: []json.RawMessage{},
+	})
 	if err != nil {
 		return nil, bypassFormat
 	}

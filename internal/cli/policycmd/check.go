@@ -60,7 +60,7 @@ func (w *world) check(paths []string, projects []labels.Set) (checkResult, error
 	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
 		return checkResult{}, err
 	}
-	result, set := checkResult{len(policies), []policyset.Finding{}}, w.set.With(policies...)
+	result, set := checkResult{Policies: len(policies), Findings: []policyset.Finding{}}, w.set.With(policies...)
 	if err == nil {
 		err = set.CheckLimits(func() []labels.Set { return projects })
 	}

@@ -51,7 +51,9 @@ Exits 0 if nothing changes, 1 if something does, and 2 on trouble.`,
 				rows = append(rows, []string{string(change.Context), change.Resource, verb, reach(change, len(projects))})
 			}
 			header := []string{"CONTEXT", "RESOURCE", "CHANGE", "PROJECTS"}
-			if err := c.print(command.OutOrStdout(), diffResult{changes}, header, rows, "No change."); err != nil || len(changes) == 0 {
+			if err := c.print(command.OutOrStdout(), diffResult{
+				Changes: changes,
+			}, header, rows, "No change."); err != nil || len(changes) == 0 {
 				return err
 			}
 			return errAnswerIsNo

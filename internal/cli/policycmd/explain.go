@@ -63,7 +63,7 @@ func (c *common) newExplain() *cobra.Command {
 				command.PrintErrln("The server's DiscoveryContextFilter gate is off, so for now it hides nothing.")
 			}
 			verdict := w.set.With(policies...).Resolver().View(s, o.labels).Explain(resource)
-			e := explanation{resource.GroupResource().String(), s.Type, s.Name, verdict}
+			e := explanation{Resource: resource.GroupResource().String(), Context: s.Type, Name: s.Name, Verdict: verdict}
 			if err := c.printExplanation(command, e); err != nil || e.Visible {
 				return err
 			}

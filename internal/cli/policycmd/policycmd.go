@@ -91,12 +91,14 @@ func (c *common) loadWorld(ctx context.Context) (*world, error) {
 	if err != nil {
 		return nil, err
 	}
-	if config.Host, _, err = cli.SplitServerURL(config.Host); err != nil {
+	config.Host, _, err = cli.SplitServerURL(config.Host)
+	if err != nil {
 		return nil, err
 	}
 	config.Timeout = serverTimeout
 	w := &world{}
-	if w.client, err = clients.NewOwn(config); err != nil {
+	w.client, err = clients.NewOwn(config)
+	if err != nil {
 		return nil, err
 	}
 	raw := w.client.Projects.GetClient()

@@ -105,10 +105,11 @@ func (g grant) remove(ctx context.Context) error {
 			continue
 		}
 		found = true
-		if binding.Subjects = slices.DeleteFunc(binding.Subjects, g.isSubject); len(binding.Subjects) == 0 {
+		binding.Subjects = slices.DeleteFunc(binding.Subjects, g.isSubject)
+		if len(binding.Subjects) == 0 {
 			err = g.bindings.Delete(ctx, binding.Name, *metav1.NewRVDeletionPrecondition(binding.ResourceVersion))
-		} else if item.Object, err = runtime.DefaultUnstructuredConverter.ToUnstructured(&binding); err == nil {
-			_, err = g.bindings.Update(ctx, &item, metav1.UpdateOptions{})
+		} else {
+			err = g.update(ctx, &binding)
 		}
 		if err != nil {
 			return err
@@ -186,4 +187,13 @@ func (p *plugin) addProjectFlag(command *cobra.Command, project *string) {
 		func(command *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 			return p.completeProjects(command, nil, typed)
 		}))
+}
+
+func (g grant) update(ctx context.Context, binding *rbacv1.RoleBinding) error {
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(binding)
+	if err != nil {
+		return err
+	}
+	_, err = g.bindings.Update(ctx, &unstructured.Unstructured{Object: content}, metav1.UpdateOptions{})
+	return err
 }

@@ -72,7 +72,8 @@ func requestToken(ctx context.Context, config *rest.Config, namespace, name stri
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(lifetime.Seconds()))}}
 	issued, err := accounts.CreateToken(ctx, name, request, metav1.CreateOptions{})
 	if apierrors.IsNotFound(err) {
-		if _, err = accounts.Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{}); err == nil {
+		_, err = accounts.Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+		if err == nil {
 			issued, err = accounts.CreateToken(ctx, name, request, metav1.CreateOptions{})
 		}
 	}

@@ -43,7 +43,8 @@ func (p *plugin) newCreate() *cobra.Command {
 				return errors.New("a project needs an organization: add --organization NAME")
 			}
 			project.Name = args[0]
-			if project, err = client.Projects.Create(command.Context(), project, metav1.CreateOptions{}); err != nil {
+			project, err = client.Projects.Create(command.Context(), project, metav1.CreateOptions{})
+			if err != nil {
 				return err
 			}
 			err = wait.PollUntilContextTimeout(command.Context(), pollEvery, timeout, true, func(ctx context.Context) (bool, error) {

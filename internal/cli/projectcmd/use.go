@@ -134,7 +134,7 @@ func previousOf(config *clientcmdapi.Config, from string) (string, error) {
 
 func switchContext(access clientcmd.ConfigAccess, config *clientcmdapi.Config, from, to string) error {
 	if to != from {
-		recorded, err := json.Marshal(history{from})
+		recorded, err := json.Marshal(history{Previous: from})
 		if err != nil {
 			return err
 		}
@@ -165,7 +165,7 @@ func (p *plugin) newCurrent() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			here := place{s.current.Type, s.current.Name, s.platform.Host + s.current.Prefix()}
+			here := place{Type: s.current.Type, Name: s.current.Name, Server: s.platform.Host + s.current.Prefix()}
 			switch output {
 			case "":
 				return say(command, "Using %s at %s.", s.current, s.platform.Host)

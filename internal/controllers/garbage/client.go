@@ -40,7 +40,7 @@ type splittingClient struct {
 }
 
 func (c splittingClient) Resource(resource schema.GroupVersionResource) metadata.Getter {
-	return splittingResource{c.routed.Resource(resource), c, resource}
+	return splittingResource{ResourceInterface: c.routed.Resource(resource), client: c, resource: resource}
 }
 
 // splittingResource overrides the three calls that the collector makes. Any other has no scope, and fails.
@@ -100,7 +100,8 @@ func (r splittingResource) Patch(
 ) (_ *metav1.PartialObjectMetadata, err error) {
 	ctx, _, name := r.split(ctx, joined)
 	if r.client.joined {
-		if patch, err = withBareIdentities(patch); err != nil {
+		patch, err = withBareIdentities(patch)
+		if err != nil {
 			return nil, err
 		}
 	}

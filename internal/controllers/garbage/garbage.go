@@ -41,7 +41,9 @@ func Collect(ctx context.Context, s scope.Scope, client metadata.Interface, serv
 	// Events would carry joined names, and land at the platform.
 	noEvents := kubernetes.NewForConfigOrDie(&rest.Config{Transport: discard{}})
 
-	collector, err := garbagecollector.NewGarbageCollector(ctx, noEvents, splittingClient{client, s.IsAllProjects(), isBackend}, mapper,
+	collector, err := garbagecollector.NewGarbageCollector(ctx, noEvents, splittingClient{
+		routed: client, joined: s.IsAllProjects(), isBackend: isBackend,
+	}, mapper,
 		garbagecollector.DefaultIgnoredResources(), factory, started)
 	if err != nil {
 		klog.FromContext(ctx).Error(err, "Cannot start the garbage collector")

@@ -64,7 +64,8 @@ func (f *informerFactory) ServerPreferredResources() ([]*metav1.APIResourceList,
 	defer f.mu.Unlock()
 	for resource, gone := range f.informers {
 		if !current[resource] {
-			if delete(f.informers, resource); gone.stop != nil {
+			delete(f.informers, resource)
+			if gone.stop != nil {
 				gone.stop()
 			}
 		}
@@ -80,7 +81,7 @@ func (f *informerFactory) ForResource(resource schema.GroupVersionResource) (inf
 	}
 	source := allprojects.ListWatch(f.client.Resource(resource))
 	if !f.scope.IsAllProjects() {
-		source = clients.ListWatch(atPlatform{f.client.Resource(resource)})
+		source = clients.ListWatch(atPlatform{client: f.client.Resource(resource)})
 	}
 	informer := cache.NewSharedIndexInformer(source, &metav1.PartialObjectMetadata{}, 0, nil)
 	if err := informer.SetTransform(f.transform); err != nil {

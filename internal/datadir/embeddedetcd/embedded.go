@@ -59,7 +59,8 @@ func Start(ctx context.Context, dir datadir.Dir, quotaBytes int64) (*Embedded, e
 	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.New(zapcore.NewCore(
 		zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "message"}), zapcore.AddSync(errorLog{}), e.logs)))
 
-	if e.etcd, err = embed.StartEtcd(config); err != nil {
+	e.etcd, err = embed.StartEtcd(config)
+	if err != nil {
 		return nil, errors.Join(fmt.Errorf("starting embedded etcd: %w", err), removeSocket(dir))
 	}
 	select {

@@ -49,7 +49,8 @@ type Authority struct {
 func EnsureKey(path string) (crypto.Signer, error) {
 	encoded, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		if encoded, err = keyutil.MakeEllipticPrivateKeyPEM(); err == nil {
+		encoded, err = keyutil.MakeEllipticPrivateKeyPEM()
+		if err == nil {
 			err = datadir.WriteFile(path, encoded)
 		}
 	}
@@ -85,15 +86,15 @@ func EnsureAuthority(pair Pair, name string, now time.Time) (Authority, error) {
 		}
 		// One that an outside issuer signed is that issuer's to renew.
 		if selfSigned := existing.CheckSignatureFrom(existing) == nil; !selfSigned || !isDue(existing, now) {
-			return Authority{existing, key}, nil
+			return Authority{cert: existing, key: key}, nil
 		}
 		template.RawSubject, template.SubjectKeyId = existing.RawSubject, existing.SubjectKeyId
 	}
-	issued, err := Authority{template, key}.issue(pair, template, key, now, authorityLifetime)
+	issued, err := Authority{cert: template, key: key}.issue(pair, template, key, now, authorityLifetime)
 	if err != nil && existing != nil && now.Before(existing.NotAfter) {
-		return Authority{existing, key}, nil // A mounted Secret is read-only, and still good.
+		return Authority{cert: existing, key: key}, nil // A mounted Secret is read-only, and still good.
 	}
-	return Authority{issued, key}, err
+	return Authority{cert: issued, key: key}, err
 }
 
 // EnsureServing keeps a certificate for host names and addresses.
@@ -119,7 +120,8 @@ func (a Authority) EnsureClient(pair Pair, user string, groups []string, now tim
 
 // NewClient returns a new certificate and key, in PEM, that authenticate a user. It stores neither.
 func (a Authority) NewClient(user string, groups []string, now time.Time) (certPEM, keyPEM []byte, err error) {
-	if keyPEM, err = keyutil.MakeEllipticPrivateKeyPEM(); err != nil {
+	keyPEM, err = keyutil.MakeEllipticPrivateKeyPEM()
+	if err != nil {
 		return nil, nil, err
 	}
 	key, err := keyutil.ParsePrivateKeyPEM(keyPEM)

@@ -25,10 +25,12 @@ func (s Shared) Files() []string {
 
 // Ensure makes whatever is missing, and renews whatever is due.
 func (s Shared) Ensure(now time.Time) (ca, frontProxyCA Authority, err error) {
-	if ca, err = EnsureAuthority(s.CA(), "tenantplane-ca", now); err != nil {
+	ca, err = EnsureAuthority(s.CA(), "tenantplane-ca", now)
+	if err != nil {
 		return ca, frontProxyCA, err
 	}
-	if frontProxyCA, err = EnsureAuthority(s.FrontProxyCA(), "tenantplane-front-proxy-ca", now); err != nil {
+	frontProxyCA, err = EnsureAuthority(s.FrontProxyCA(), "tenantplane-front-proxy-ca", now)
+	if err != nil {
 		return ca, frontProxyCA, err
 	}
 	_, err = EnsureKey(s.ServiceAccountKey())

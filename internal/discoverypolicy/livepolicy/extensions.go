@@ -52,7 +52,8 @@ func withLingering(
 	for api, seen := range lastSeen {
 		if _, ok := present[api]; !ok {
 			seen.goneAt = cmp.Or(seen.goneAt, time.Now())
-			if lastSeen[api] = seen; time.Since(seen.goneAt) >= annotationLinger {
+			lastSeen[api] = seen
+			if time.Since(seen.goneAt) >= annotationLinger {
 				delete(lastSeen, api)
 				continue
 			}

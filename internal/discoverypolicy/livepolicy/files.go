@@ -33,7 +33,8 @@ func LoadFiles(paths []string) (*Files, error) {
 	f := &Files{paths: paths}
 	f.judged = f.digest()
 	var err error
-	if f.policies, err = discovery.Load(paths...); err != nil {
+	f.policies, err = discovery.Load(paths...)
+	if err != nil {
 		return nil, fmt.Errorf("invalid --discovery-policy:\n%w", err)
 	}
 	metrics.PolicyFilesValid.Set(1)
@@ -54,7 +55,8 @@ func (f *Files) digest() [sha256.Size]byte {
 // written is not taken for a shorter policy.
 func (f *Files) reload(p *Policy) (changed bool) {
 	digest, previous := f.digest(), f.seen
-	if f.seen = digest; digest != previous || digest == f.judged {
+	f.seen = digest
+	if digest != previous || digest == f.judged {
 		return false
 	}
 	policies, err := discovery.Load(f.paths...)

@@ -146,7 +146,7 @@ func (p *Policy) use(set policyset.Set) (changed bool) {
 	if last := p.current.Load(); last != nil && reflect.DeepEqual(last.set, set) {
 		return false
 	}
-	p.current.Store(&compiled{set, set.Resolver()})
+	p.current.Store(&compiled{set: set, resolver: set.Resolver()})
 	return true
 }
 

@@ -21,7 +21,8 @@ type ParentContexts struct {
 func ParseParentContexts(value string) ParentContexts {
 	var parsed ParentContexts
 	for _, word := range strings.FieldsFunc(value, func(r rune) bool { return r == ',' || r == ';' }) {
-		switch word = strings.TrimSpace(word); {
+		word = strings.TrimSpace(word)
+		switch {
 		case word == "":
 		case word == "*":
 			parsed.Any = true

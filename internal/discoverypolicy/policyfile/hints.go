@@ -11,10 +11,10 @@ var unseenCauses = []struct {
 	pattern *regexp.Regexp
 	advice  string
 }{
-	{regexp.MustCompile(`^ *\t\s*(- |[\w./-]+:)`), "this line is indented with a tab; YAML needs spaces"},
-	{regexp.MustCompile(`^[^#]*[\x{a0}\x{2007}\x{202f}\x{200b}]`), "this line holds a no-break or zero-width space; type a plain one"},
-	{regexp.MustCompile(`^[^#]*[“”„‘’]`), `this line holds a curly quote; type a plain "`},
-	{regexp.MustCompile("^```"), "this line is a Markdown fence; remove it"},
+	{pattern: regexp.MustCompile(`^ *\t\s*(- |[\w./-]+:)`), advice: "this line is indented with a tab; YAML needs spaces"},
+	{pattern: regexp.MustCompile(`^[^#]*[\x{a0}\x{2007}\x{202f}\x{200b}]`), advice: "this line holds a no-break or zero-width space; type a plain one"},
+	{pattern: regexp.MustCompile(`^[^#]*[“”„‘’]`), advice: `this line holds a curly quote; type a plain "`},
+	{pattern: regexp.MustCompile("^```"), advice: "this line is a Markdown fence; remove it"},
 }
 
 // hint names the first likely cause of a file's errors, or returns nil.

@@ -36,7 +36,7 @@ func Read(paths []string) ([]File, error) {
 			if err != nil {
 				return nil, err
 			}
-			files = append(files, File{path, content})
+			files = append(files, File{Path: path, Content: content})
 		}
 	}
 	return files, nil

@@ -35,7 +35,7 @@ func Diff(before, after Set, known []catalog.Resource, projects []labels.Set) []
 	changes := []Change{}
 	for _, context := range []scope.Type{scope.Organization, scope.User} {
 		s := scope.Scope{Type: context}
-		changes = append(changes, viewPair{from.View(s, nil), to.View(s, nil)}.changes(context, resources)...)
+		changes = append(changes, viewPair{before: from.View(s, nil), after: to.View(s, nil)}.changes(context, resources)...)
 	}
 	if len(projects) > 0 {
 		changes = append(changes, countedChanges(from, to, resources, projects)...)
@@ -80,7 +80,7 @@ func (p viewPair) changes(context scope.Type, resources []schema.GroupVersionRes
 func countedChanges(from, to *discovery.Resolver, resources []schema.GroupVersionResource, projects []labels.Set) []Change {
 	pairs := map[viewPair]int{}
 	for _, projectLabels := range projects {
-		pairs[viewPair{from.View(anyProject, projectLabels), to.View(anyProject, projectLabels)}]++
+		pairs[viewPair{before: from.View(anyProject, projectLabels), after: to.View(anyProject, projectLabels)}]++
 	}
 	counts := map[Change]int{}
 	for pair, n := range pairs {
@@ -97,14 +97,14 @@ func countedChanges(from, to *discovery.Resolver, resources []schema.GroupVersio
 }
 
 func changesBySelector(before, after Set, resources []schema.GroupVersionResource) []Change {
-	general := viewPair{before.projectView(nil), after.projectView(nil)}.changes(scope.Project, resources)
+	general := viewPair{before: before.projectView(nil), after: after.projectView(nil)}.changes(scope.Project, resources)
 	changes := slices.Clone(general)
 	for _, policy := range slices.Concat(before.Policies, after.Policies) {
 		selector := policy.Spec.ProjectSelector
 		if selector == nil {
 			continue
 		}
-		for _, change := range (viewPair{before.projectView(selector), after.projectView(selector)}).changes(scope.Project, resources) {
+		for _, change := range (viewPair{before: before.projectView(selector), after: after.projectView(selector)}).changes(scope.Project, resources) {
 			if !slices.Contains(general, change) {
 				change.Selector = metav1.FormatLabelSelector(selector)
 				changes = append(changes, change)

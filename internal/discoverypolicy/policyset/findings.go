@@ -42,21 +42,27 @@ var essentials = []struct {
 	resource schema.GroupResource
 	breaks   string
 }{
-	{kinds.Leases, "leader election and heartbeats stop, so controllers never start"},
-	{kinds.SubjectAccessReviews, "webhooks and controllers cannot ask access reviews, and refuse valid requests"},
-	{kinds.LocalSubjectAccessReviews, "webhooks and controllers cannot ask access reviews, and refuse valid requests"},
-	{kinds.SelfSubjectAccessReviews, "clients cannot ask access reviews about their own rights"},
-	{kinds.SelfSubjectRulesReviews, "clients cannot ask access reviews about their own rights"},
-	{kinds.Events, "controllers cannot record Events, and kubectl cannot list them"},
-	{kinds.EventsV1, "controllers cannot record Events, and kubectl cannot list them"},
-	{kinds.Namespaces, "kubectl, Helm and controllers cannot create or list Namespaces"},
+	{resource: kinds.Leases, breaks: "leader election and heartbeats stop, so controllers never start"},
+	{resource: kinds.SubjectAccessReviews, breaks: "webhooks and controllers cannot ask access reviews, and refuse valid requests"},
+	{resource: kinds.LocalSubjectAccessReviews, breaks: "webhooks and controllers cannot ask access reviews, and refuse valid requests"},
+	{resource: kinds.SelfSubjectAccessReviews, breaks: "clients cannot ask access reviews about their own rights"},
+	{resource: kinds.SelfSubjectRulesReviews, breaks: "clients cannot ask access reviews about their own rights"},
+	{resource: kinds.Events, breaks: "controllers cannot record Events, and kubectl cannot list them"},
+	{resource: kinds.EventsV1, breaks: "controllers cannot record Events, and kubectl cannot list them"},
+	{resource: kinds.Namespaces, breaks: "kubectl, Helm and controllers cannot create or list Namespaces"},
 }
 
 // Check returns what is wrong with one of the set's policies, given the resources that exist.
 func (s Set) Check(policy discovery.Policy, known []catalog.Resource) []Finding {
 	var findings []Finding
 	report := func(severity Severity, rule int, message string) {
-		findings = append(findings, Finding{severity, policy.File, policy.Name, fmt.Sprintf("spec.rules[%d]", rule), message})
+		findings = append(findings, Finding{
+			Severity: severity,
+			File:     policy.File,
+			Policy:   policy.Name,
+			Field:    fmt.Sprintf("spec.rules[%d]", rule),
+			Message:  message,
+		})
 	}
 	for i, rule := range policy.Spec.Rules {
 		for _, resource := range rule.Resources {

@@ -94,7 +94,8 @@ func (s Set) CheckLimits(projects func() []labels.Set) error {
 	}
 	resolver, views := s.Resolver(), map[discovery.View]bool{}
 	for _, projectLabels := range projects() {
-		if views[resolver.View(anyProject, projectLabels)] = true; len(views) > maxViews {
+		views[resolver.View(anyProject, projectLabels)] = true
+		if len(views) > maxViews {
 			return fmt.Errorf("the policies' selectors would split the projects into more than %d distinct views: use fewer combinations of labels", maxViews)
 		}
 	}

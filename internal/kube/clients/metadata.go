@@ -12,7 +12,7 @@ import (
 // one asks for the deleted objects in protobuf, which most backends offer and then fail to encode.
 func NewMetadata(config *rest.Config) (metadata.Interface, error) {
 	config = rest.CopyConfig(config)
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return deleteAsJSON{next} })
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return deleteAsJSON{next: next} })
 	return metadata.NewForConfig(config)
 }
 

@@ -45,7 +45,10 @@ func Filter(body []byte, keepPath func(string) bool, keepKindsOf func(schema.Gro
 		for name, definition := range section {
 			if !used[prefix+name] {
 				delete(section, name)
-			} else if section[name], err = trimKinds(definition, keepKindsOf); err != nil {
+				continue
+			}
+			section[name], err = trimKinds(definition, keepKindsOf)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -71,10 +74,12 @@ func parse(body []byte) (*document, error) {
 		return nil, err
 	}
 	var err error
-	if doc.paths, err = doc.root.child("paths"); err != nil {
+	doc.paths, err = doc.root.child("paths")
+	if err != nil {
 		return nil, err
 	}
-	if doc.components, err = doc.root.child("components"); err != nil {
+	doc.components, err = doc.root.child("components")
+	if err != nil {
 		return nil, err
 	}
 	return doc, doc.eachSection(func(parent object, name, prefix string) (err error) {

@@ -62,8 +62,8 @@ type member struct{ project, user string }
 // New wraps next.
 func New(next flowcontrol.Interface, tracker *usage.Tracker, watchers func(scope.Scope, schema.GroupResource) int, options Options) *Controller {
 	return &Controller{
-		next, tracker, watchers, utilcache.NewLRUExpireCache(maxMembers),
-		newSemaphores(options.MaxInFlight), newTurns(options.Turns),
+		Interface: next, usage: tracker, watchers: watchers, members: utilcache.NewLRUExpireCache(maxMembers),
+		inFlight: newSemaphores(options.MaxInFlight), turns: newTurns(options.Turns),
 	}
 }
 
@@ -77,7 +77,7 @@ func (c *Controller) NoteMembers(next http.Handler) http.Handler {
 		// Discovery and self reviews are open to everyone, so they prove nothing.
 		if s.IsProject() && info.IsResourceRequest && !kinds.IsSelfReview(resourceOf(info)) {
 			caller, _ := request.UserFrom(req.Context())
-			c.members.Add(member{s.Name, caller.GetName()}, nil, memberFor)
+			c.members.Add(member{project: s.Name, user: caller.GetName()}, nil, memberFor)
 		}
 		next.ServeHTTP(w, req)
 	})
@@ -87,7 +87,7 @@ func (c *Controller) isMember(s scope.Scope, u user.Info) bool {
 	if home, ok := auth.HomeProject(u); ok {
 		return home == s
 	}
-	_, ok := c.members.Get(member{s.Name, u.GetName()})
+	_, ok := c.members.Get(member{project: s.Name, user: u.GetName()})
 	return ok
 }
 

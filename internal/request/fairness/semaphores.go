@@ -64,7 +64,8 @@ func (s *semaphores) join(key string) *semaphore {
 func (s *semaphores) leave(key string, held *semaphore) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if held.holders--; held.holders == 0 {
+	held.holders--
+	if held.holders == 0 {
 		delete(s.byKey, key)
 	}
 }

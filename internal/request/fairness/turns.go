@@ -65,7 +65,8 @@ func (t *turns) length(flow string) time.Duration {
 func (t *turns) addOverdue(flow string, requests int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.overdue[flow] += requests; t.overdue[flow] == 0 {
+	t.overdue[flow] += requests
+	if t.overdue[flow] == 0 {
 		delete(t.overdue, flow)
 	}
 }

@@ -70,7 +70,8 @@ func (t *Streams) add(s scope.Scope, opened *stream) {
 func (t *Streams) remove(s scope.Scope, closed *stream) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if delete(t.open[s], closed); len(t.open[s]) == 0 {
+	delete(t.open[s], closed)
+	if len(t.open[s]) == 0 {
 		delete(t.open, s)
 	}
 }

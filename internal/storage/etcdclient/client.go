@@ -18,7 +18,8 @@ func New(c storagebackend.TransportConfig) (*clientv3.Client, error) {
 	}
 	if c.CertFile != "" || c.KeyFile != "" || c.TrustedCAFile != "" {
 		var err error
-		if config.TLS, err = (transport.TLSInfo{CertFile: c.CertFile, KeyFile: c.KeyFile, TrustedCAFile: c.TrustedCAFile}).ClientConfig(); err != nil {
+		config.TLS, err = (transport.TLSInfo{CertFile: c.CertFile, KeyFile: c.KeyFile, TrustedCAFile: c.TrustedCAFile}).ClientConfig()
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -31,7 +31,7 @@ type replicaRecord struct {
 // other keys. One key in common is enough, so keys can be rotated by adding the new one first.
 func Join(ctx context.Context, client *clientv3.Client, etcdPrefix string, own Trust) error {
 	key := path.Join("/", etcdPrefix, "tenantplane", "replicas")
-	encoded, err := json.Marshal(replicaRecord{datadir.Format, own})
+	encoded, err := json.Marshal(replicaRecord{Format: datadir.Format, Trust: own})
 	if err != nil {
 		return err
 	}

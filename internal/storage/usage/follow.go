@@ -53,7 +53,7 @@ func (t *Tracker) scan(ctx context.Context) (int64, error) {
 				return 0, err
 			}
 			for _, kv := range values.Kvs {
-				counted.record(string(kv.Key[len(t.prefix):]), Amount{1, int64(len(kv.Value))}, kv.ModRevision)
+				counted.record(string(kv.Key[len(t.prefix):]), Amount{Objects: 1, Bytes: int64(len(kv.Value))}, kv.ModRevision)
 			}
 			from = until
 		}
@@ -88,13 +88,13 @@ func (t *Tracker) apply(response clientv3.WatchResponse) error {
 	for _, event := range response.Events {
 		var delta Amount
 		if event.Type == clientv3.EventTypePut {
-			delta = Amount{1, int64(len(event.Kv.Value))}
+			delta = Amount{Objects: 1, Bytes: int64(len(event.Kv.Value))}
 		}
 		if !event.IsCreate() {
 			if event.PrevKv == nil {
 				return errors.New("a previous value was compacted away")
 			}
-			delta = Amount{delta.Objects - 1, delta.Bytes - int64(len(event.PrevKv.Value))}
+			delta = Amount{Objects: delta.Objects - 1, Bytes: delta.Bytes - int64(len(event.PrevKv.Value))}
 		}
 		t.ledger.record(string(event.Kv.Key[len(t.prefix):]), delta, event.Kv.ModRevision)
 		t.advanceLocked(event.Kv.ModRevision)

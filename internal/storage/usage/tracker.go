@@ -155,7 +155,7 @@ func (l *ledger) charge(s scope.Scope, resource schema.GroupResource, delta Amou
 		account = map[schema.GroupResource]Amount{}
 		l.accounts[s] = account
 	}
-	amount := Amount{account[resource].Objects + delta.Objects, account[resource].Bytes + delta.Bytes}
+	amount := Amount{Objects: account[resource].Objects + delta.Objects, Bytes: account[resource].Bytes + delta.Bytes}
 	if amount.Objects > 0 {
 		account[resource] = amount
 		return

@@ -36,6 +36,6 @@ func TestEveryKeyIsCountedOnceAcrossPages(t *testing.T) {
 	require.Eventually(t, tracker.HasSynced, time.Minute, 10*time.Millisecond)
 	for project, objects := range stored {
 		amount, _ := tracker.Totals(scope.ForProject(project), kinds.Secrets)
-		assert.Equal(t, Amount{objects, 3 * objects}, amount, project)
+		assert.Equal(t, Amount{Objects: objects, Bytes: 3 * objects}, amount, project)
 	}
 }

@@ -47,7 +47,7 @@ func filtering(code int, body string) http.Handler {
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(code)
 		_, _ = w.Write([]byte(body))
-	}), shipped{policy.NewResolver(nil, nil)}))
+	}), shipped{Resolver: policy.NewResolver(nil, nil)}))
 }
 
 func get(handler http.Handler, path, accept string) *httptest.ResponseRecorder {

@@ -25,7 +25,8 @@ func WithScope(next http.Handler) http.Handler {
 		}
 		scoped := req.WithContext(scope.WithScope(req.Context(), s))
 		if s.Type != scope.Platform {
-			if scoped.URL, err = withPath(req.URL, rest); err != nil {
+			scoped.URL, err = withPath(req.URL, rest)
+			if err != nil {
 				apistatus.Write(w, err)
 				return
 			}

@@ -38,7 +38,7 @@ func NewClient(t testing.TB, config *rest.Config) *Client {
 	transport, err := rest.TransportFor(config)
 	require.NoError(t, err)
 	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Client{config, t, &http.Client{Transport: transport, CheckRedirect: stay}, http.Header{}}
+	return &Client{Config: config, t: t, http: &http.Client{Transport: transport, CheckRedirect: stay}, header: http.Header{}}
 }
 
 // For returns the same client, failing another test, such as a subtest.
@@ -123,7 +123,7 @@ func (c *Client) DoContext(ctx context.Context, method, path, body string) Respo
 	if err != nil {
 		return Response{Body: err.Error(), t: c.t}
 	}
-	return Response{response.StatusCode, response.Header, string(content), c.t}
+	return Response{Code: response.StatusCode, Header: response.Header, Body: string(content), t: c.t}
 }
 
 // Want fails the test unless the answer has this code.
@@ -162,7 +162,8 @@ func (c *Client) Delete(path string) Response {
 func (c *Client) Await(path, what string, passes func(Response) bool) (last Response) {
 	c.t.Helper()
 	for deadline := time.Now().Add(patience); ; time.Sleep(25 * time.Millisecond) {
-		if last = c.Do(http.MethodGet, path, ""); passes(last) {
+		last = c.Do(http.MethodGet, path, "")
+		if passes(last) {
 			return last
 		}
 		require.Less(c.t, time.Now(), deadline, "timed out waiting for %s at %s%s: %d %.800s", what, c.Config.Host, path, last.Code, last.Body)

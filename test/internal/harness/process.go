@@ -72,7 +72,7 @@ func Run(t testing.TB, command *exec.Cmd) Result {
 	if err, exit := command.Wait(), (*exec.ExitError)(nil); !errors.As(err, &exit) {
 		require.NoError(t, err)
 	}
-	return Result{command.ProcessState.ExitCode(), stdout.String(), stderr.String()}
+	return Result{Code: command.ProcessState.ExitCode(), Stdout: stdout.String(), Stderr: stderr.String()}
 }
 
 // Process is a program that runs until the test ends.
@@ -90,7 +90,7 @@ func Spawn(t testing.TB, command *exec.Cmd) *Process {
 	require.NoError(t, err)
 	command.Stdout, command.Stderr = log, log
 	require.NoError(t, errors.Join(command.Start(), log.Close()))
-	p := &Process{t, command, log.Name(), make(chan struct{})}
+	p := &Process{t: t, command: command, log: log.Name(), exited: make(chan struct{})}
 	go func() {
 		_ = command.Wait() // Stop reports the exit code.
 		close(p.exited)

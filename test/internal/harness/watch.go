@@ -38,7 +38,7 @@ func (c *Client) Watch(path string) *Watch {
 	}
 	ctx, stop := context.WithCancel(c.t.Context())
 	response, err := c.Open(ctx, http.MethodGet, path+separator+"watch=true", "") //nolint:bodyclose // The reader below closes it.
-	w := &Watch{c, make(chan Event, 16), stop}
+	w := &Watch{client: c, events: make(chan Event, 16), Stop: stop}
 	require.NoError(c.t, err)
 	require.Equal(c.t, http.StatusOK, response.StatusCode, "watching %s", path)
 	go func() {

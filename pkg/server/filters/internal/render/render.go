@@ -61,11 +61,11 @@ type job struct {
 }
 
 func (j job) inputs(s source) inputs {
-	return inputs{j.view, s, j.served.CoreETag, j.served.GroupsETag}
+	return inputs{view: j.view, source: s, coreETag: j.served.CoreETag, groupsETag: j.served.GroupsETag}
 }
 
 func (j job) cacheKey(s source) cacheKey {
-	return cacheKey{j.path, s.contentType, j.view.Key(), s.converted}
+	return cacheKey{path: j.path, contentType: s.contentType, view: j.view.Key(), converted: s.converted}
 }
 
 // answer is a rendered document, or else the inner handler's own response.
@@ -81,7 +81,12 @@ func New(next http.Handler) *Renderer {
 
 // Serve answers req with the document as view shows it.
 func (r *Renderer) Serve(w http.ResponseWriter, req *http.Request, view discovery.View, served discovery.Served) {
-	j := job{sourceKey{"/" + strings.Trim(req.URL.Path, "/"), req.Header.Get("Accept")}, apipath.Parse(req.URL.Path).Kind, view, served}
+	j := job{
+		sourceKey: sourceKey{path: "/" + strings.Trim(req.URL.Path, "/"), accept: req.Header.Get("Accept")},
+		kind:      apipath.Parse(req.URL.Path).Kind,
+		view:      view,
+		served:    served,
+	}
 	// Aggregated discovery is the hot path: its tag is in served, so there is nothing to ask.
 	if cached := r.cached(j); cached != nil && j.kind == apipath.Root {
 		if etag := cached.inputs.source.etag; etag != "" && (etag == served.CoreETag || etag == served.GroupsETag) {
