@@ -16,6 +16,7 @@ import (
 	validatingwebhook "k8s.io/apiserver/pkg/admission/plugin/webhook/validating"
 	genericoptions "k8s.io/apiserver/pkg/server/options"
 
+	"github.com/tenantplane/tenantplane/internal/admission/lanes"
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
@@ -55,7 +56,7 @@ func LimitPlugins(options *genericoptions.AdmissionOptions) {
 
 // NewChain puts upstream's plugins between tenantplane's. Whatever a webhook or a policy
 // changes is checked by those that come after it.
-func NewChain(d Dependencies, upstream *Lanes) admission.Interface {
+func NewChain(d Dependencies, upstream *lanes.Lanes) admission.Interface {
 	return admission.NewChainHandler(
 		mutator(stamp),
 		mutator(d.checkNamespace),

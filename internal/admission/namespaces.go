@@ -51,8 +51,8 @@ func (n *Namespaces) locate(ctx context.Context, name string) (s scope.Scope, in
 	return scope.ForPlatform(), n.Platform, name
 }
 
-// get reads storage if the informer lacks the namespace, or may not have seen a change to it.
-func (n *Namespaces) get(ctx context.Context, name string) (*corev1.Namespace, error) {
+// Get reads storage if the informer lacks the namespace, or may not have seen a change to it.
+func (n *Namespaces) Get(ctx context.Context, name string) (*corev1.Namespace, error) {
 	s, informer, key := n.locate(ctx, name)
 	if _, distrusted := n.changed.Get(key); !distrusted {
 		if cached, ok := clients.Cached[*corev1.Namespace](informer, key); ok {
@@ -77,11 +77,11 @@ func (d Dependencies) checkNamespace(ctx context.Context, a admission.Attributes
 	if !creating || a.GetNamespace() == "" {
 		return nil
 	}
-	namespace, err := d.Namespaces.get(ctx, a.GetNamespace())
+	namespace, err := d.Namespaces.Get(ctx, a.GetNamespace())
 	if organization, reserved := reservedFor(ctx, a.GetNamespace()); reserved && apierrors.IsNotFound(err) {
 		// One manifest may hold an organization and its bindings.
 		if _, notReady := d.Directory.AwaitReady(ctx, scope.ForOrganization(organization)); notReady == nil {
-			namespace, err = d.Namespaces.get(ctx, a.GetNamespace())
+			namespace, err = d.Namespaces.Get(ctx, a.GetNamespace())
 		}
 	}
 	if err != nil || namespace.DeletionTimestamp == nil {

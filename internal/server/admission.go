@@ -14,6 +14,7 @@ import (
 	kubeoptions "k8s.io/kubernetes/pkg/kubeapiserver/options"
 
 	"github.com/tenantplane/tenantplane/internal/admission"
+	"github.com/tenantplane/tenantplane/internal/admission/lanes"
 	"github.com/tenantplane/tenantplane/internal/catalog"
 )
 
@@ -34,14 +35,14 @@ func (a *assembly) newAdmission(options *kubeoptions.AdmissionOptions, initializ
 		}
 		return config.AdmissionControl, nil
 	}
-	lanes, err := admission.NewLanes(build, a.informers, a.platform, a.namespaces)
+	upstream, err := lanes.New(build, a.informers, a.platform, a.namespaces.Get)
 	if err != nil {
 		return nil, err
 	}
 	return admission.NewChain(admission.Dependencies{
 		Directory: a.directory, Namespaces: a.namespaces, Authorizer: a.authorizer, RBAC: a.rbacStores,
 		Policy: a.policy, Catalog: a.catalog, Client: a.own, MaxProjects: a.options.maxProjects,
-	}, lanes), nil
+	}, upstream), nil
 }
 
 type mapperInitializer struct{ mapper meta.RESTMapper }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/tenantplane/tenantplane/featuregates"
+	"github.com/tenantplane/tenantplane/internal/datadir/credentials"
 )
 
 // printBanner writes to standard output, which the logs do not use.
@@ -15,14 +16,14 @@ func (a *assembly) printBanner() {
 	if a.policy.Set().Filtering {
 		filter = "on"
 	}
-	admin := displayPath(a.credentials.kubeconfig("admin"))
-	lines := []string{"URL:               " + a.credentials.url, "Discovery filter:  " + filter}
+	admin := displayPath(a.credentials.Kubeconfig("admin"))
+	lines := []string{"URL:               " + a.credentials.URL, "Discovery filter:  " + filter}
 	switch {
-	case a.credentials.serverCA == "":
+	case a.credentials.ServerCA == "":
 		lines = append(lines, "Kubeconfig:        none, as --client-ca-file replaces the built-in CA",
-			"Try:               curl -k "+a.credentials.url+"/version")
+			"Try:               curl -k "+a.credentials.URL+"/version")
 	case a.options.demo:
-		demo := displayPath(a.credentials.kubeconfig(demoName))
+		demo := displayPath(a.credentials.Kubeconfig(credentials.DemoName))
 		lines = append(lines, "Kubeconfig:        "+admin, "Demo project:      "+demo, "Try:               kubectl --kubeconfig "+demo+" api-resources")
 	default:
 		lines = append(lines, "Kubeconfig:        "+admin, "Try:               kubectl --kubeconfig "+admin+" get projects")

@@ -37,6 +37,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/backends/readcache"
 	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/datadir/credentials"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
@@ -52,7 +53,7 @@ import (
 type assembly struct {
 	options     *options
 	completed   controlplaneoptions.CompletedOptions
-	credentials *credentials
+	credentials *credentials.Files
 	embedded    *embeddedetcd.Embedded // Nil with --etcd-servers.
 	out         io.Writer
 

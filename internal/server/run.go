@@ -12,6 +12,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/tenantplane/tenantplane/internal/datadir"
+	"github.com/tenantplane/tenantplane/internal/datadir/credentials"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
 	"github.com/tenantplane/tenantplane/internal/storage"
@@ -37,8 +38,8 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, unlock()) }()
-	credentials := newCredentials(o, dir)
-	if err := credentials.ensure(time.Now()); err != nil {
+	keys := credentials.New(o.upstream, credentials.Options{Dir: dir, PKIDir: o.pkiDir, LocalAddress: o.localAddress(), Demo: o.demo})
+	if err := keys.Ensure(time.Now()); err != nil {
 		return err
 	}
 
@@ -70,12 +71,12 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 		return err
 	}
 	go wait.UntilWithContext(ctx, func(context.Context) {
-		if err := credentials.ensure(time.Now()); err != nil {
+		if err := keys.Ensure(time.Now()); err != nil {
 			klog.ErrorS(err, "Cannot renew certificates")
 		}
 	}, renewEvery)
 
-	a := &assembly{options: o, completed: completed, credentials: credentials, embedded: embedded, out: out}
+	a := &assembly{options: o, completed: completed, credentials: keys, embedded: embedded, out: out}
 	serve, err := a.build(etcdClient, files)
 	if err != nil {
 		return err
@@ -92,7 +93,7 @@ func prepareEtcd(ctx context.Context, o *options, client *clientv3.Client, embed
 		go reclaimer.Run(ctx)
 		return err
 	}
-	trust, err := trustOf(o)
+	trust, err := credentials.TrustOf(o.upstream)
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/controllers"
+	"github.com/tenantplane/tenantplane/internal/datadir/credentials"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyset"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/server/bootstrap"
@@ -97,7 +98,7 @@ func (s *startup) start(ctx context.Context) {
 	}
 	s.synced.Store(true)
 	s.policy.LogFindings()
-	if s.options.demo && bootstrap.CreateDemo(ctx, s.generic.LoopbackClientConfig, s.directory, demoName) != nil {
+	if s.options.demo && bootstrap.CreateDemo(ctx, s.generic.LoopbackClientConfig, s.directory, credentials.DemoName) != nil {
 		return
 	}
 	close(s.ready)

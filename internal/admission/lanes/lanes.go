@@ -1,4 +1,5 @@
-package admission
+// Package lanes runs upstream's admission plugins against the namespaces of the request's own project.
+package lanes
 
 import (
 	"context"
@@ -28,11 +29,11 @@ type BuildPlugins func(informers.SharedInformerFactory, kubernetes.Interface) (a
 // until the request leaves. Requests that agree on the labels which selectors read share
 // a lane, so a second is built only when same-named namespaces differ at the same moment.
 type Lanes struct {
-	build      BuildPlugins
-	informers  informers.SharedInformerFactory
-	client     kubernetes.Interface
-	namespaces *Namespaces
-	selected   func() []string
+	build     BuildPlugins
+	informers informers.SharedInformerFactory
+	client    kubernetes.Interface
+	namespace GetNamespace
+	selected  func() []string
 
 	mu      sync.Mutex
 	lanes   []*lane
@@ -51,9 +52,9 @@ type occupancy struct {
 	requests int
 }
 
-// NewLanes builds the first lane at once, which registers the informers that all lanes share.
-func NewLanes(build BuildPlugins, factory informers.SharedInformerFactory, client kubernetes.Interface, namespaces *Namespaces) (*Lanes, error) {
-	l := &Lanes{build: build, informers: factory, client: client, namespaces: namespaces, selected: selectedLabels(factory)}
+// New builds the first lane at once, which registers the informers that all lanes share.
+func New(build BuildPlugins, factory informers.SharedInformerFactory, client kubernetes.Interface, namespace GetNamespace) (*Lanes, error) {
+	l := &Lanes{build: build, informers: factory, client: client, namespace: namespace, selected: selectedLabels(factory)}
 	_, err := l.addLane().plugins()
 	return l, err
 }
@@ -61,15 +62,14 @@ func NewLanes(build BuildPlugins, factory informers.SharedInformerFactory, clien
 func (l *Lanes) addLane() *lane {
 	added := &lane{names: map[string]*occupancy{}}
 	added.plugins = sync.OnceValues(func() (admission.Interface, error) {
-		return l.build(withoutNamespaces{
-			SharedInformerFactory: l.informers,
-		}, withNamespaces{Interface: l.client, get: func(ctx context.Context, name string) (*corev1.Namespace, error) {
+		get := func(ctx context.Context, name string) (*corev1.Namespace, error) {
 			// A policy's namespaceObject is fetched with the request's context, and a selector's labels are not.
 			if _, ok := scope.From(ctx); ok {
-				return l.namespaces.get(ctx, name)
+				return l.namespace(ctx, name)
 			}
 			return l.occupant(added, name)
-		}})
+		}
+		return l.build(withoutNamespaces{SharedInformerFactory: l.informers}, withNamespaces{Interface: l.client, get: get})
 	})
 	l.lanes = append(l.lanes, added)
 	return added
@@ -121,7 +121,7 @@ func (l *Lanes) labelsFor(ctx context.Context, name string) (occupancy, error) {
 	if name == "" || len(keys) == 0 {
 		return occupancy{}, nil
 	}
-	namespace, err := l.namespaces.get(ctx, name)
+	namespace, err := l.namespace(ctx, name)
 	if err != nil {
 		return occupancy{missing: true}, ignoreNotFound(err)
 	}

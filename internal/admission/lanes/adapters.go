@@ -1,4 +1,4 @@
-package admission
+package lanes
 
 import (
 	"context"
@@ -45,12 +45,13 @@ func (emptyNamespaces) Lister() corelisters.NamespaceLister {
 	return corelisters.NewNamespaceLister(cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil))
 }
 
-type getNamespace func(ctx context.Context, name string) (*corev1.Namespace, error)
+// GetNamespace returns the namespace of a name in the tenant of ctx.
+type GetNamespace func(ctx context.Context, name string) (*corev1.Namespace, error)
 
 // withNamespaces is a client that gets a Namespace from a function.
 type withNamespaces struct {
 	kubernetes.Interface
-	get getNamespace
+	get GetNamespace
 }
 
 func (c withNamespaces) CoreV1() corev1client.CoreV1Interface {
@@ -59,7 +60,7 @@ func (c withNamespaces) CoreV1() corev1client.CoreV1Interface {
 
 type coreClient struct {
 	corev1client.CoreV1Interface
-	get getNamespace
+	get GetNamespace
 }
 
 func (c coreClient) Namespaces() corev1client.NamespaceInterface {
@@ -68,7 +69,7 @@ func (c coreClient) Namespaces() corev1client.NamespaceInterface {
 
 type namespaceClient struct {
 	corev1client.NamespaceInterface
-	get getNamespace
+	get GetNamespace
 }
 
 func (c namespaceClient) Get(ctx context.Context, name string, _ metav1.GetOptions) (*corev1.Namespace, error) {

@@ -1,4 +1,4 @@
-package admission
+package lanes
 
 import (
 	"maps"

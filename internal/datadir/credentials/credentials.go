@@ -1,4 +1,5 @@
-package server
+// Package credentials makes and renews the certificates and kubeconfigs that a server needs, where no flag names others.
+package credentials
 
 import (
 	"cmp"
@@ -18,6 +19,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/keyutil"
+	controlplaneoptions "k8s.io/kubernetes/pkg/controlplane/apiserver/options"
 
 	"github.com/tenantplane/tenantplane/internal/datadir"
 	"github.com/tenantplane/tenantplane/internal/datadir/pki"
@@ -29,32 +31,45 @@ const (
 	frontProxyUser = "front-proxy-client"
 	// defaultIssuer is the same on every replica, as it must be. Nothing is fetched from it.
 	defaultIssuer = "https://tenantplane.invalid"
-	demoName      = "demo"
+	// DemoName names the demo organization, project, user and kubeconfig.
+	DemoName = "demo"
 )
 
-// credentials are the files that stand in for whichever of upstream's flags were not given.
-type credentials struct {
+// Files stand in for whichever of upstream's flags were not given.
+type Files struct {
+	// URL is where this machine reaches the server.
+	URL string
+	// ServerCA is what a kubeconfig trusts. It is empty if the built-in CA's clients are not accepted.
+	ServerCA string
+
 	dir    datadir.Dir
 	shared pki.Shared
 	hosts  []string
-	url    string
 	demo   bool
-	// serverCA is what a kubeconfig trusts. It is empty if the built-in CA's clients are not accepted.
-	serverCA string
 }
 
-func (c *credentials) leaf(name string) pki.Pair { return pki.Pair(c.dir.Join("certs", name)) }
+func (c *Files) leaf(name string) pki.Pair { return pki.Pair(c.dir.Join("certs", name)) }
 
-func (c *credentials) kubeconfig(name string) string { return c.dir.Join(name + ".kubeconfig") }
+// Kubeconfig returns the path of a user's kubeconfig.
+func (c *Files) Kubeconfig(name string) string { return c.dir.Join(name + ".kubeconfig") }
 
-// newCredentials points upstream's unset flags at files in dir. Call ensure to make them.
-func newCredentials(o *options, dir datadir.Dir) *credentials {
-	u := o.upstream
+// Options are tenantplane's own settings that bear on the files.
+type Options struct {
+	Dir datadir.Dir
+	// PKIDir holds the keys that replicas share. If it is empty, they are in Dir.
+	PKIDir string
+	// LocalAddress is where this machine reaches the server.
+	LocalAddress net.IP
+	Demo         bool
+}
+
+// New points upstream's unset flags at files in the data directory. Call Ensure to make them.
+func New(u *controlplaneoptions.Options, o Options) *Files {
 	hostname, _ := os.Hostname() // The other names are enough.
-	c := &credentials{
-		dir: dir, shared: pki.Shared(cmp.Or(o.pkiDir, dir.PKI())), demo: o.demo,
-		url:   "https://" + net.JoinHostPort(o.localAddress().String(), strconv.Itoa(u.SecureServing.BindPort)),
-		hosts: []string{"localhost", "127.0.0.1", "::1", o.localAddress().String(), u.GenericServerRunOptions.AdvertiseAddress.String()},
+	c := &Files{
+		dir: o.Dir, shared: pki.Shared(cmp.Or(o.PKIDir, o.Dir.PKI())), demo: o.Demo,
+		URL:   "https://" + net.JoinHostPort(o.LocalAddress.String(), strconv.Itoa(u.SecureServing.BindPort)),
+		hosts: []string{"localhost", "127.0.0.1", "::1", o.LocalAddress.String(), u.GenericServerRunOptions.AdvertiseAddress.String()},
 	}
 	for _, name := range []string{hostname, u.GenericServerRunOptions.ExternalHost} {
 		if host, _, err := net.SplitHostPort(name); err == nil {
@@ -68,7 +83,7 @@ func newCredentials(o *options, dir datadir.Dir) *credentials {
 	serving := &u.SecureServing.ServerCert.CertKey
 	if u.Authentication.ClientCert.ClientCA == "" {
 		u.Authentication.ClientCert.ClientCA = c.shared.CA().Cert()
-		c.serverCA = cmp.Or(serving.CertFile, c.shared.CA().Cert())
+		c.ServerCA = cmp.Or(serving.CertFile, c.shared.CA().Cert())
 	}
 	if serving.CertFile == "" && serving.KeyFile == "" {
 		serving.CertFile, serving.KeyFile = c.leaf("serving").Cert(), c.leaf("serving").Key()
@@ -103,8 +118,8 @@ func including(values []string, value string) []string {
 	return append(values, value)
 }
 
-// ensure makes what is missing and renews what is due. Upstream reloads the files by itself.
-func (c *credentials) ensure(now time.Time) error {
+// Ensure makes what is missing and renews what is due. Upstream reloads the files by itself.
+func (c *Files) Ensure(now time.Time) error {
 	ca, frontProxyCA, err := c.shared.Ensure(now)
 	if err != nil {
 		return err
@@ -112,35 +127,35 @@ func (c *credentials) ensure(now time.Time) error {
 	err = errors.Join(
 		ca.EnsureServing(c.leaf("serving"), c.hosts, now),
 		frontProxyCA.EnsureClient(c.leaf(frontProxyUser), frontProxyUser, nil, now))
-	if err != nil || c.serverCA == "" {
+	if err != nil || c.ServerCA == "" {
 		return err
 	}
 	err = c.ensureKubeconfig(ca, "admin", []string{user.SystemPrivilegedGroup}, scope.ForPlatform(), now)
 	if c.demo {
-		err = errors.Join(err, c.ensureKubeconfig(ca, demoName, nil, scope.ForProject(demoName), now))
+		err = errors.Join(err, c.ensureKubeconfig(ca, DemoName, nil, scope.ForProject(DemoName), now))
 	}
 	return err
 }
 
 // ensureKubeconfig keeps what people and the kubectl plugin have added to the file.
-func (c *credentials) ensureKubeconfig(ca pki.Authority, name string, groups []string, s scope.Scope, now time.Time) error {
+func (c *Files) ensureKubeconfig(ca pki.Authority, name string, groups []string, s scope.Scope, now time.Time) error {
 	if err := ca.EnsureClient(c.leaf(name), name, groups, now); err != nil {
 		return err
 	}
-	caData, caErr := os.ReadFile(c.serverCA)
+	caData, caErr := os.ReadFile(c.ServerCA)
 	certData, certErr := os.ReadFile(c.leaf(name).Cert())
 	keyData, keyErr := os.ReadFile(c.leaf(name).Key())
 	if err := errors.Join(caErr, certErr, keyErr); err != nil {
 		return err
 	}
-	config, err := clientcmd.LoadFromFile(c.kubeconfig(name))
+	config, err := clientcmd.LoadFromFile(c.Kubeconfig(name))
 	if errors.Is(err, fs.ErrNotExist) {
 		config = clientcmdapi.NewConfig()
 	} else if err != nil {
-		return fmt.Errorf("mend or delete %s: %w", c.kubeconfig(name), err)
+		return fmt.Errorf("mend or delete %s: %w", c.Kubeconfig(name), err)
 	}
 	entry := "tenantplane-" + name
-	config.Clusters[entry] = &clientcmdapi.Cluster{Server: c.url + s.Prefix(), CertificateAuthorityData: caData}
+	config.Clusters[entry] = &clientcmdapi.Cluster{Server: c.URL + s.Prefix(), CertificateAuthorityData: caData}
 	config.AuthInfos[entry] = &clientcmdapi.AuthInfo{ClientCertificateData: certData, ClientKeyData: keyData}
 	if config.Contexts[entry] == nil {
 		config.Contexts[entry] = &clientcmdapi.Context{Cluster: entry, AuthInfo: entry}
@@ -150,11 +165,11 @@ func (c *credentials) ensureKubeconfig(ca pki.Authority, name string, groups []s
 	if err != nil {
 		return err
 	}
-	return datadir.WriteFile(c.kubeconfig(name), encoded)
+	return datadir.WriteFile(c.Kubeconfig(name), encoded)
 }
 
-// trustOf fingerprints the keys that the flags make this replica accept.
-func trustOf(o *options) (trust etcdclient.Trust, err error) {
+// TrustOf fingerprints the keys that the flags make this replica accept.
+func TrustOf(u *controlplaneoptions.Options) (trust etcdclient.Trust, err error) {
 	fingerprints := func(files ...string) (prints []string) {
 		for _, file := range files {
 			if file == "" {
@@ -170,7 +185,7 @@ func trustOf(o *options) (trust etcdclient.Trust, err error) {
 		}
 		return prints
 	}
-	authentication := o.upstream.Authentication
+	authentication := u.Authentication
 	trust = etcdclient.Trust{
 		ServiceAccountKeys: fingerprints(authentication.ServiceAccounts.KeyFiles...),
 		ClientCAs:          fingerprints(authentication.ClientCert.ClientCA),
