@@ -60,7 +60,8 @@ func NewSnapshot(served discovery.Served, previous *Snapshot) *Snapshot {
 			}
 			for _, r := range version.Resources {
 				if r.ResponseKind != nil {
-	s.Resources = append(s.Resources, newResource(gv, r))
+					s.Resources = append(s.Resources, newResource(gv, r))
+				}
 			}
 		}
 	}
@@ -71,12 +72,12 @@ func newResource(gv schema.GroupVersion, r apidiscoveryv2.APIResourceDiscovery) 
 	isStatus := func(sub apidiscoveryv2.APISubresourceDiscovery) bool { return sub.Subresource == "status" }
 	return Resource{
 		GroupVersionResource: gv.WithResource(r.Resource),
-		Kind: r.ResponseKind.Kind,
-		Singular: r.SingularResource,
-		ShortNames: r.ShortNames,
-		Namespaced: r.Scope == apidiscoveryv2.ScopeNamespace,
-		Verbs: r.Verbs,
-		HasStatus: slices.ContainsFunc(r.Subresources, isStatus),
+		Kind:                 r.ResponseKind.Kind,
+		Singular:             r.SingularResource,
+		ShortNames:           r.ShortNames,
+		Namespaced:           r.Scope == apidiscoveryv2.ScopeNamespace,
+		Verbs:                r.Verbs,
+		HasStatus:            slices.ContainsFunc(r.Subresources, isStatus),
 	}
 }
 
