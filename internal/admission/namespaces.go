@@ -26,9 +26,9 @@ const distrustFor = 10 * time.Second
 
 // Namespaces finds the namespace that a request means.
 type Namespaces struct {
-	Platform cache.SharedIndexInformer
+	Platform clients.Informer[*corev1.Namespace]
 	// Projects holds every project's namespaces. The caller runs it.
-	Projects cache.SharedIndexInformer
+	Projects clients.Informer[*corev1.Namespace]
 
 	client  corev1client.NamespaceInterface
 	changed *utilcache.LRUExpireCache
@@ -37,14 +37,14 @@ type Namespaces struct {
 // NewNamespaces takes a client that is routed by context.
 func NewNamespaces(platform cache.SharedIndexInformer, client corev1client.NamespaceInterface) *Namespaces {
 	return &Namespaces{
-		Platform: platform,
-		Projects: clients.NewInformer(allprojects.ListWatch(client), &corev1.Namespace{}, nil),
+		Platform: clients.Typed[*corev1.Namespace](platform, kinds.Namespaces),
+		Projects: clients.NewInformer(allprojects.ListWatch(client), &corev1.Namespace{}, kinds.Namespaces, nil),
 		client:   client,
 		changed:  utilcache.NewLRUExpireCache(1024),
 	}
 }
 
-func (n *Namespaces) locate(ctx context.Context, name string) (s scope.Scope, informer cache.SharedIndexInformer, key string) {
+func (n *Namespaces) locate(ctx context.Context, name string) (s scope.Scope, informer clients.Informer[*corev1.Namespace], key string) {
 	if s, _ := scope.From(ctx); s.Type == scope.Project {
 		return s, n.Projects, allprojects.JoinName(s.Name, name)
 	}
@@ -55,7 +55,7 @@ func (n *Namespaces) locate(ctx context.Context, name string) (s scope.Scope, in
 func (n *Namespaces) Get(ctx context.Context, name string) (*corev1.Namespace, error) {
 	s, informer, key := n.locate(ctx, name)
 	if _, distrusted := n.changed.Get(key); !distrusted {
-		if cached, ok := clients.Cached[*corev1.Namespace](informer, key); ok {
+		if cached, err := informer.Get(key); err == nil {
 			namespace := *cached
 			namespace.Name = name
 			return &namespace, nil

@@ -9,12 +9,14 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 	rbacinformers "k8s.io/client-go/informers/rbac/v1"
 	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
+	"k8s.io/client-go/listers"
 	rbaclisters "k8s.io/client-go/listers/rbac/v1"
 	"k8s.io/client-go/tools/cache"
 
@@ -39,39 +41,43 @@ type Stores struct {
 	platformRoles               rbaclisters.RoleLister
 	platformRoleBindings        rbaclisters.RoleBindingLister
 	platformClusterRoles        rbaclisters.ClusterRoleLister
-	platformClusterRoleBindings cache.SharedIndexInformer
+	platformClusterRoleBindings cache.TypedIndexer[*rbacv1.ClusterRoleBinding]
 
-	roles, roleBindings, clusterRoles, clusterRoleBindings cache.SharedIndexInformer
+	roles               clients.Informer[*rbacv1.Role]
+	roleBindings        clients.Informer[*rbacv1.RoleBinding]
+	clusterRoles        clients.Informer[*rbacv1.ClusterRole]
+	clusterRoleBindings clients.Informer[*rbacv1.ClusterRoleBinding]
 }
 
 // NewStores takes a client that is routed by context.
 func NewStores(platform rbacinformers.Interface, client rbacclient.RbacV1Interface) *Stores {
-	indexers := func() cache.Indexers {
-		return cache.Indexers{byPlace: func(obj any) ([]string, error) {
-			object := obj.(metav1.Object)
-			project, _ := allprojects.SplitName(object.GetName())
-			return []string{allprojects.JoinName(project, object.GetNamespace())}, nil
-		}}
-	}
-	platformBindings := platform.ClusterRoleBindings().Informer()
-	utilruntime.Must(platformBindings.AddIndexers(cache.Indexers{bySubject: subjectNames})) // It fails only once stopped.
+	platformBindings := cache.NewTypedSharedIndexInformer[*rbacv1.ClusterRoleBinding](platform.ClusterRoleBindings().Informer())
+	utilruntime.Must(platformBindings.AddTypedIndexers(cache.TypedIndexers[*rbacv1.ClusterRoleBinding]{bySubject: subjectNames})) // It fails only once stopped.
 	return &Stores{
 		client:                      client,
 		platformRoles:               platform.Roles().Lister(),
 		platformRoleBindings:        platform.RoleBindings().Lister(),
 		platformClusterRoles:        platform.ClusterRoles().Lister(),
-		platformClusterRoleBindings: platformBindings,
+		platformClusterRoleBindings: platformBindings.GetTypedIndexer(),
 
-		roles:               clients.NewInformer(allprojects.ListWatch(client.Roles("")), &rbacv1.Role{}, nil),
-		roleBindings:        clients.NewInformer(allprojects.ListWatch(client.RoleBindings("")), &rbacv1.RoleBinding{}, indexers()),
-		clusterRoles:        clients.NewInformer(allprojects.ListWatch(client.ClusterRoles()), &rbacv1.ClusterRole{}, indexers()),
-		clusterRoleBindings: clients.NewInformer(allprojects.ListWatch(client.ClusterRoleBindings()), &rbacv1.ClusterRoleBinding{}, indexers()),
+		roles:               inAllProjects(allprojects.ListWatch(client.Roles("")), &rbacv1.Role{}, kinds.Roles),
+		roleBindings:        inAllProjects(allprojects.ListWatch(client.RoleBindings("")), &rbacv1.RoleBinding{}, kinds.RoleBindings),
+		clusterRoles:        inAllProjects(allprojects.ListWatch(client.ClusterRoles()), &rbacv1.ClusterRole{}, kinds.ClusterRoles),
+		clusterRoleBindings: inAllProjects(allprojects.ListWatch(client.ClusterRoleBindings()), &rbacv1.ClusterRoleBinding{}, kinds.ClusterRoleBindings),
 	}
 }
 
+// inAllProjects returns an informer that files each object under its project and namespace.
+func inAllProjects[T clients.Object](source cache.ListerWatcher, example T, resource schema.GroupResource) clients.Informer[T] {
+	return clients.NewInformer(source, example, resource, cache.TypedIndexers[T]{byPlace: func(object T) ([]string, error) {
+		project, _ := allprojects.SplitName(object.GetName())
+		return []string{allprojects.JoinName(project, object.GetNamespace())}, nil
+	}})
+}
+
 // subjectNames mixes users and groups. It only narrows the bindings that upstream's resolver then matches.
-func subjectNames(obj any) (names []string, _ error) {
-	for _, subject := range obj.(*rbacv1.ClusterRoleBinding).Subjects {
+func subjectNames(binding *rbacv1.ClusterRoleBinding) (names []string, _ error) {
+	for _, subject := range binding.Subjects {
 		if subject.Kind == rbacv1.ServiceAccountKind {
 			subject.Name = serviceaccount.MakeUsername(subject.Namespace, subject.Name)
 		}
@@ -131,7 +137,11 @@ func (s platformSource) GetClusterRole(_ context.Context, name string) (*rbacv1.
 func (s platformSource) ListClusterRoleBindings(context.Context) ([]*rbacv1.ClusterRoleBinding, error) {
 	found := sets.New[*rbacv1.ClusterRoleBinding]()
 	for _, name := range append([]string{s.user.GetName()}, s.user.GetGroups()...) {
-		found.Insert(clients.Indexed[*rbacv1.ClusterRoleBinding](s.platformClusterRoleBindings, bySubject, name)...)
+		bindings, err := s.platformClusterRoleBindings.ByTypedIndex(bySubject, name)
+		if err != nil {
+			return nil, err
+		}
+		found.Insert(bindings...)
 	}
 	return found.UnsortedList(), nil
 }
@@ -166,29 +176,29 @@ type projectSource struct {
 func (s projectSource) join(name string) string { return allprojects.JoinName(s.project.Name, name) }
 
 func (s projectSource) GetRole(_ context.Context, namespace, name string) (*rbacv1.Role, error) {
-	role, ok := clients.Cached[*rbacv1.Role](s.roles, cache.NewObjectName(namespace, s.join(name)).String())
-	if !ok {
+	role, err := listers.NewNamespaced(s.roles.ResourceIndexer, namespace).Get(s.join(name))
+	if err != nil {
 		return nil, apierrors.NewNotFound(kinds.Roles, name)
 	}
 	return role, nil
 }
 
 func (s projectSource) ListRoleBindings(_ context.Context, namespace string) ([]*rbacv1.RoleBinding, error) {
-	return clients.Indexed[*rbacv1.RoleBinding](s.roleBindings, byPlace, s.join(namespace)), nil
+	return s.roleBindings.GetTypedIndexer().ByTypedIndex(byPlace, s.join(namespace))
 }
 
 func (s projectSource) ListClusterRoleBindings(ctx context.Context) ([]*rbacv1.ClusterRoleBinding, error) {
-	bindings := clients.Indexed[*rbacv1.ClusterRoleBinding](s.clusterRoleBindings, byPlace, s.join(""))
+	bindings, err := s.clusterRoleBindings.GetTypedIndexer().ByTypedIndex(byPlace, s.join(""))
 	if s.newCreator {
 		bindings = withOwnerBinding(bindings, func() (*rbacv1.ClusterRoleBinding, error) {
 			return s.client.ClusterRoleBindings().Get(scope.WithScope(ctx, s.project), tenants.OwnerRole, metav1.GetOptions{})
 		})
 	}
-	return bindings, nil
+	return bindings, err
 }
 
 func (s projectSource) GetClusterRole(_ context.Context, name string) (*rbacv1.ClusterRole, error) {
-	if role, ok := clients.Cached[*rbacv1.ClusterRole](s.clusterRoles, s.join(name)); ok {
+	if role, err := s.clusterRoles.Get(s.join(name)); err == nil {
 		return role, nil
 	}
 	return s.platformClusterRoles.Get(name)

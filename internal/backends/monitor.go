@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/retry"
 	"k8s.io/klog/v2"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
@@ -39,7 +38,7 @@ var probeAttempts = wait.Backoff{Steps: 3, Duration: 500 * time.Millisecond}
 type Monitor struct {
 	Caller      Caller
 	Client      apiregistrationclient.APIServiceInterface
-	APIServices cache.SharedInformer
+	APIServices clients.APIServiceInformer
 	OpenAPI     *OpenAPI
 
 	mu       sync.Mutex
@@ -54,14 +53,15 @@ type watched struct {
 // Run monitors backends until ctx ends.
 func (m *Monitor) Run(ctx context.Context) {
 	m.watching = map[string]*watched{}
-	clients.OnChange(ctx, m.APIServices, func(service *apiregistrationv1.APIService) { m.sync(ctx, service.Name) })
+	m.APIServices.OnChange(ctx, func(name string) { m.sync(ctx, name) })
 	<-ctx.Done()
 }
 
 func (m *Monitor) sync(ctx context.Context, name string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	service, exists := clients.Cached[*apiregistrationv1.APIService](m.APIServices, name)
+	service, err := m.APIServices.Get(name)
+	exists := err == nil
 	if current := m.watching[name]; current != nil {
 		if exists && equality.Semantic.DeepEqual(current.spec, service.Spec) {
 			return
@@ -165,8 +165,8 @@ func (b *backend) report(ctx context.Context, s state) {
 			klog.InfoS("A backend changed state", details...)
 		}
 	}
-	service, ok := clients.Cached[*apiregistrationv1.APIService](b.APIServices, b.service.Name)
-	if !ok {
+	service, err := b.APIServices.Get(b.service.Name)
+	if err != nil {
 		return
 	}
 	// Messages vary between probes and replicas, so only a new reason is worth a write.

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/mux"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	"k8s.io/kube-aggregator/pkg/apis/apiregistration/v1/helper"
@@ -33,11 +32,11 @@ type OpenAPI struct {
 	v2       v2aggregator.SpecAggregator
 	v3       v3aggregator.SpecProxier
 	v3Copies *handler3.OpenAPIService
-	crds     cache.SharedInformer
+	crds     clients.CRDInformer
 }
 
 // InstallOpenAPI must come after the server's PrepareRun, and in place of the aggregator's own.
-func InstallOpenAPI(server *genericapiserver.GenericAPIServer, config *genericapiserver.Config, crds cache.SharedInformer) (*OpenAPI, error) {
+func InstallOpenAPI(server *genericapiserver.GenericAPIServer, config *genericapiserver.Config, crds clients.CRDInformer) (*OpenAPI, error) {
 	routes, paths := server.Handler.GoRestfulContainer, server.Handler.NonGoRestfulMux
 	v2, err := v2aggregator.BuildAndRegisterAggregator(
 		&v2aggregator.Downloader{}, server.NextDelegate(), routes.RegisteredWebServices(), config.OpenAPIConfig, paths)
@@ -88,7 +87,7 @@ func v3Path(apiServiceName string) string {
 
 // crdClaiming returns the name of a CRD that serves the same paths as a backend, if any does.
 func (o *OpenAPI) crdClaiming(service *apiregistrationv1.APIService) string {
-	for _, crd := range clients.All[*apiextensionsv1.CustomResourceDefinition](o.crds) {
+	for _, crd := range o.crds.All() {
 		if crd.Spec.Group == service.Spec.Group && slices.ContainsFunc(crd.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool {
 			return v.Served && v.Name == service.Spec.Version
 		}) {

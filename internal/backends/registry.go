@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/tools/cache"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyfile"
@@ -17,12 +16,12 @@ import (
 type Registry struct {
 	// APIServices is the aggregator's own informer, so the registry is never behind the
 	// proxy. It must be set before the server runs.
-	APIServices cache.SharedInformer
+	APIServices clients.APIServiceInformer
 }
 
 // Lookup returns the APIService of a backend, or nil if the server itself would answer.
 func (r *Registry) Lookup(gv schema.GroupVersion) *apiregistrationv1.APIService {
-	if service, ok := clients.Cached[*apiregistrationv1.APIService](r.APIServices, gv.Version+"."+gv.Group); ok && service.Spec.Service != nil {
+	if service, err := r.APIServices.Get(gv.Version + "." + gv.Group); err == nil && service.Spec.Service != nil {
 		return service
 	}
 	return nil
@@ -31,7 +30,7 @@ func (r *Registry) Lookup(gv schema.GroupVersion) *apiregistrationv1.APIService 
 // matching lets "" and "*" stand for every version, as they do in an access review.
 func (r *Registry) matching(gv schema.GroupVersion) []*apiregistrationv1.APIService {
 	if gv.Version == "" || gv.Version == "*" {
-		return slices.DeleteFunc(clients.All[*apiregistrationv1.APIService](r.APIServices), func(s *apiregistrationv1.APIService) bool {
+		return slices.DeleteFunc(r.APIServices.All(), func(s *apiregistrationv1.APIService) bool {
 			return s.Spec.Service == nil || s.Spec.Group != gv.Group
 		})
 	}

@@ -2,7 +2,6 @@
 package catalog
 
 import (
-	"container/list"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -13,6 +12,7 @@ import (
 	"time"
 
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/endpoints/discovery/aggregated"
@@ -46,6 +46,9 @@ type Snapshot struct {
 	Resources []Resource
 	// Unknown lists the versions of dead backends that have not answered since the server started.
 	Unknown []schema.GroupVersion
+
+	buildMapper sync.Once
+	builtMapper meta.RESTMapper
 }
 
 // NewSnapshot reads aggregated discovery. It remembers a stale version's resources from previous, if any.

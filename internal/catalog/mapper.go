@@ -4,12 +4,15 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/restmapper"
 )
 
-// RESTMapper maps from the catalog, so it is never stale, and a dead backend neither
-// delays nor empties it. It has only the methods that upstream's garbage collector and
-// admission policies call.
+// RESTMapper is client-go's mapper over the catalog as it is now. It is never stale, and a
+// dead backend neither delays nor empties it, as it would a mapper that asks for discovery.
+//
+// It has only the methods that upstream's garbage collector and admission policies call.
 type RESTMapper struct {
 	meta.RESTMapper
 	Catalog *Catalog
@@ -18,27 +21,41 @@ type RESTMapper struct {
 // Reset has nothing to do.
 func (RESTMapper) Reset() {}
 
-// KindFor takes only a complete resource.
+// KindFor returns the kind of a resource.
 func (m RESTMapper) KindFor(resource schema.GroupVersionResource) (schema.GroupVersionKind, error) {
-	for _, r := range m.Catalog.Current().Resources {
-		if r.GroupVersionResource == resource {
-			return r.GroupVersion().WithKind(r.Kind), nil
-		}
-	}
-	return schema.GroupVersionKind{}, &meta.NoResourceMatchError{PartialResource: resource}
+	return m.Catalog.Current().mapper().KindFor(resource)
 }
 
 // RESTMapping returns the most preferred of the versions, or of all if none is given.
 func (m RESTMapper) RESTMapping(kind schema.GroupKind, versions ...string) (*meta.RESTMapping, error) {
-	for _, r := range m.Catalog.Current().Resources {
-		if r.Group != kind.Group || r.Kind != kind.Kind || len(versions) > 0 && !slices.Contains(versions, r.Version) {
-			continue
+	return m.Catalog.Current().mapper().RESTMapping(kind, versions...)
+}
+
+// mapper is built on first use, as most snapshots are replaced before anyone maps from them.
+func (s *Snapshot) mapper() meta.RESTMapper {
+	s.buildMapper.Do(func() { s.builtMapper = restmapper.NewDiscoveryRESTMapper(byGroup(s.Resources)) })
+	return s.builtMapper
+}
+
+// byGroup keeps the order of groups and of versions, which is that of preference.
+func byGroup(resources []Resource) []*restmapper.APIGroupResources {
+	var groups []*restmapper.APIGroupResources
+	named := map[string]*restmapper.APIGroupResources{}
+	for _, r := range resources {
+		version := metav1.GroupVersionForDiscovery{GroupVersion: r.GroupVersion().String(), Version: r.Version}
+		group := named[r.Group]
+		if group == nil {
+			group = &restmapper.APIGroupResources{
+				Group:              metav1.APIGroup{Name: r.Group, PreferredVersion: version},
+				VersionedResources: map[string][]metav1.APIResource{},
+			}
+			groups, named[r.Group] = append(groups, group), group
 		}
-		mapping := &meta.RESTMapping{Resource: r.GroupVersionResource, GroupVersionKind: kind.WithVersion(r.Version), Scope: meta.RESTScopeRoot}
-		if r.Namespaced {
-			mapping.Scope = meta.RESTScopeNamespace
+		if !slices.Contains(group.Group.Versions, version) {
+			group.Group.Versions = append(group.Group.Versions, version)
 		}
-		return mapping, nil
+		group.VersionedResources[r.Version] = append(group.VersionedResources[r.Version],
+			metav1.APIResource{Name: r.Resource, SingularName: r.Singular, Kind: r.Kind, Namespaced: r.Namespaced})
 	}
-	return nil, &meta.NoKindMatchError{GroupKind: kind, SearchedVersions: versions}
+	return groups
 }

@@ -4,9 +4,7 @@ import (
 	"context"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/metrics"
@@ -22,8 +20,8 @@ func (c *Controllers) runDeletionAges(ctx context.Context) {
 	}, 15*time.Second)
 }
 
-func oldestDeletion(informer cache.SharedInformer) (seconds float64) {
-	for _, object := range clients.All[metav1.Object](informer) {
+func oldestDeletion[T clients.Object](informer clients.Informer[T]) (seconds float64) {
+	for _, object := range informer.All() {
 		if isDeleting(object) {
 			seconds = max(seconds, time.Since(object.GetDeletionTimestamp().Time).Seconds())
 		}

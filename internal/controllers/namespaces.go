@@ -9,10 +9,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/kubernetes/pkg/controller/namespace/deletion"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/pkg/allprojects"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -21,8 +21,9 @@ import (
 const admissionLag = 200 * time.Millisecond
 
 func (c *Controllers) runNamespaces(ctx context.Context) {
+	informers := map[string]clients.Informer[*corev1.Namespace]{"platform-namespace": c.PlatformNamespaces, "project-namespace": c.ProjectNamespaces}
 	var running sync.WaitGroup
-	for name, informer := range map[string]cache.SharedInformer{"platform-namespace": c.PlatformNamespaces, "project-namespace": c.ProjectNamespaces} {
+	for name, informer := range informers {
 		running.Go(func() {
 			loop[*corev1.Namespace]{
 				name: name, informer: informer, delay: admissionLag, reconcile: c.emptyNamespace,

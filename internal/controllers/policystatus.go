@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenantplane/tenantplane/internal/catalog"
-	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
 )
 
@@ -19,8 +18,8 @@ func (c *Controllers) runPolicyStatus(ctx context.Context) {
 	c.whenAPIsChange(ctx, "policy-status", func(ctx context.Context, served *catalog.Snapshot) (err error) {
 		set := c.Policy.Set()
 		for _, policy := range set.Policies {
-			stored, ok := clients.Cached[*v1alpha1.DiscoveryContextPolicy](c.Policy.Objects, policy.Name)
-			if !ok || policy.File != "" {
+			stored, missing := c.Policy.Objects.Get(policy.Name)
+			if missing != nil || policy.File != "" {
 				continue
 			}
 			var inactive []string

@@ -8,7 +8,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
@@ -29,9 +28,9 @@ const (
 var errWaiting = errors.New("waiting for objects to go")
 
 // loop reconciles the objects of an informer that need it.
-type loop[T metav1.Object] struct {
+type loop[T clients.Object] struct {
 	name     string
-	informer cache.SharedInformer
+	informer clients.Informer[T]
 	needs    func(T) bool
 	// reconcile is given the informer's object, which it must not change.
 	reconcile func(context.Context, T) error
@@ -44,9 +43,9 @@ func (l loop[T]) run(ctx context.Context) {
 		workqueue.NewTypedItemExponentialFailureRateLimiter[string](10*time.Millisecond, maxBackoff),
 		workqueue.TypedRateLimitingQueueConfig[string]{Name: l.name})
 	context.AfterFunc(ctx, queue.ShutDown)
-	clients.OnChange(ctx, l.informer, func(object T) {
-		if l.needs(object) {
-			queue.AddAfter(object.GetName(), l.delay)
+	l.informer.OnChange(ctx, func(name string) {
+		if object, err := l.informer.Get(name); err == nil && l.needs(object) {
+			queue.AddAfter(name, l.delay)
 		}
 	})
 	var running sync.WaitGroup
@@ -62,8 +61,8 @@ func (l loop[T]) run(ctx context.Context) {
 }
 
 func (l loop[T]) process(ctx context.Context, queue workqueue.TypedRateLimitingInterface[string], key string) {
-	object, exists := clients.Cached[T](l.informer, key)
-	if !exists || !l.needs(object) {
+	object, err := l.informer.Get(key)
+	if err != nil || !l.needs(object) {
 		queue.Forget(key)
 		return
 	}

@@ -8,12 +8,12 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	rbacinformers "k8s.io/client-go/informers/rbac/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/kubernetes/pkg/controller/clusterroleaggregation"
@@ -39,7 +39,7 @@ type Controllers struct {
 	Own              *clients.Own
 
 	Directory                             *tenants.Directory
-	PlatformNamespaces, ProjectNamespaces cache.SharedIndexInformer
+	PlatformNamespaces, ProjectNamespaces clients.Informer[*corev1.Namespace]
 	ClusterRoles                          rbacinformers.ClusterRoleInformer
 
 	Catalog  *catalog.Catalog

@@ -3,23 +3,26 @@ package server
 import (
 	"fmt"
 
-	apiextensionsinformers "k8s.io/apiextensions-apiserver/pkg/client/informers/externalversions/apiextensions/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	genericapifilters "k8s.io/apiserver/pkg/endpoints/filters"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	serverstorage "k8s.io/apiserver/pkg/server/storage"
 	"k8s.io/apiserver/pkg/util/notfoundhandler"
 	"k8s.io/apiserver/pkg/util/webhook"
+	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	aggregatorapiserver "k8s.io/kube-aggregator/pkg/apiserver"
 	controlplaneapiserver "k8s.io/kubernetes/pkg/controlplane/apiserver"
 	rbacrest "k8s.io/kubernetes/pkg/registry/rbac/rest"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 )
 
 // servers is upstream's chain: the aggregator, then the built-in kinds, then CRDs.
 type servers struct {
 	aggregator *aggregatorapiserver.APIAggregator
-	crds       apiextensionsinformers.CustomResourceDefinitionInformer
+	crds       clients.CRDInformer
 }
 
 func (a *assembly) createServers(storageFactory *serverstorage.DefaultStorageFactory) (*servers, error) {
@@ -68,12 +71,14 @@ func (a *assembly) createServers(storageFactory *serverstorage.DefaultStorageFac
 	if err != nil {
 		return nil, fmt.Errorf("creating the server of built-in kinds: %w", err)
 	}
-	s := &servers{crds: extensionsServer.Informers.Apiextensions().V1().CustomResourceDefinitions()}
-	s.aggregator, err = controlplaneapiserver.CreateAggregatorServer(aggregator.Complete(), builtInServer, s.crds, true, controlplaneapiserver.DefaultGenericAPIServicePriorities())
+	crds := extensionsServer.Informers.Apiextensions().V1().CustomResourceDefinitions()
+	s := &servers{crds: clients.Typed[*apiextensionsv1.CustomResourceDefinition](crds.Informer(), kinds.CRDs)}
+	s.aggregator, err = controlplaneapiserver.CreateAggregatorServer(aggregator.Complete(), builtInServer, crds, true, controlplaneapiserver.DefaultGenericAPIServicePriorities())
 	if err != nil {
 		return nil, fmt.Errorf("creating the aggregator: %w", err)
 	}
-	a.backends.APIServices = s.aggregator.APIRegistrationInformers.Apiregistration().V1().APIServices().Informer()
+	apiServices := s.aggregator.APIRegistrationInformers.Apiregistration().V1().APIServices()
+	a.backends.APIServices = clients.Typed[*apiregistrationv1.APIService](apiServices.Informer(), kinds.APIServices)
 	a.catalog.Follow(builtInServer.AggregatedLegacyDiscoveryGroupManager, s.aggregator.GenericAPIServer.AggregatedDiscoveryGroupManager)
 	return s, nil
 }

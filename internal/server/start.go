@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"sync"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/healthz"
 	"k8s.io/client-go/tools/cache"
@@ -16,7 +15,6 @@ import (
 	"github.com/tenantplane/tenantplane/internal/controllers"
 	"github.com/tenantplane/tenantplane/internal/datadir/credentials"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyset"
-	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/server/bootstrap"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -57,7 +55,7 @@ func (a *assembly) prepare(servers *servers) (serve func(context.Context) error,
 
 	// The aggregator's own PrepareRun would start its OpenAPI controllers.
 	prepared := server.PrepareRun()
-	openAPI, err := backends.InstallOpenAPI(server, a.generic, servers.crds.Informer())
+	openAPI, err := backends.InstallOpenAPI(server, a.generic, servers.crds)
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +91,7 @@ func (s *startup) start(ctx context.Context) {
 	go s.runControllers()
 
 	server := s.aggregator.GenericAPIServer
-	if bootstrap.AwaitDiscovery(ctx, server, s.catalog, s.crds.Informer(), s.monitor.OpenAPI.RefreshIndex) != nil {
+	if bootstrap.AwaitDiscovery(ctx, server, s.catalog, s.crds, s.monitor.OpenAPI.RefreshIndex) != nil {
 		return
 	}
 	s.synced.Store(true)
@@ -106,14 +104,14 @@ func (s *startup) start(ctx context.Context) {
 }
 
 func (s *startup) syncInformers(ctx context.Context) bool {
-	clients.OnChange(ctx, s.directory.Projects, func(p metav1.Object) { s.streams.TenantChanged(scope.ForProject(p.GetName())) })
-	clients.OnChange(ctx, s.directory.Organizations, func(o metav1.Object) { s.streams.TenantChanged(scope.ForOrganization(o.GetName())) })
+	s.directory.Projects.OnChange(ctx, func(name string) { s.streams.TenantChanged(scope.ForProject(name)) })
+	s.directory.Organizations.OnChange(ctx, func(name string) { s.streams.TenantChanged(scope.ForOrganization(name)) })
 	synced := []cache.InformerSynced{s.usage.HasSynced, s.policy.HasSynced}
 	for _, informer := range append(s.rbacStores.Informers(), s.directory.Projects, s.directory.Organizations, s.namespaces.Projects, s.policy.Objects) {
 		go informer.RunWithContext(ctx)
 		synced = append(synced, informer.HasSynced)
 	}
-	go s.policy.Run(ctx, s.crds.Informer(), s.backends.APIServices, s.streams.PolicyChanged)
+	go s.policy.Run(ctx, s.crds, s.backends.APIServices, s.streams.PolicyChanged)
 	s.informers.WaitForCacheSync(ctx.Done())
 	return cache.WaitForCacheSync(ctx.Done(), synced...)
 }

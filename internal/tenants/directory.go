@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
@@ -27,8 +28,8 @@ const (
 
 // Directory answers from memory for settled tenants, and asks storage about the rest.
 type Directory struct {
-	Projects      cache.SharedIndexInformer
-	Organizations cache.SharedIndexInformer
+	Projects      clients.Informer[*resourcemanager.Project]
+	Organizations clients.Informer[*resourcemanager.Organization]
 
 	client   *clients.Own
 	deleting *utilcache.LRUExpireCache
@@ -36,13 +37,14 @@ type Directory struct {
 
 // NewDirectory returns a directory whose informers the caller runs.
 func NewDirectory(client *clients.Own) *Directory {
+	indexers := cache.TypedIndexers[*resourcemanager.Project]{
+		byOrganization: func(project *resourcemanager.Project) ([]string, error) {
+			return []string{project.Spec.OwnerRef.Name}, nil
+		},
+	}
 	return &Directory{
-		Projects: clients.NewInformer(clients.ListWatch(client.Projects), &resourcemanager.Project{}, cache.Indexers{
-			byOrganization: func(obj any) ([]string, error) {
-				return []string{obj.(*resourcemanager.Project).Spec.OwnerRef.Name}, nil
-			},
-		}),
-		Organizations: clients.NewInformer(clients.ListWatch(client.Organizations), &resourcemanager.Organization{}, nil),
+		Projects:      clients.NewInformer(clients.ListWatch(client.Projects), &resourcemanager.Project{}, kinds.Projects, indexers),
+		Organizations: clients.NewInformer(clients.ListWatch(client.Organizations), &resourcemanager.Organization{}, kinds.Organizations, nil),
 		client:        client,
 		deleting:      utilcache.NewLRUExpireCache(1024),
 	}
@@ -52,11 +54,11 @@ func NewDirectory(client *clients.Own) *Directory {
 func (d *Directory) Cached(s scope.Scope) *Tenant {
 	switch s.Type {
 	case scope.Project:
-		if project, ok := clients.Cached[*resourcemanager.Project](d.Projects, s.Name); ok {
+		if project, err := d.Projects.Get(s.Name); err == nil {
 			return fromProject(project)
 		}
 	case scope.Organization:
-		if organization, ok := clients.Cached[*resourcemanager.Organization](d.Organizations, s.Name); ok {
+		if organization, err := d.Organizations.Get(s.Name); err == nil {
 			return fromOrganization(organization)
 		}
 	}

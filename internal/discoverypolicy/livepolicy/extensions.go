@@ -5,11 +5,8 @@ import (
 	"slices"
 	"time"
 
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/tools/cache"
-	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
@@ -20,7 +17,7 @@ import (
 // upstream has taken the API out of discovery, so that it is never shown in between.
 const annotationLinger = 500 * time.Millisecond
 
-func extensionsOf(crds, apiServices cache.SharedInformer) map[schema.GroupVersionResource]discovery.Extension {
+func extensionsOf(crds clients.CRDInformer, apiServices clients.APIServiceInformer) map[schema.GroupVersionResource]discovery.Extension {
 	extensions := map[schema.GroupVersionResource]discovery.Extension{}
 	add := func(api schema.GroupVersionResource, object metav1.Object, remote bool) {
 		extensions[api] = discovery.Extension{
@@ -28,10 +25,10 @@ func extensionsOf(crds, apiServices cache.SharedInformer) map[schema.GroupVersio
 			ParentContexts: object.GetAnnotations()[v1alpha1.ParentContextsAnnotation], Remote: remote,
 		}
 	}
-	for _, crd := range clients.All[*apiextensionsv1.CustomResourceDefinition](crds) {
+	for _, crd := range crds.All() {
 		add(schema.GroupVersionResource{Group: crd.Spec.Group, Resource: crd.Spec.Names.Plural}, crd, false)
 	}
-	for _, service := range clients.All[*apiregistrationv1.APIService](apiServices) {
+	for _, service := range apiServices.All() {
 		add(schema.GroupVersionResource{Group: service.Spec.Group, Version: service.Spec.Version}, service, service.Spec.Service != nil)
 	}
 	return extensions

@@ -29,7 +29,7 @@ import (
 // Policy is the policy in force.
 type Policy struct {
 	// Objects follows the DiscoveryContextPolicy objects. The caller runs it.
-	Objects cache.SharedIndexInformer
+	Objects clients.Informer[*v1alpha1.DiscoveryContextPolicy]
 
 	filtering bool
 	files     *Files
@@ -48,7 +48,7 @@ type compiled struct {
 // New returns a policy that holds only the files until it runs.
 func New(filtering bool, files *Files, client *clients.Own, served *catalog.Catalog, directory *tenants.Directory) *Policy {
 	p := &Policy{
-		Objects:   clients.NewInformer(clients.ListWatch(client.Policies), &v1alpha1.DiscoveryContextPolicy{}, nil),
+		Objects:   clients.NewInformer(clients.ListWatch(client.Policies), &v1alpha1.DiscoveryContextPolicy{}, kinds.Policies, nil),
 		filtering: filtering, files: files, catalog: served, directory: directory,
 	}
 	p.use(policyset.Set{Policies: files.policies, Filtering: filtering})
@@ -89,7 +89,7 @@ func (p *Policy) Sees(ctx context.Context, resource schema.GroupResource) bool {
 // ProjectLabels returns the labels of every project.
 func (p *Policy) ProjectLabels() []labels.Set {
 	var all []labels.Set
-	for _, project := range clients.All[metav1.Object](p.directory.Projects) {
+	for _, project := range p.directory.Projects.All() {
 		all = append(all, project.GetLabels())
 	}
 	return all
@@ -101,20 +101,20 @@ func (p *Policy) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 }
 
 // Run follows every source until ctx ends, and calls changed after each change.
-func (p *Policy) Run(ctx context.Context, crds, apiServices cache.SharedInformer, changed func()) {
+func (p *Policy) Run(ctx context.Context, crds clients.CRDInformer, apiServices clients.APIServiceInformer, changed func()) {
 	if !cache.WaitForCacheSync(ctx.Done(), p.Objects.HasSynced, crds.HasSynced, apiServices.HasSynced) {
 		return
 	}
 	dirty := make(chan struct{}, 1)
-	markDirty := func(metav1.Object) {
+	markDirty := func(string) {
 		select {
 		case dirty <- struct{}{}:
 		default:
 		}
 	}
-	for _, informer := range []cache.SharedInformer{p.Objects, crds, apiServices} {
-		clients.OnChange(ctx, informer, markDirty)
-	}
+	p.Objects.OnChange(ctx, markDirty)
+	crds.OnChange(ctx, markDirty)
+	apiServices.OnChange(ctx, markDirty)
 	poll := time.NewTicker(filePoll)
 	defer poll.Stop()
 
@@ -123,7 +123,7 @@ func (p *Policy) Run(ctx context.Context, crds, apiServices cache.SharedInformer
 		if stale {
 			extensions, lingering := withLingering(extensionsOf(crds, apiServices), lastSeen)
 			if lingering {
-				time.AfterFunc(annotationLinger, func() { markDirty(nil) })
+				time.AfterFunc(annotationLinger, func() { markDirty("") })
 			}
 			if p.use(policyset.Set{Policies: slices.Concat(p.files.policies, p.objects()), Extensions: extensions, Filtering: p.filtering}) {
 				changed()
@@ -152,7 +152,7 @@ func (p *Policy) use(set policyset.Set) (changed bool) {
 
 func (p *Policy) objects() []discovery.Policy {
 	var policies []discovery.Policy
-	for _, object := range clients.All[*v1alpha1.DiscoveryContextPolicy](p.Objects) {
+	for _, object := range p.Objects.All() {
 		policies = append(policies, discovery.Policy{DiscoveryContextPolicy: &v1alpha1.DiscoveryContextPolicy{
 			ObjectMeta: metav1.ObjectMeta{Name: object.Name, Annotations: object.Annotations, Generation: object.Generation},
 			Spec:       object.Spec,

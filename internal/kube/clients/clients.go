@@ -22,7 +22,7 @@ func init() {
 	utilruntime.Must(discoveryv1alpha1.AddToScheme(Scheme))
 }
 
-// Own holds a client for each of tenantplane's kinds.
+// Own holds a client for each of tenantplane's kinds. They are what client-gen would write, less the boilerplate.
 type Own struct {
 	Organizations *gentype.ClientWithList[*resourcemanager.Organization, *resourcemanager.OrganizationList]
 	Projects      *gentype.ClientWithList[*resourcemanager.Project, *resourcemanager.ProjectList]

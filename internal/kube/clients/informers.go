@@ -3,10 +3,15 @@ package clients
 import (
 	"context"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/client-go/listers"
 	"k8s.io/client-go/tools/cache"
+	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
 	"github.com/tenantplane/tenantplane/pkg/allprojects"
 )
@@ -21,61 +26,61 @@ func ListWatch[List runtime.Object](client allprojects.Client[List]) *cache.List
 	}
 }
 
+// Object is a pointer to an API object.
+type Object interface {
+	comparable
+	metav1.Object
+	runtime.Object
+}
+
+// Informer is client-go's typed informer, together with its lister.
+type Informer[T Object] struct {
+	cache.TypedSharedIndexInformer[T]
+	listers.ResourceIndexer[T]
+}
+
+// The informers that the server borrows from upstream's CRD server and aggregator.
+type (
+	CRDInformer        = Informer[*apiextensionsv1.CustomResourceDefinition]
+	APIServiceInformer = Informer[*apiregistrationv1.APIService]
+)
+
+// Typed wraps an informer of T that somebody else runs.
+func Typed[T Object](informer cache.SharedIndexInformer, resource schema.GroupResource) Informer[T] {
+	return Informer[T]{
+		TypedSharedIndexInformer: cache.NewTypedSharedIndexInformer[T](informer),
+		ResourceIndexer:          listers.New[T](informer.GetIndexer(), resource),
+	}
+}
+
 // NewInformer returns an informer that never resyncs and keeps no managed fields,
 // which are most of a small object.
-func NewInformer(source cache.ListerWatcher, example runtime.Object, indexers cache.Indexers) cache.SharedIndexInformer {
-	informer := cache.NewSharedIndexInformer(source, example, 0, indexers)
+func NewInformer[T Object](source cache.ListerWatcher, example T, resource schema.GroupResource, indexers cache.TypedIndexers[T]) Informer[T] {
+	informer := cache.NewSharedIndexInformer(source, example, 0, cache.TypedIndexersToIndexers(indexers))
 	utilruntime.Must(informer.SetTransform(func(obj any) (any, error) {
-		if object, ok := obj.(metav1.Object); ok {
+		if object, ok := obj.(T); ok {
 			object.SetManagedFields(nil)
 		}
 		return obj, nil
 	}))
-	return informer
+	return Typed[T](informer, resource)
 }
 
-// OnChange calls changed with each object that informer adds, updates or deletes.
+// All returns every object that the informer holds.
+func (i Informer[T]) All() []T {
+	objects, _ := i.List(labels.Everything()) // A lister fails only to read an object's labels.
+	return objects
+}
+
+// OnChange calls changed with the name of each object that is added, updated or deleted.
 // It stops when ctx ends, or when the informer does.
-func OnChange[T any](ctx context.Context, informer cache.SharedInformer, changed func(T)) {
-	notify := func(obj any) {
-		if tombstone, ok := obj.(cache.DeletedFinalStateUnknown); ok {
-			obj = tombstone.Obj
-		}
-		if object, ok := obj.(T); ok {
-			changed(object)
-		}
-	}
-	registration, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc:    notify,
-		UpdateFunc: func(_, obj any) { notify(obj) },
-		DeleteFunc: notify,
+func (i Informer[T]) OnChange(ctx context.Context, changed func(name string)) {
+	registration, err := i.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[T]{
+		AddFunc:    func(object T) { changed(object.GetName()) },
+		UpdateFunc: func(_, object T) { changed(object.GetName()) },
+		DeleteFunc: func(deleted cache.DeletedObject[T]) { changed(deleted.GetName()) },
 	})
 	if err == nil {
-		context.AfterFunc(ctx, func() { _ = informer.RemoveEventHandler(registration) }) // It fails only for a foreign handle.
+		context.AfterFunc(ctx, func() { _ = i.RemoveEventHandler(registration) }) // It fails only for a foreign handle.
 	}
-}
-
-// Cached returns the object that informer holds under key.
-func Cached[T any](informer cache.SharedInformer, key string) (T, bool) {
-	obj, _, _ := informer.GetStore().GetByKey(key) // An informer's store never fails.
-	object, ok := obj.(T)
-	return object, ok
-}
-
-// Indexed returns the objects that informer files under value in one of its indexes.
-func Indexed[T any](informer cache.SharedIndexInformer, index, value string) []T {
-	objects, err := informer.GetIndexer().ByIndex(index, value)
-	utilruntime.Must(err) // Only a misspelt index fails.
-	return typed[T](objects)
-}
-
-// All returns every object that informer holds.
-func All[T any](informer cache.SharedInformer) []T { return typed[T](informer.GetStore().List()) }
-
-func typed[T any](objects []any) []T {
-	out := make([]T, len(objects))
-	for i, obj := range objects {
-		out[i] = obj.(T)
-	}
-	return out
 }

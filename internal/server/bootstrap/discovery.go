@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	genericapiserver "k8s.io/apiserver/pkg/server"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/kube-openapi/pkg/handler3"
 
 	"github.com/tenantplane/tenantplane/internal/catalog"
@@ -26,7 +25,7 @@ import (
 // AwaitDiscovery waits until every discovery surface lists every established CRD. Clients
 // cache their first answer, so a partial one would stick.
 func AwaitDiscovery(
-	ctx context.Context, server *genericapiserver.GenericAPIServer, served *catalog.Catalog, crds cache.SharedInformer, refreshOpenAPI func(),
+	ctx context.Context, server *genericapiserver.GenericAPIServer, served *catalog.Catalog, crds clients.CRDInformer, refreshOpenAPI func(),
 ) error {
 	return retry(ctx, "completing discovery", func(ctx context.Context) error {
 		for _, check := range server.HealthzChecks() {
@@ -41,7 +40,7 @@ func AwaitDiscovery(
 		if err != nil {
 			return err
 		}
-		for _, crd := range clients.All[*apiextensionsv1.CustomResourceDefinition](crds) {
+		for _, crd := range crds.All() {
 			for _, version := range crd.Spec.Versions {
 				gv := schema.GroupVersion{Group: crd.Spec.Group, Version: version.Name}
 				if version.Served && crd.DeletionTimestamp == nil && apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established) && !listed.Has(gv.String()) {
