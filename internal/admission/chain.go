@@ -60,8 +60,10 @@ func NewChain(d Dependencies, upstream *lanes.Lanes) admission.Interface {
 	return admission.NewChainHandler(
 		mutator(stamp),
 		mutator(d.checkNamespace),
+		mutator(keepRecord),
 		mutator(d.prepareTenant),
 		mutator(boundRoles),
+		validator(checkRecord),
 		validator(d.validateTenant),
 		validator(d.validatePolicy),
 		validator(warnOfUnknownContexts),

@@ -129,7 +129,8 @@ func (d Dependencies) checkReservedKeys(ctx context.Context, c tenantChange) err
 		}
 	}
 	for _, key := range changedKeys(c.old.GetAnnotations(), c.object.GetAnnotations()) {
-		if key != tenants.CreatorAnnotation && strings.HasPrefix(key, tenants.ReservedPrefix) {
+		// Those two are the server's, and a caller's own values have been replaced.
+		if key != tenants.CreatorAnnotation && key != tenants.InitializedAnnotation && strings.HasPrefix(key, tenants.ReservedPrefix) {
 			touched = append(touched, "the annotation "+key)
 		}
 	}

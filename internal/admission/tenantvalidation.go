@@ -100,7 +100,7 @@ func (d Dependencies) checkOrganizationHasRoom(ctx context.Context, c tenantChan
 		return apierrors.NewInvalid(c.GetKind().GroupKind(), nameOf(c), field.ErrorList{field.NotFound(ownerPath, owner.Name)})
 	case err != nil:
 		return err
-	case organization.Terminating():
+	case organization.Phase.IsDeleting():
 		return forbidden(c, fmt.Sprintf("%s is being deleted, and takes no new projects", owner))
 	}
 	limit, _ := storage.Override(organization.Annotations, storage.MaxProjectsAnnotation, d.MaxProjects) // It was validated.

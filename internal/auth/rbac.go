@@ -87,7 +87,7 @@ func (r *RBAC) visitTenantGrants(ctx context.Context, s scope.Scope, u user.Info
 		// A review at the platform is about a tenant other than its own.
 		tenant, _ = r.directory.Lookup(ctx, s)
 	}
-	if tenant == nil || tenant.Scope != s || !tenant.Ready {
+	if tenant == nil || tenant.Scope != s || !tenant.Phase.IsServed() {
 		return
 	}
 	if s.Type == scope.Project {
@@ -97,7 +97,7 @@ func (r *RBAC) visitTenantGrants(ctx context.Context, s scope.Scope, u user.Info
 		}
 		tenant = r.directory.Cached(scope.ForOrganization(tenant.Organization))
 	}
-	if tenant != nil && tenant.Ready {
+	if tenant != nil && tenant.Phase.IsServed() {
 		source := organizationSource{platformSource: platformSource{Stores: r.stores, user: u}, newCreator: isNewCreator(tenant, u)}
 		grants{source: source, user: u, namespace: tenants.Namespace(tenant.Name)}.visit(ctx, visit)
 	}

@@ -23,26 +23,30 @@ func (c *Controllers) runOrganizations(ctx context.Context) {
 			if isDeleting(o) {
 				return slices.Contains(o.Finalizers, tenants.OrganizationFinalizer)
 			}
-			return !tenants.IsReady(o.Status.Conditions)
+			return needsSetUp(tenants.FromOrganization(o))
 		},
 	}.run(ctx)
 }
 
 func (c *Controllers) reconcileOrganization(ctx context.Context, cached *resourcemanager.Organization) error {
-	organization := cached.DeepCopy()
-	writer := tenantWriter[*resourcemanager.Organization]{
+	writer := c.organizationWriter(cached)
+	if isDeleting(cached) {
+		return writer.cleanUp(ctx, func() (string, error) { return c.emptyOrganization(ctx, cached.Name) })
+	}
+	return writer.setUp(ctx, func() error { return c.initializeOrganization(ctx, cached) })
+}
+
+func (c *Controllers) organizationWriter(organization *resourcemanager.Organization) tenantWriter[*resourcemanager.Organization] {
+	organization = organization.DeepCopy()
+	return tenantWriter[*resourcemanager.Organization]{
 		client:     c.Own.Organizations,
 		object:     organization,
 		conditions: &organization.Status.Conditions,
 		finalizer:  tenants.OrganizationFinalizer,
 	}
-	if isDeleting(organization) {
-		return writer.cleanUp(ctx, func() (string, error) { return c.emptyOrganization(ctx, organization.Name) })
-	}
-	return writer.setUp(ctx, func() error { return c.setUpOrganization(ctx, organization) })
 }
 
-func (c *Controllers) setUpOrganization(ctx context.Context, organization *resourcemanager.Organization) error {
+func (c *Controllers) initializeOrganization(ctx context.Context, organization *resourcemanager.Organization) error {
 	name, namespaces, rbac := tenants.Namespace(organization.Name), c.Platform.CoreV1().Namespaces(), c.Platform.RbacV1()
 	_, err := namespaces.Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {

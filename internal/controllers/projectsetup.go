@@ -19,7 +19,7 @@ import (
 func (c *Controllers) runProjectSetup(ctx context.Context) {
 	loop[*resourcemanager.Project]{
 		name: "project-setup", informer: c.Directory.Projects, reconcile: c.setUpProject,
-		needs: func(p *resourcemanager.Project) bool { return !isDeleting(p) && !tenants.IsReady(p.Status.Conditions) },
+		needs: func(p *resourcemanager.Project) bool { return needsSetUp(tenants.FromProject(p)) },
 	}.run(ctx)
 }
 
@@ -34,35 +34,41 @@ func (c *Controllers) projectWriter(project *resourcemanager.Project) tenantWrit
 }
 
 func (c *Controllers) setUpProject(ctx context.Context, project *resourcemanager.Project) error {
-	organization, err := c.Directory.Lookup(ctx, scope.ForOrganization(project.Spec.OwnerRef.Name))
-	if apierrors.IsNotFound(err) || err == nil && organization.Terminating() {
-		// Its creation raced the organization's deletion. Left alone, it would fall to the name's next owner.
-		return c.Own.Projects.Delete(ctx, project.Name, deleteExactly(project))
-	}
-	if err != nil {
-		return err
-	}
-	// Nothing is served until Ready, so whatever is here is from an earlier project or an earlier attempt.
-	if err := c.purge(ctx, project); err != nil {
-		return err
-	}
-	return c.projectWriter(project).setUp(ctx, func() error {
-		inProject := scope.WithScope(ctx, scope.ForProject(project.Name))
-		namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceDefault}}
-		if _, err := c.Routed.CoreV1().Namespaces().Create(inProject, namespace, metav1.CreateOptions{}); err != nil {
+	if tenants.FromProject(project).Phase == tenants.Initializing {
+		organization, err := c.Directory.Lookup(ctx, scope.ForOrganization(project.Spec.OwnerRef.Name))
+		if apierrors.IsNotFound(err) || err == nil && organization.Phase.IsDeleting() {
+			// Its creation raced the organization's deletion. Left alone, it would fall to the name's next owner.
+			return c.Own.Projects.Delete(ctx, project.Name, deleteExactly(project))
+		}
+		if err != nil {
 			return err
 		}
-		creator := project.Annotations[tenants.CreatorAnnotation]
-		if creator == "" {
-			return nil
+		// It has never been served, so whatever is here is from an earlier project or an earlier attempt.
+		if err := c.purge(ctx, project); err != nil {
+			return err
 		}
-		_, err := c.Routed.RbacV1().ClusterRoleBindings().Create(inProject, &rbacv1.ClusterRoleBinding{
-			ObjectMeta: metav1.ObjectMeta{Name: tenants.OwnerRole}, RoleRef: ownerRole, Subjects: userSubject(auth.NameInProject(creator)),
-		}, metav1.CreateOptions{})
-		return err
-	})
+	}
+	return c.projectWriter(project).setUp(ctx, func() error { return c.initializeProject(ctx, project) })
 }
 
+// initializeProject gives an empty project its default namespace and its owner.
+func (c *Controllers) initializeProject(ctx context.Context, project *resourcemanager.Project) error {
+	ctx = scope.WithScope(ctx, scope.ForProject(project.Name))
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceDefault}}
+	if _, err := c.Routed.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{}); err != nil {
+		return err
+	}
+	creator := project.Annotations[tenants.CreatorAnnotation]
+	if creator == "" {
+		return nil
+	}
+	_, err := c.Routed.RbacV1().ClusterRoleBindings().Create(ctx, &rbacv1.ClusterRoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: tenants.OwnerRole}, RoleRef: ownerRole, Subjects: userSubject(auth.NameInProject(creator)),
+	}, metav1.CreateOptions{})
+	return err
+}
+
+// purge does nothing if the Project has changed since it was read, and so perhaps its phase.
 func (c *Controllers) purge(ctx context.Context, project *resourcemanager.Project) error {
 	revision, err := strconv.ParseInt(project.ResourceVersion, 10, 64)
 	if err != nil {

@@ -57,7 +57,7 @@ func (c *Controllers) Run(ctx context.Context) {
 	defer running.Wait()
 	for _, run := range []func(context.Context){
 		c.runOrganizations, c.runProjectSetup, c.runProjectDeletion, c.runNamespaces,
-		c.runCustomResourceRoles, c.runPolicyStatus, c.runDeletionAges,
+		c.runOrganizationRecords, c.runProjectRecords, c.runCustomResourceRoles, c.runPolicyStatus, c.runDeletionAges,
 	} {
 		running.Go(func() { run(ctx) })
 	}

@@ -2,6 +2,7 @@ package controllers
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
@@ -28,11 +30,12 @@ func truncate(message string) string {
 }
 
 type tenantClient[T any] interface {
+	Patch(ctx context.Context, name string, patchType types.PatchType, patch []byte, opts metav1.PatchOptions, subresources ...string) (T, error)
 	Update(context.Context, T, metav1.UpdateOptions) (T, error)
 	UpdateStatus(context.Context, T, metav1.UpdateOptions) (T, error)
 }
 
-// tenantWriter writes the status and the finalizer of its own copy of an Organization or a Project.
+// tenantWriter writes the status, the record and the finalizer of its own copy of an Organization or a Project.
 type tenantWriter[T metav1.Object] struct {
 	client     tenantClient[T]
 	object     T
@@ -55,12 +58,40 @@ func (w tenantWriter[T]) setCondition(ctx context.Context, name string, status m
 	return err
 }
 
-// setUp runs steps, and then says in the Ready condition how they went.
-func (w tenantWriter[T]) setUp(ctx context.Context, steps func() error) error {
-	if err := steps(); err != nil {
-		return errors.Join(err, w.setCondition(ctx, resourcemanager.ConditionReady, metav1.ConditionFalse, "SetupFailed", err.Error()))
+func needsSetUp(tenant *tenants.Tenant) bool {
+	return tenant.Phase == tenants.Initializing || tenant.Phase == tenants.NotReady
+}
+
+// setUp makes the tenant Ready, or says in that condition why it is not.
+// It calls initialize only for a tenant that has never been initialized.
+func (w tenantWriter[T]) setUp(ctx context.Context, initialize func() error) error {
+	if tenants.PhaseOf(w.object, *w.conditions) == tenants.Initializing {
+		err := initialize()
+		if err == nil {
+			err = w.recordInitialized(ctx)
+		}
+		if err != nil {
+			return errors.Join(err, w.setCondition(ctx, resourcemanager.ConditionReady, metav1.ConditionFalse, "SetupFailed", err.Error()))
+		}
 	}
 	return w.setCondition(ctx, resourcemanager.ConditionReady, metav1.ConditionTrue, "Ready", "the control plane is served")
+}
+
+// recordInitialized fails with a conflict if the tenant has changed since it was read.
+func (w tenantWriter[T]) recordInitialized(ctx context.Context) error {
+	patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
+		ResourceVersion: w.object.GetResourceVersion(),
+		Annotations:     map[string]string{tenants.InitializedAnnotation: string(w.object.GetUID())},
+	}})
+	if err != nil {
+		return err
+	}
+	written, err := w.client.Patch(ctx, w.object.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
+	if err == nil {
+		w.object.SetResourceVersion(written.GetResourceVersion())
+		w.object.SetAnnotations(written.GetAnnotations())
+	}
+	return err
 }
 
 // cleanUp runs one pass of a deletion. The pass returns what it still waits for.

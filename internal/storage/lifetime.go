@@ -25,7 +25,7 @@ func (t *Tenancy) checkStillExists(ctx context.Context) error {
 
 func (t *Tenancy) checkAcceptsObjects(ctx context.Context) error {
 	current, err := t.currentFor(ctx)
-	if err == nil && current != nil && current.Terminating() {
+	if err == nil && current != nil && current.Phase.IsDeleting() {
 		return apistatus.Errorf(http.StatusForbidden, "%s is being deleted, and takes no new objects", current.Scope)
 	}
 	return err

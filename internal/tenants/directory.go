@@ -55,11 +55,11 @@ func (d *Directory) Cached(s scope.Scope) *Tenant {
 	switch s.Type {
 	case scope.Project:
 		if project, err := d.Projects.Get(s.Name); err == nil {
-			return fromProject(project)
+			return FromProject(project)
 		}
 	case scope.Organization:
 		if organization, err := d.Organizations.Get(s.Name); err == nil {
-			return fromOrganization(organization)
+			return FromOrganization(organization)
 		}
 	}
 	return nil
@@ -77,7 +77,7 @@ func (d *Directory) NoteDeletion(s scope.Scope) { d.deleting.Add(s, nil, distrus
 
 // Lookup returns the tenant, or a NotFound error.
 func (d *Directory) Lookup(ctx context.Context, s scope.Scope) (*Tenant, error) {
-	if tenant := d.Cached(s); tenant != nil && tenant.Ready && !tenant.Terminating() {
+	if tenant := d.Cached(s); tenant != nil && tenant.Phase == Active {
 		if _, distrusted := d.deleting.Get(s); !distrusted {
 			return tenant, nil
 		}
@@ -87,13 +87,13 @@ func (d *Directory) Lookup(ctx context.Context, s scope.Scope) (*Tenant, error) 
 		if err != nil {
 			return nil, err
 		}
-		return fromOrganization(organization), nil
+		return FromOrganization(organization), nil
 	}
 	project, err := d.client.Projects.Get(ctx, s.Name, metav1.GetOptions{})
 	if err != nil {
 		return nil, err
 	}
-	return fromProject(project), nil
+	return FromProject(project), nil
 }
 
 // AwaitReady is Lookup, but waits while a new tenant is being set up. That is what
@@ -106,10 +106,10 @@ func (d *Directory) AwaitReady(ctx context.Context, s scope.Scope) (*Tenant, err
 	// Storage checks writes against the informer, so it too must have seen this tenant.
 	settled := func(context.Context) (bool, error) {
 		cached := d.Cached(s)
-		if cached == nil || cached.UID != tenant.UID || !cached.Ready {
-			return tenant.Terminating(), nil
+		if cached == nil || cached.UID != tenant.UID || !cached.Phase.IsServed() {
+			return tenant.Phase.IsDeleting(), nil
 		}
-		if !tenant.Ready {
+		if !tenant.Phase.IsServed() {
 			tenant = cached
 		}
 		return true, nil
@@ -117,7 +117,7 @@ func (d *Directory) AwaitReady(ctx context.Context, s scope.Scope) (*Tenant, err
 	if done, _ := settled(ctx); !done {
 		err = wait.PollUntilContextTimeout(ctx, readyPoll, readyTimeout, false, settled)
 	}
-	if err != nil || !tenant.Ready {
+	if err != nil || !tenant.Phase.IsServed() {
 		return nil, apistatus.Unavailable("%s is not ready", s)
 	}
 	return tenant, nil

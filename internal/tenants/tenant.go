@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 
@@ -49,33 +48,27 @@ type Tenant struct {
 	Scope scope.Scope
 	// Organization is the tenant itself, or the one that owns it.
 	Organization string
-	Ready        bool
+	Phase        Phase
 }
 
-// Terminating reports whether the tenant is being deleted.
-func (t *Tenant) Terminating() bool { return t.DeletionTimestamp != nil }
-
-func fromProject(p *resourcemanager.Project) *Tenant {
+// FromProject returns the tenant that a Project stands for.
+func FromProject(p *resourcemanager.Project) *Tenant {
 	return &Tenant{
 		ObjectMeta:   &p.ObjectMeta,
 		Scope:        scope.ForProject(p.Name),
 		Organization: p.Spec.OwnerRef.Name,
-		Ready:        IsReady(p.Status.Conditions),
+		Phase:        PhaseOf(p, p.Status.Conditions),
 	}
 }
 
-func fromOrganization(o *resourcemanager.Organization) *Tenant {
+// FromOrganization returns the tenant that an Organization stands for.
+func FromOrganization(o *resourcemanager.Organization) *Tenant {
 	return &Tenant{
 		ObjectMeta:   &o.ObjectMeta,
 		Scope:        scope.ForOrganization(o.Name),
 		Organization: o.Name,
-		Ready:        IsReady(o.Status.Conditions),
+		Phase:        PhaseOf(o, o.Status.Conditions),
 	}
-}
-
-// IsReady reports whether a tenant with these conditions has been set up.
-func IsReady(conditions []metav1.Condition) bool {
-	return meta.IsStatusConditionTrue(conditions, resourcemanager.ConditionReady)
 }
 
 // HasObject reports whether s stands for an Organization or a Project object.

@@ -100,6 +100,10 @@ func TestFormat1StillOpens(t *testing.T) {
 			s := harness.New(t, harness.FilterOn, "--discovery-policy", "testdata/format-1/policy.yaml")
 			unpack(t, s.Dir)
 			s.Start()
+			for _, tenant := range []string{harness.Projects + "/a", harness.Organizations + "/acme"} {
+				s.Admin.AwaitBody(tenant, initialized)
+				turnNotReady(s, tenant)
+			}
 			const widgets = "/apis/example.com/v1/namespaces/default/widgets"
 			for project, c := range map[string]*harness.Client{"a": s.As("alice").InProject("a"), "b": s.As("alice").InProject("b"), "platform": s.Admin} {
 				assert.Equal(t, project, c.Get(configMaps+"/kept").Field("data", "of"))

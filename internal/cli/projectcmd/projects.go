@@ -52,7 +52,7 @@ func (p *plugin) newCreate() *cobra.Command {
 				if err == nil {
 					project = current
 				}
-				return tenants.IsReady(project.Status.Conditions), err
+				return err == nil && tenants.FromProject(project).Phase.IsServed(), err
 			})
 			if err != nil {
 				return fmt.Errorf("project %s was created, but is not ready (%s): %w", args[0], messageOf(project, resourcemanager.ConditionReady), err)
@@ -123,10 +123,10 @@ func printList(command *cobra.Command, output *genericclioptions.PrintFlags, pro
 }
 
 func phaseOf(project *resourcemanager.Project) string {
-	switch {
-	case project.DeletionTimestamp != nil:
+	switch phase := tenants.FromProject(project).Phase; {
+	case phase.IsDeleting():
 		return "Terminating"
-	case tenants.IsReady(project.Status.Conditions):
+	case phase == tenants.Active:
 		return "Ready"
 	default:
 		return "Pending"
