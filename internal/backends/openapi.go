@@ -29,27 +29,29 @@ const indexEvery = 500 * time.Millisecond
 // OpenAPI serves /openapi/v2 and /openapi/v3 with upstream's aggregators. They are fed
 // vetted copies of the backends' specs from memory, so they never wait for a network.
 type OpenAPI struct {
+	CRDs clients.CRDInformer
+
 	v2       v2aggregator.SpecAggregator
 	v3       v3aggregator.SpecProxier
 	v3Copies *handler3.OpenAPIService
-	crds     clients.CRDInformer
 }
 
-// InstallOpenAPI must come after the server's PrepareRun, and in place of the aggregator's own.
-func InstallOpenAPI(server *genericapiserver.GenericAPIServer, config *genericapiserver.Config, crds clients.CRDInformer) (*OpenAPI, error) {
+// Install must come after the server's PrepareRun, and in place of the aggregator's own.
+func (o *OpenAPI) Install(server *genericapiserver.GenericAPIServer, config *genericapiserver.Config) error {
 	routes, paths := server.Handler.GoRestfulContainer, server.Handler.NonGoRestfulMux
 	v2, err := v2aggregator.BuildAndRegisterAggregator(
 		&v2aggregator.Downloader{}, server.NextDelegate(), routes.RegisteredWebServices(), config.OpenAPIConfig, paths)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	v3, err := v3aggregator.BuildAndRegisterAggregator(v3aggregator.Downloader{}, server.NextDelegate(), routes, config.OpenAPIV3Config, paths)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	copies, copiesMux := handler3.NewOpenAPIService(), mux.NewPathRecorderMux("backends")
 	v3.AddUpdateAPIService(copiesMux, &apiregistrationv1.APIService{ObjectMeta: metav1.ObjectMeta{Name: "backends"}})
-	return &OpenAPI{v2: v2, v3: v3, v3Copies: copies, crds: crds}, copies.RegisterOpenAPIV3VersionedService("/openapi/v3", copiesMux)
+	o.v2, o.v3, o.v3Copies = v2, v3, copies
+	return copies.RegisterOpenAPIV3VersionedService("/openapi/v3", copiesMux)
 }
 
 // Run keeps the v3 index current.
@@ -87,7 +89,7 @@ func v3Path(apiServiceName string) string {
 
 // crdClaiming returns the name of a CRD that serves the same paths as a backend, if any does.
 func (o *OpenAPI) crdClaiming(service *apiregistrationv1.APIService) string {
-	for _, crd := range o.crds.All() {
+	for _, crd := range o.CRDs.All() {
 		if crd.Spec.Group == service.Spec.Group && slices.ContainsFunc(crd.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool {
 			return v.Served && v.Name == service.Spec.Version
 		}) {

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"context"
 	"errors"
 	"io"
 	"net"
@@ -23,7 +22,9 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/transport"
+	aggregatorapiserver "k8s.io/kube-aggregator/pkg/apiserver"
 	aggregatorscheme "k8s.io/kube-aggregator/pkg/apiserver/scheme"
+	apiregistrationclient "k8s.io/kube-aggregator/pkg/client/clientset_generated/clientset/typed/apiregistration/v1"
 	"k8s.io/kubernetes/pkg/api/legacyscheme"
 	"k8s.io/kubernetes/pkg/controlplane"
 	controlplaneapiserver "k8s.io/kubernetes/pkg/controlplane/apiserver"
@@ -49,13 +50,16 @@ import (
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-// assembly holds the server's parts. Each group is set by the step that it names.
+// assembly holds the server's components. Each group is set by the step that it names.
 type assembly struct {
 	options     *options
 	completed   controlplaneoptions.CompletedOptions
 	credentials *credentials.Files
-	embedded    *embeddedetcd.Embedded // Nil with --etcd-servers.
 	out         io.Writer
+	etcd        *clientv3.Client
+	// These two are nil with --etcd-servers.
+	embedded  *embeddedetcd.Embedded
+	reclaimer *embeddedetcd.Reclaimer
 
 	// configureGeneric
 	generic   *genericapiserver.Config
@@ -65,8 +69,9 @@ type assembly struct {
 	platform, routed kubernetes.Interface
 	metadata         metadata.Interface
 	own              *clients.Own
+	apiServices      apiregistrationclient.APIServiceInterface
 
-	// createParts
+	// createComponents
 	directory  *tenants.Directory
 	namespaces *admission.Namespaces
 	rbacStores *auth.Stores
@@ -83,38 +88,40 @@ type assembly struct {
 	rbac       *auth.RBAC
 	authorizer *auth.Authorizer
 
+	// createServers
+	aggregator *aggregatorapiserver.APIAggregator
+	crds       clients.CRDInformer
+
+	// serve
+	monitor *backends.Monitor
+
 	// synced is true once tenants can be served.
 	synced atomic.Bool
 }
 
 // build wires the server. The order matters, because upstream's Create*Config functions
 // copy the generic config as it stands when they are called.
-func (a *assembly) build(etcdClient *clientv3.Client, files *livepolicy.Files) (serve func(context.Context) error, err error) {
+func (a *assembly) build(files *livepolicy.Files) error {
 	tokenGetter := &auth.TokenGetter{}
 	a.completed.Authentication.ServiceAccounts.OptionalTokenGetter = func(informers.SharedInformerFactory) serviceaccount.ServiceAccountTokenGetter {
 		return tokenGetter
 	}
 	storageFactory, err := a.configureGeneric()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if err := a.connect(); err != nil {
-		return nil, err
+		return err
 	}
 	tokenGetter.Client = a.routed.CoreV1()
-	if err := a.createParts(etcdClient, files); err != nil {
-		return nil, err
+	if err := a.createComponents(files); err != nil {
+		return err
 	}
 	if err := a.configureAuth(); err != nil {
-		return nil, err
+		return err
 	}
 	a.generic.RESTOptionsGetter = a.tenancy.Wrap(a.generic.RESTOptionsGetter)
-
-	servers, err := a.createServers(storageFactory)
-	if err != nil {
-		return nil, err
-	}
-	return a.prepare(servers)
+	return a.createServers(storageFactory)
 }
 
 func (a *assembly) configureGeneric() (storageFactory *serverstorage.DefaultStorageFactory, err error) {
@@ -147,20 +154,23 @@ func (noAddresses) ServerAddressByClientCIDRs(net.IP) []metav1.ServerAddressByCl
 func (a *assembly) connect() error {
 	loopback := a.generic.LoopbackClientConfig
 	routed := scope.RouteByContext(loopback)
-	var errs [4]error
+	var errs [5]error
 	a.platform, errs[0] = kubernetes.NewForConfig(loopback)
 	a.routed, errs[1] = kubernetes.NewForConfig(routed)
 	a.metadata, errs[2] = clients.NewMetadata(routed)
 	a.own, errs[3] = clients.NewOwn(loopback)
+	var registration *apiregistrationclient.ApiregistrationV1Client
+	registration, errs[4] = apiregistrationclient.NewForConfig(loopback)
+	a.apiServices = registration.APIServices()
 	return errors.Join(errs[:]...)
 }
 
-func (a *assembly) createParts(etcdClient *clientv3.Client, files *livepolicy.Files) error {
+func (a *assembly) createComponents(files *livepolicy.Files) error {
 	gates := utilfeature.DefaultFeatureGate
 	a.directory = tenants.NewDirectory(a.own)
 	a.namespaces = admission.NewNamespaces(a.informers.Core().V1().Namespaces().Informer(), a.routed.CoreV1().Namespaces())
 	a.rbacStores = auth.NewStores(a.informers.Rbac().V1(), a.routed.RbacV1())
-	a.usage = usage.NewTracker(etcdClient, a.completed.Etcd.StorageConfig.Prefix)
+	a.usage = usage.NewTracker(a.etcd, a.completed.Etcd.StorageConfig.Prefix)
 	if a.embedded != nil {
 		a.usage.Latest = a.embedded.Revision
 	}

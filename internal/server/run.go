@@ -7,7 +7,6 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"k8s.io/apimachinery/pkg/util/wait"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/klog/v2"
 
@@ -19,10 +18,8 @@ import (
 	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 )
 
-const (
-	renewEvery  = time.Hour
-	joinTimeout = 20 * time.Second
-)
+// joinTimeout bounds one attempt to reach an outside etcd.
+const joinTimeout = 10 * time.Second
 
 // run serves until ctx ends, and then drains.
 func run(ctx context.Context, o *options, out io.Writer) (err error) {
@@ -67,37 +64,39 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 		return err
 	}
 	defer etcdClient.Close()
-	if err := prepareEtcd(ctx, o, etcdClient, embedded != nil); err != nil {
-		return err
-	}
-	go wait.UntilWithContext(ctx, func(context.Context) {
-		if err := keys.Ensure(time.Now()); err != nil {
-			klog.ErrorS(err, "Cannot renew certificates")
-		}
-	}, renewEvery)
 
-	a := &assembly{options: o, completed: completed, credentials: keys, embedded: embedded, out: out}
-	serve, err := a.build(etcdClient, files)
-	if err != nil {
+	a := &assembly{options: o, completed: completed, credentials: keys, out: out, etcd: etcdClient, embedded: embedded}
+	if embedded != nil {
+		a.reclaimer = &embeddedetcd.Reclaimer{Client: etcdClient}
+		// Before anything writes, in case the quota of a full database has just been raised.
+		err = a.reclaimer.Reclaim(context.WithoutCancel(ctx))
+	} else {
+		err = joinEtcd(ctx, o, etcdClient)
+	}
+	if err != nil || ctx.Err() != nil {
 		return err
 	}
-	return serve(storage.WithCRDCleanup(ctx))
+	if err := a.build(files); err != nil {
+		return err
+	}
+	return a.serve(storage.WithCRDCleanup(ctx))
 }
 
-func prepareEtcd(ctx context.Context, o *options, client *clientv3.Client, embedded bool) error {
-	go etcdclient.ReportSpace(ctx, client)
-	if embedded {
-		reclaimer := &embeddedetcd.Reclaimer{Client: client}
-		// Before anything writes, in case the quota of a full database has just been raised.
-		err := reclaimer.Reclaim(context.WithoutCancel(ctx))
-		go reclaimer.Run(ctx)
-		return err
-	}
+// joinEtcd waits for an outside etcd until ctx ends. It comes before the listener opens,
+// because a replica that has the wrong keys must write nothing.
+func joinEtcd(ctx context.Context, o *options, client *clientv3.Client) error {
 	trust, err := credentials.TrustOf(o.upstream)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
-	defer cancel()
-	return etcdclient.Join(ctx, client, o.upstream.Etcd.StorageConfig.Prefix, trust)
+	for ctx.Err() == nil {
+		attempt, cancel := context.WithTimeout(ctx, joinTimeout)
+		err := etcdclient.Join(attempt, client, o.upstream.Etcd.StorageConfig.Prefix, trust)
+		cancel()
+		if !etcdclient.IsAway(err) {
+			return err
+		}
+		klog.InfoS("Still starting", "part", "etcd", "reason", err)
+	}
+	return nil
 }

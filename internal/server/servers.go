@@ -10,7 +10,6 @@ import (
 	"k8s.io/apiserver/pkg/util/notfoundhandler"
 	"k8s.io/apiserver/pkg/util/webhook"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
-	aggregatorapiserver "k8s.io/kube-aggregator/pkg/apiserver"
 	controlplaneapiserver "k8s.io/kubernetes/pkg/controlplane/apiserver"
 	rbacrest "k8s.io/kubernetes/pkg/registry/rbac/rest"
 
@@ -19,24 +18,19 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 )
 
-// servers is upstream's chain: the aggregator, then the built-in kinds, then CRDs.
-type servers struct {
-	aggregator *aggregatorapiserver.APIAggregator
-	crds       clients.CRDInformer
-}
-
-func (a *assembly) createServers(storageFactory *serverstorage.DefaultStorageFactory) (*servers, error) {
+// createServers builds upstream's chain: the aggregator, then the built-in kinds, then CRDs.
+func (a *assembly) createServers(storageFactory *serverstorage.DefaultStorageFactory) error {
 	// Upstream would build one chain of admission plugins, which sees only the platform's namespaces.
 	admissionOptions := a.completed.Admission
 	a.completed.Admission = nil
 	resolver := a.options.endpoints
 	builtIn, initializers, err := controlplaneapiserver.CreateConfig(a.completed, a.generic, a.informers, nil, storageFactory, resolver, nil)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	a.generic.AdmissionControl, err = a.newAdmission(admissionOptions, initializers)
 	if err != nil {
-		return nil, err
+		return err
 	}
 
 	// With more than one replica, upstream waits five seconds before it establishes a CRD.
@@ -47,14 +41,14 @@ func (a *assembly) createServers(storageFactory *serverstorage.DefaultStorageFac
 	webhookAuth := webhook.NewDefaultAuthenticationInfoResolverWrapper(builtIn.ProxyTransport, a.generic.EgressSelector, a.generic.LoopbackClientConfig, a.generic.TracerProvider)
 	extensions, err := controlplaneapiserver.CreateAPIExtensionsConfig(*a.generic, a.informers, initializers, a.completed, replicas, resolver, webhookAuth)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	extensions.GenericConfig.RESTOptionsGetter = a.tenancy.Wrap(extensions.GenericConfig.RESTOptionsGetter)
 	extensions.ExtraConfig.CRDRESTOptionsGetter = a.tenancy.Wrap(extensions.ExtraConfig.CRDRESTOptionsGetter)
 
 	aggregator, err := controlplaneapiserver.CreateAggregatorConfig(*a.generic, a.completed, a.informers, resolver, builtIn.ProxyTransport, nil, initializers)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	aggregator.ExtraConfig.DisableRemoteAvailableConditionController = true
 	aggregator.GenericConfig.RESTOptionsGetter = a.tenancy.Wrap(aggregator.GenericConfig.RESTOptionsGetter)
@@ -63,24 +57,24 @@ func (a *assembly) createServers(storageFactory *serverstorage.DefaultStorageFac
 	notFound := notfoundhandler.New(a.generic.Serializer, genericapifilters.NoMuxAndDiscoveryIncompleteKey)
 	extensionsServer, err := extensions.Complete().New(genericapiserver.NewEmptyDelegateWithCustomHandler(notFound))
 	if err != nil {
-		return nil, fmt.Errorf("creating the CRD server: %w", err)
+		return fmt.Errorf("creating the CRD server: %w", err)
 	}
 	completed := builtIn.Complete()
 	a.generic.DiscoveryAddresses = noAddresses{} // Complete overwrites it.
 	builtInServer, err := a.createBuiltInServer(completed, extensionsServer.GenericAPIServer)
 	if err != nil {
-		return nil, fmt.Errorf("creating the server of built-in kinds: %w", err)
+		return fmt.Errorf("creating the server of built-in kinds: %w", err)
 	}
 	crds := extensionsServer.Informers.Apiextensions().V1().CustomResourceDefinitions()
-	s := &servers{crds: clients.Typed[*apiextensionsv1.CustomResourceDefinition](crds.Informer(), kinds.CRDs)}
-	s.aggregator, err = controlplaneapiserver.CreateAggregatorServer(aggregator.Complete(), builtInServer, crds, true, controlplaneapiserver.DefaultGenericAPIServicePriorities())
+	a.crds = clients.Typed[*apiextensionsv1.CustomResourceDefinition](crds.Informer(), kinds.CRDs)
+	a.aggregator, err = controlplaneapiserver.CreateAggregatorServer(aggregator.Complete(), builtInServer, crds, true, controlplaneapiserver.DefaultGenericAPIServicePriorities())
 	if err != nil {
-		return nil, fmt.Errorf("creating the aggregator: %w", err)
+		return fmt.Errorf("creating the aggregator: %w", err)
 	}
-	apiServices := s.aggregator.APIRegistrationInformers.Apiregistration().V1().APIServices()
+	apiServices := a.aggregator.APIRegistrationInformers.Apiregistration().V1().APIServices()
 	a.backends.APIServices = clients.Typed[*apiregistrationv1.APIService](apiServices.Informer(), kinds.APIServices)
-	a.catalog.Follow(builtInServer.AggregatedLegacyDiscoveryGroupManager, s.aggregator.GenericAPIServer.AggregatedDiscoveryGroupManager)
-	return s, nil
+	a.catalog.Follow(builtInServer.AggregatedLegacyDiscoveryGroupManager, a.aggregator.GenericAPIServer.AggregatedDiscoveryGroupManager)
+	return nil
 }
 
 func (a *assembly) createBuiltInServer(config controlplaneapiserver.CompletedConfig, next genericapiserver.DelegationTarget) (*genericapiserver.GenericAPIServer, error) {

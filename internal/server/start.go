@@ -3,134 +3,133 @@ package server
 import (
 	"context"
 	"errors"
-	"net/http"
+	"fmt"
 	"sync"
+	"time"
 
-	genericapiserver "k8s.io/apiserver/pkg/server"
-	"k8s.io/apiserver/pkg/server/healthz"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
-	apiregistrationclient "k8s.io/kube-aggregator/pkg/client/clientset_generated/clientset/typed/apiregistration/v1"
+	"k8s.io/klog/v2"
 
-	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/controllers"
 	"github.com/tenantplane/tenantplane/internal/datadir/credentials"
-	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyset"
 	"github.com/tenantplane/tenantplane/internal/server/bootstrap"
+	"github.com/tenantplane/tenantplane/internal/server/parts"
+	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-// startup is what runs beside the HTTP server.
-type startup struct {
-	*assembly
-	*servers
-	monitor *backends.Monitor
+const renewEvery = time.Hour
 
-	ready chan struct{}
-	// The controllers stop before the listener closes, so that they can give up their lease.
-	controllersCtx  context.Context
-	controllersDone sync.Mutex
+// startOrder lists everything that runs beside the HTTP server. Each part starts once
+// the listener is open and the parts in its After are ready.
+func (a *assembly) startOrder() []parts.Part {
+	var list []parts.Part
+	if a.embedded != nil {
+		list = append(list,
+			parts.Part{Name: "embedded-etcd", Run: a.embedded.AwaitFailure},
+			parts.Part{Name: "etcd-reclaimer", Run: parts.Forever(a.reclaimer.Run)})
+	}
+	if a.readCache != nil {
+		list = append(list, parts.Part{Name: "read-cache", Run: parts.Forever(a.readCache.Run)})
+	}
+	list = append(list, []parts.Part{
+		{Name: "etcd-space", Run: parts.Forever(a.reportSpace)},
+		{Name: "certificates", Run: parts.Forever(a.renewCertificates)},
+		{Name: "usage", Run: parts.Forever(a.usage.Run), Await: synced(a.usage.HasSynced)},
+		{Name: "catalog", Run: parts.Forever(a.catalog.Run)},
+		{Name: "openapi", Run: parts.Forever(a.monitor.OpenAPI.Run)},
+		{Name: "backends", Run: parts.Forever(a.monitor.Run)},
+		{Name: "own-kinds", Await: a.installOwnKinds},
+		{Name: "informers", After: []string{"own-kinds"}, Run: parts.Forever(a.runInformers), Await: a.awaitInformers},
+		{Name: "policy", After: []string{"informers"}, Run: parts.Forever(a.followPolicy), Await: synced(a.policy.HasSynced)},
+		// The controllers stop before the listener closes, so that they can give up their lease.
+		{Name: "controllers", After: []string{"usage", "policy"}, Run: parts.Forever(a.runControllers), StopsEarly: true},
+		{Name: "discovery", After: []string{"usage", "policy"}, Await: a.awaitDiscovery},
+		{Name: "serving", After: []string{"discovery"}, Await: a.letTenantsIn},
+	}...)
+	if a.options.demo {
+		list = append(list, parts.Part{Name: "demo", After: []string{"serving"}, Await: a.createDemo})
+	}
+	return list
 }
 
-func (a *assembly) prepare(servers *servers) (serve func(context.Context) error, err error) {
-	s := &startup{assembly: a, servers: servers, ready: make(chan struct{})}
-	server := servers.aggregator.GenericAPIServer
-	server.Handler.NonGoRestfulMux.Handle(policyset.Path, a.policy)
-
-	var stopControllers context.CancelFunc
-	s.controllersCtx, stopControllers = context.WithCancel(context.Background())
-	err = errors.Join(
-		server.AddReadyzChecks(healthz.NamedCheck("tenants", s.checkReady)),
-		server.AddPostStartHook("start-tenantplane", func(ctx genericapiserver.PostStartHookContext) error {
-			go s.start(ctx)
-			return nil
-		}),
-		server.AddPreShutdownHook("stop-tenantplane-controllers", func() error {
-			stopControllers()
-			s.controllersDone.Lock()
-			return nil
-		}))
-	if err != nil {
-		return nil, err
-	}
-
-	// The aggregator's own PrepareRun would start its OpenAPI controllers.
-	prepared := server.PrepareRun()
-	openAPI, err := backends.InstallOpenAPI(server, a.generic, servers.crds)
-	if err != nil {
-		return nil, err
-	}
-	registration, err := apiregistrationclient.NewForConfig(a.generic.LoopbackClientConfig)
-	if err != nil {
-		return nil, err
-	}
-	s.monitor = &backends.Monitor{Caller: a.caller, Client: registration.APIServices(), APIServices: a.backends.APIServices, OpenAPI: openAPI}
-	return prepared.RunWithContext, nil
-}
-
-func (s *startup) checkReady(*http.Request) error {
-	select {
-	case <-s.ready:
+func synced(hasSynced cache.InformerSynced) func(context.Context) error {
+	return func(context.Context) error {
+		if !hasSynced() {
+			return errors.New("it has not read everything yet")
+		}
 		return nil
-	default:
-		return errors.New("policies, CRDs and projects have not synced")
 	}
 }
 
-// start returns early only if ctx ends.
-func (s *startup) start(ctx context.Context) {
-	go s.usage.Run(ctx)
-	go s.catalog.Run(ctx)
-	go s.monitor.OpenAPI.Run(ctx)
-	go s.monitor.Run(ctx)
-	if s.readCache != nil {
-		go s.readCache.Run(ctx)
-	}
-	if bootstrap.Install(ctx, s.platform) != nil || !s.syncInformers(ctx) {
-		return
-	}
-	go s.runControllers()
+func (a *assembly) reportSpace(ctx context.Context) { etcdclient.ReportSpace(ctx, a.etcd) }
 
-	server := s.aggregator.GenericAPIServer
-	if bootstrap.AwaitDiscovery(ctx, server, s.catalog, s.crds, s.monitor.OpenAPI.RefreshIndex) != nil {
-		return
-	}
-	s.synced.Store(true)
-	s.policy.LogFindings()
-	if s.options.demo && bootstrap.CreateDemo(ctx, s.generic.LoopbackClientConfig, s.directory, credentials.DemoName) != nil {
-		return
-	}
-	close(s.ready)
-	s.printBanner()
+func (a *assembly) renewCertificates(ctx context.Context) {
+	wait.UntilWithContext(ctx, func(context.Context) {
+		if err := a.credentials.Ensure(time.Now()); err != nil {
+			klog.ErrorS(err, "Cannot renew certificates")
+		}
+	}, renewEvery)
 }
 
-func (s *startup) syncInformers(ctx context.Context) bool {
-	s.directory.Projects.OnChange(ctx, func(name string) { s.streams.TenantChanged(scope.ForProject(name)) })
-	s.directory.Organizations.OnChange(ctx, func(name string) { s.streams.TenantChanged(scope.ForOrganization(name)) })
-	synced := []cache.InformerSynced{s.usage.HasSynced, s.policy.HasSynced}
-	for _, informer := range append(s.rbacStores.Informers(), s.directory.Projects, s.directory.Organizations, s.namespaces.Projects, s.policy.Objects) {
-		go informer.RunWithContext(ctx)
-		synced = append(synced, informer.HasSynced)
-	}
-	go s.policy.Run(ctx, s.crds, s.backends.APIServices, s.streams.PolicyChanged)
-	s.informers.WaitForCacheSync(ctx.Done())
-	return cache.WaitForCacheSync(ctx.Done(), synced...)
+func (a *assembly) installOwnKinds(ctx context.Context) error {
+	return bootstrap.Install(ctx, a.platform)
 }
 
-func (s *startup) runControllers() {
-	if !s.controllersDone.TryLock() {
-		return // The server is shutting down already.
+// ownInformers leaves out those of upstream's factory, which upstream runs.
+func (a *assembly) ownInformers() []cache.SharedIndexInformer {
+	return append(a.rbacStores.Informers(), a.directory.Projects, a.directory.Organizations, a.namespaces.Projects, a.policy.Objects)
+}
+
+func (a *assembly) runInformers(ctx context.Context) {
+	a.directory.Projects.OnChange(ctx, func(name string) { a.streams.TenantChanged(scope.ForProject(name)) })
+	a.directory.Organizations.OnChange(ctx, func(name string) { a.streams.TenantChanged(scope.ForOrganization(name)) })
+	var running sync.WaitGroup
+	for _, informer := range a.ownInformers() {
+		running.Go(func() { informer.RunWithContext(ctx) })
 	}
-	defer s.controllersDone.Unlock()
+	running.Wait()
+}
+
+func (a *assembly) awaitInformers(ctx context.Context) error {
+	for _, informer := range a.ownInformers() {
+		if !informer.HasSynced() {
+			return fmt.Errorf("%s has not listed yet", informer.HasSyncedChecker().Name())
+		}
+	}
+	return a.informers.WaitForCacheSyncWithContext(ctx).AsError()
+}
+
+func (a *assembly) followPolicy(ctx context.Context) {
+	a.policy.Run(ctx, a.crds, a.backends.APIServices, a.streams.PolicyChanged)
+}
+
+func (a *assembly) runControllers(ctx context.Context) {
 	all := &controllers.Controllers{
-		Platform: s.platform, Routed: s.routed, Metadata: s.metadata, Own: s.own,
-		Directory: s.directory, PlatformNamespaces: s.namespaces.Platform, ProjectNamespaces: s.namespaces.Projects,
-		ClusterRoles: s.informers.Rbac().V1().ClusterRoles(),
-		Catalog:      s.catalog, Backends: s.backends, Usage: s.usage, Policy: s.policy,
+		Platform: a.platform, Routed: a.routed, Metadata: a.metadata, Own: a.own,
+		Directory: a.directory, PlatformNamespaces: a.namespaces.Platform, ProjectNamespaces: a.namespaces.Projects,
+		ClusterRoles: a.informers.Rbac().V1().ClusterRoles(),
+		Catalog:      a.catalog, Backends: a.backends, Usage: a.usage, Policy: a.policy,
 	}
-	if s.embedded != nil {
+	if a.embedded != nil {
 		// The data directory's lock has made this the only replica.
-		all.Run(s.controllersCtx)
+		all.Run(ctx)
 	} else {
-		all.RunElected(s.controllersCtx)
+		all.RunElected(ctx)
 	}
+}
+
+func (a *assembly) awaitDiscovery(ctx context.Context) error {
+	return bootstrap.CheckDiscovery(ctx, a.aggregator.GenericAPIServer, a.catalog, a.crds, a.monitor.OpenAPI.RefreshIndex)
+}
+
+func (a *assembly) letTenantsIn(context.Context) error {
+	a.synced.Store(true)
+	a.policy.LogFindings()
+	return nil
+}
+
+func (a *assembly) createDemo(ctx context.Context) error {
+	return bootstrap.CreateDemo(ctx, a.generic.LoopbackClientConfig, a.directory, credentials.DemoName)
 }

@@ -76,6 +76,18 @@ func Start(ctx context.Context, dir datadir.Dir, quotaBytes int64) (*Embedded, e
 // Revision returns a revision that includes every acknowledged write. With one member, that takes no round trip.
 func (e *Embedded) Revision(context.Context) (int64, error) { return e.etcd.Server.KV().Rev(), nil }
 
+// AwaitFailure returns when ctx ends or, with an error, when etcd stops by itself.
+func (e *Embedded) AwaitFailure(ctx context.Context) error {
+	select {
+	case err := <-e.etcd.Err():
+		return err
+	case <-e.etcd.Server.StopNotify():
+		return errors.New("etcd has stopped")
+	case <-ctx.Done():
+		return nil
+	}
+}
+
 // Close stops etcd.
 func (e *Embedded) Close() error {
 	// etcd logs the closing of its own listeners as errors.

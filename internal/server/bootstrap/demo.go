@@ -19,25 +19,23 @@ import (
 func CreateDemo(ctx context.Context, loopback *rest.Config, directory *tenants.Directory, name string) error {
 	config := rest.CopyConfig(loopback)
 	config.Impersonate = rest.ImpersonationConfig{UserName: name, Groups: []string{user.SystemPrivilegedGroup}}
-	return retry(ctx, "creating the demo project", func(ctx context.Context) error {
-		// A restart must not need a write, which a full database would refuse.
-		if _, err := directory.AwaitReady(ctx, scope.ForProject(name)); !apierrors.IsNotFound(err) {
-			return err
-		}
-		client, err := clients.NewOwn(config)
-		if err != nil {
-			return err
-		}
-		named := metav1.ObjectMeta{Name: name}
-		_, err = client.Organizations.Create(ctx, &resourcemanager.Organization{ObjectMeta: named}, metav1.CreateOptions{})
-		if err != nil && !apierrors.IsAlreadyExists(err) {
-			return err
-		}
-		owned := resourcemanager.ProjectSpec{OwnerRef: resourcemanager.OwnerReference{Name: name}}
-		if _, err := client.Projects.Create(ctx, &resourcemanager.Project{ObjectMeta: named, Spec: owned}, metav1.CreateOptions{}); err != nil {
-			return err
-		}
-		_, err = directory.AwaitReady(ctx, scope.ForProject(name))
+	// A restart must not need a write, which a full database would refuse.
+	if _, err := directory.AwaitReady(ctx, scope.ForProject(name)); !apierrors.IsNotFound(err) {
 		return err
-	})
+	}
+	client, err := clients.NewOwn(config)
+	if err != nil {
+		return err
+	}
+	named := metav1.ObjectMeta{Name: name}
+	_, err = client.Organizations.Create(ctx, &resourcemanager.Organization{ObjectMeta: named}, metav1.CreateOptions{})
+	if err != nil && !apierrors.IsAlreadyExists(err) {
+		return err
+	}
+	owned := resourcemanager.ProjectSpec{OwnerRef: resourcemanager.OwnerReference{Name: name}}
+	if _, err := client.Projects.Create(ctx, &resourcemanager.Project{ObjectMeta: named, Spec: owned}, metav1.CreateOptions{}); err != nil {
+		return err
+	}
+	_, err = directory.AwaitReady(ctx, scope.ForProject(name))
+	return err
 }

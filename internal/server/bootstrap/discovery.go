@@ -22,34 +22,32 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kube/inprocess"
 )
 
-// AwaitDiscovery waits until every discovery surface lists every established CRD. Clients
+// CheckDiscovery passes once every discovery surface lists every established CRD. Clients
 // cache their first answer, so a partial one would stick.
-func AwaitDiscovery(
+func CheckDiscovery(
 	ctx context.Context, server *genericapiserver.GenericAPIServer, served *catalog.Catalog, crds clients.CRDInformer, refreshOpenAPI func(),
 ) error {
-	return retry(ctx, "completing discovery", func(ctx context.Context) error {
-		for _, check := range server.HealthzChecks() {
-			if strings.HasPrefix(check.Name(), "poststarthook/") || check.Name() == "autoregister-completion" {
-				if err := check.Check(&http.Request{}); err != nil {
-					return fmt.Errorf("%s: %w", check.Name(), err)
-				}
+	for _, check := range server.HealthzChecks() {
+		if strings.HasPrefix(check.Name(), "poststarthook/") || check.Name() == "autoregister-completion" {
+			if err := check.Check(&http.Request{}); err != nil {
+				return fmt.Errorf("%s: %w", check.Name(), err)
 			}
 		}
-		refreshOpenAPI()
-		listed, err := versionsOnEverySurface(ctx, server.UnprotectedHandler(), served.Current())
-		if err != nil {
-			return err
-		}
-		for _, crd := range crds.All() {
-			for _, version := range crd.Spec.Versions {
-				gv := schema.GroupVersion{Group: crd.Spec.Group, Version: version.Name}
-				if version.Served && crd.DeletionTimestamp == nil && apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established) && !listed.Has(gv.String()) {
-					return fmt.Errorf("%s is not listed everywhere yet", gv)
-				}
+	}
+	refreshOpenAPI()
+	listed, err := versionsOnEverySurface(ctx, server.UnprotectedHandler(), served.Current())
+	if err != nil {
+		return err
+	}
+	for _, crd := range crds.All() {
+		for _, version := range crd.Spec.Versions {
+			gv := schema.GroupVersion{Group: crd.Spec.Group, Version: version.Name}
+			if version.Served && crd.DeletionTimestamp == nil && apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established) && !listed.Has(gv.String()) {
+				return fmt.Errorf("%s is not listed everywhere yet", gv)
 			}
 		}
-		return nil
-	})
+	}
+	return nil
 }
 
 func versionsOnEverySurface(ctx context.Context, handler http.Handler, served *catalog.Snapshot) (sets.Set[string], error) {

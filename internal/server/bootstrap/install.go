@@ -1,22 +1,21 @@
 // Package bootstrap takes a starting server to the point where it can serve tenants.
-// Each function retries until it succeeds, and fails only when its context ends.
+// Each function makes one attempt, and may be called again until it succeeds.
 package bootstrap
 
 import (
 	"context"
 	"errors"
 	"io/fs"
-	"time"
+	"net/http"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 	rbacapply "k8s.io/client-go/applyconfigurations/rbac/v1"
 	"k8s.io/client-go/kubernetes"
 	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/klog/v2"
 
 	"github.com/tenantplane/tenantplane/config"
 	"github.com/tenantplane/tenantplane/internal/controllers"
@@ -24,44 +23,32 @@ import (
 	"github.com/tenantplane/tenantplane/internal/tenants"
 )
 
-const (
-	retryEvery  = 25 * time.Millisecond
-	reportEvery = 10 * time.Second
-)
-
-// retry stays quiet at first, as most steps only wait for another part of the server.
-func retry(ctx context.Context, step string, try func(context.Context) error) error {
-	reported := time.Now()
-	return wait.PollUntilContextCancel(ctx, retryEvery, true, func(ctx context.Context) (bool, error) {
-		err := try(ctx)
-		if err != nil && time.Since(reported) > reportEvery {
-			klog.FromContext(ctx).Info("Still starting", "step", step, "reason", err)
-			reported = time.Now()
-		}
-		return err == nil, nil
-	})
-}
-
-// Install applies the server's own CRDs and the owner role, and waits until the kinds can be watched.
+// Install applies the server's own CRDs and the owner role, and checks that the kinds can be watched.
 func Install(ctx context.Context, client kubernetes.Interface) error {
 	raw, own := client.Discovery().RESTClient(), []schema.GroupResource{kinds.Organizations, kinds.Projects, kinds.Policies}
-	err := retry(ctx, "installing the server's kinds", func(ctx context.Context) (err error) {
-		for _, resource := range own {
-			err = errors.Join(err, applyCRD(ctx, raw, resource))
-		}
-		return errors.Join(err, applyOwnerRole(ctx, client.RbacV1().ClusterRoles()))
-	})
-	if err != nil {
+	var err error
+	for _, resource := range own {
+		err = errors.Join(err, unlessFull(applyCRD(ctx, raw, resource)))
+	}
+	if err := errors.Join(err, applyOwnerRole(ctx, client.RbacV1().ClusterRoles())); err != nil {
 		return err
 	}
-	// An informer that met a cold watch cache would be told to wait for a whole second.
-	return retry(ctx, "filling the watch caches", func(ctx context.Context) (err error) {
-		for _, resource := range own {
-			none := raw.Get().AbsPath("/apis", resource.Group, "v1alpha1", resource.Resource).Param("resourceVersion", "0").Param("labelSelector", "none")
-			err = errors.Join(err, none.MaxRetries(0).Do(ctx).Error())
-		}
-		return err
-	})
+	// An informer that met a kind which is not served yet would wait for a whole second.
+	for _, resource := range own {
+		none := raw.Get().AbsPath("/apis", resource.Group, "v1alpha1", resource.Resource).Param("resourceVersion", "0").Param("labelSelector", "none")
+		err = errors.Join(err, none.MaxRetries(0).Do(ctx).Error())
+	}
+	return err
+}
+
+// unlessFull lets a server whose database is full start on the definitions of an earlier
+// release, so that an operator can delete things. The next start brings them up to date.
+func unlessFull(err error) error {
+	var status apierrors.APIStatus
+	if errors.As(err, &status) && status.Status().Code == http.StatusInsufficientStorage {
+		return nil
+	}
+	return err
 }
 
 func applyCRD(ctx context.Context, client rest.Interface, resource schema.GroupResource) error {

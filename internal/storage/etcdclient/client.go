@@ -2,11 +2,16 @@
 package etcdclient
 
 import (
+	"context"
+	"errors"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 )
 
@@ -24,4 +29,11 @@ func New(c storagebackend.TransportConfig) (*clientv3.Client, error) {
 		}
 	}
 	return clientv3.New(config)
+}
+
+// IsAway reports whether err means that etcd did not answer, and not that it refused.
+func IsAway(err error) bool {
+	var etcdErr rpctypes.EtcdError
+	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) ||
+		errors.As(err, &etcdErr) && etcdErr.Code() == codes.Unavailable || status.Code(err) == codes.Unavailable
 }

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -71,6 +72,17 @@ func startEtcd(t testing.TB, members int, scheme string, client storagebackend.T
 		return err == nil
 	})
 	return e
+}
+
+// Pause freezes every member, as a network fault would, until the function that it returns is called.
+func (e *Etcd) Pause() (resume func()) {
+	signal := func(signal syscall.Signal) {
+		for _, member := range e.Members {
+			member.Signal(signal)
+		}
+	}
+	signal(syscall.SIGSTOP)
+	return func() { signal(syscall.SIGCONT) }
 }
 
 // Flag points a server at the cluster.

@@ -1,0 +1,58 @@
+package server
+
+import (
+	"context"
+	"errors"
+
+	"golang.org/x/sync/errgroup"
+	genericapiserver "k8s.io/apiserver/pkg/server"
+	"k8s.io/apiserver/pkg/server/healthz"
+
+	"github.com/tenantplane/tenantplane/internal/backends"
+	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyset"
+	"github.com/tenantplane/tenantplane/internal/server/parts"
+)
+
+// serve runs the HTTP server and the parts until ctx ends or one of them fails, and then drains.
+func (a *assembly) serve(ctx context.Context) error {
+	server := a.aggregator.GenericAPIServer
+	server.Handler.NonGoRestfulMux.Handle(policyset.Path, a.policy)
+	// The parts' readiness checks must be added before PrepareRun, and OpenAPI is installed after it.
+	a.monitor = &backends.Monitor{Caller: a.caller, Client: a.apiServices, APIServices: a.backends.APIServices, OpenAPI: &backends.OpenAPI{CRDs: a.crds}}
+	list, err := parts.NewList(a.startOrder()...)
+	if err != nil {
+		return err
+	}
+	// The hook's context outlasts ctx: it ends once requests have drained.
+	listening := make(chan context.Context, 1)
+	err = errors.Join(
+		server.AddReadyzChecks(append(list.Checks(), healthz.NamedCheck("tenants", list.Check))...),
+		server.AddPostStartHook("start-tenantplane", func(hook genericapiserver.PostStartHookContext) error {
+			listening <- hook
+			return nil
+		}),
+		server.AddPreShutdownHook("stop-tenantplane-controllers", func() error {
+			list.StopEarly()
+			return nil
+		}))
+	if err != nil {
+		return err
+	}
+	// The aggregator's own PrepareRun would start its OpenAPI controllers.
+	prepared := server.PrepareRun()
+	if err := a.monitor.OpenAPI.Install(server, a.generic); err != nil {
+		return err
+	}
+
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return prepared.RunWithContext(ctx) })
+	group.Go(func() error {
+		select {
+		case untilDrained := <-listening:
+			return list.Run(untilDrained, a.printBanner)
+		case <-ctx.Done():
+			return nil
+		}
+	})
+	return group.Wait()
+}
