@@ -123,11 +123,16 @@ spec:
                     group:
                       description: 'Group is an API group: "" for the core group,
                         or "*" for any.'
+                      maxLength: 253
                       type: string
+                      x-kubernetes-validations:
+                      - message: must be ASCII, with no spaces
+                        rule: self.matches('^[!-~]*$')
                     resources:
                       description: Resources are lower-case plural names, or "*" for
                         any. Subresources follow their parent.
                       items:
+                        pattern: ^[!-~]+$
                         type: string
                       maxItems: 1000
                       minItems: 1

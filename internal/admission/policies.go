@@ -16,8 +16,8 @@ import (
 	"github.com/tenantplane/tenantplane/pkg/discovery"
 )
 
-// validatePolicy refuses what a policy file would be refused for, and returns the
-// findings of `policy check` as warnings.
+// validatePolicy checks what the CRD's schema cannot: the selector, and the limits on all
+// policies together. It returns the findings of `policy check` as warnings.
 func (d Dependencies) validatePolicy(ctx context.Context, a admission.Attributes) error {
 	object, ok := a.GetObject().(*unstructured.Unstructured)
 	if !ok || a.GetResource().GroupResource() != kinds.Policies || a.GetSubresource() != "" {
@@ -27,7 +27,7 @@ func (d Dependencies) validatePolicy(ctx context.Context, a admission.Attributes
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, policy.DiscoveryContextPolicy); err != nil {
 		return apierrors.NewBadRequest(err.Error())
 	}
-	if errs := policyfile.Validate(policy.DiscoveryContextPolicy); len(errs) > 0 {
+	if errs := policyfile.ValidateSelector(policy.DiscoveryContextPolicy); len(errs) > 0 {
 		return apierrors.NewInvalid(a.GetKind().GroupKind(), policy.Name, errs)
 	}
 	set := d.Policy.Set()

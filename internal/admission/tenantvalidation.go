@@ -61,6 +61,8 @@ func (d Dependencies) validateTenant(ctx context.Context, a admission.Attributes
 	return d.checkViewLimit(c)
 }
 
+// validateFields stays out of the CRDs' schemas. A tenant's name is part of its keys, and its
+// owner decides who may enter, so neither may rest on a definition that an operator can edit.
 func validateFields(ctx context.Context, c tenantChange) (errs field.ErrorList) {
 	metadata, name, maxName := field.NewPath("metadata"), c.object.GetName(), maxOrganizationName
 	if c.isProject {

@@ -203,3 +203,22 @@ func TestHiddenResourcesWarnAndThenAreRefused(t *testing.T) {
 	acme.Delete(harness.Projects + "/a")
 	acme.AwaitCode(http.StatusNotFound, harness.Projects+"/a")
 }
+
+func TestAFileAndAnObjectAreRefusedAlike(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t, harness.FilterOn)
+	for field, spec := range map[string]string{
+		"spec.rules[0].group":        `{rules: [{group: "example.com ", resources: [widgets], contexts: [Project]}]}`,
+		"spec.rules[1].group":        `{rules: [{resources: [a], contexts: [User]}, {group: "ex\u200bample.com", resources: [widgets], contexts: [Project]}]}`,
+		"spec.rules[0].resources[0]": `{rules: [{resources: [""], contexts: [Project]}]}`,
+		"spec.rules[0].resources[1]": `{rules: [{resources: [secrets, "config maps"], contexts: [Project]}]}`,
+		"spec.rules[0].contexts[0]":  `{rules: [{resources: [secrets], contexts: [Team]}]}`,
+		"spec.projectSelector":       `{projectSelector: {matchExpressions: [{key: plan, operator: Near}]}, rules: []}`,
+	} {
+		manifest := policyManifest("bad", spec)
+		assert.Contains(t, s.Admin.Want(http.StatusUnprocessableEntity, http.MethodPost, harness.Policies, manifest).Body, field)
+		checked := apiserver(t, "policy", "check", harness.WriteFile(t, "bad.yaml", manifest))
+		assert.Equal(t, 1, checked.Code, field)
+		assert.Contains(t, checked.Stdout+checked.Stderr, field)
+	}
+}

@@ -18,7 +18,8 @@ const maxItems = 1000
 // Contexts are the values that a rule may list.
 var Contexts = []scope.Type{scope.Platform, scope.Organization, scope.Project, scope.User}
 
-// Validate checks a policy's shape. Whether its names exist is a matter for findings.
+// Validate checks the shape of a policy in a file, as the CRD's schema does for an API object.
+// The schema's own messages name no line, and give no hints. Whether the names exist is a matter for findings.
 func Validate(policy *v1alpha1.DiscoveryContextPolicy) field.ErrorList {
 	var errs field.ErrorList
 	name, spec := field.NewPath("metadata", "name"), field.NewPath("spec")
@@ -27,8 +28,7 @@ func Validate(policy *v1alpha1.DiscoveryContextPolicy) field.ErrorList {
 	} else if problems := content.IsDNS1123Subdomain(policy.Name); len(problems) > 0 {
 		errs = append(errs, field.Invalid(name, policy.Name, problems[0]))
 	}
-	errs = append(errs, metavalidation.ValidateLabelSelector(policy.Spec.ProjectSelector,
-		metavalidation.LabelSelectorValidationOptions{}, spec.Child("projectSelector"))...)
+	errs = append(errs, ValidateSelector(policy)...)
 	switch rules := policy.Spec.Rules; {
 	case rules == nil:
 		errs = append(errs, field.Required(spec.Child("rules"), "write [] for a policy with no rules"))
@@ -40,6 +40,12 @@ func Validate(policy *v1alpha1.DiscoveryContextPolicy) field.ErrorList {
 		}
 	}
 	return errs
+}
+
+// ValidateSelector checks a policy's projectSelector.
+func ValidateSelector(policy *v1alpha1.DiscoveryContextPolicy) field.ErrorList {
+	return metavalidation.ValidateLabelSelector(policy.Spec.ProjectSelector,
+		metavalidation.LabelSelectorValidationOptions{}, field.NewPath("spec", "projectSelector"))
 }
 
 func validateRule(rule v1alpha1.Rule, path *field.Path) field.ErrorList {

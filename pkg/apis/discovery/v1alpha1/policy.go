@@ -39,10 +39,15 @@ type PolicySpec struct {
 // Rule shows resources in the contexts that it lists, and hides them in the others.
 type Rule struct {
 	// Group is an API group: "" for the core group, or "*" for any.
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:XValidation:rule="self.matches('^[!-~]*$')",message="must be ASCII, with no spaces"
 	// +optional
 	Group string `json:"group"`
 	// Resources are lower-case plural names, or "*" for any. Subresources follow their parent.
 	// +kubebuilder:validation:MinItems=1
+	// ---
+	// A pattern, because a CEL rule over a million names is past the cost that a CRD may have.
+	// +kubebuilder:validation:items:Pattern=`^[!-~]+$`
 	// +kubebuilder:validation:MaxItems=1000
 	// +listType=atomic
 	Resources []string `json:"resources"`
