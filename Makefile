@@ -15,7 +15,8 @@ run: build
 
 # The integration tests run programs that Go's test cache knows nothing about.
 # They often wait for those, so more of them run at once than a small machine has cores.
-test:
+# The programs are built first, or two packages of tests would write the same binary at once.
+test: build
 	go test -count=1 -timeout=20m -parallel=4 ./...
 
 # Every package's own tests, and the integration tests that do the most at once, on a server built with -race.
@@ -44,6 +45,25 @@ generate:
 	go -C hack/tools build -o ../../bin/ sigs.k8s.io/controller-tools/cmd/controller-gen
 	bin/controller-gen object paths=./pkg/apis/...
 	bin/controller-gen crd paths=./pkg/apis/... output:crd:dir=config/crd
+
+.PHONY: check-generated check-api check-promises record-release
+
+check-generated:
+	hack/check-generated.sh
+
+# The exported Go names of every recorded release.
+check-api:
+	hack/go-api.sh check
+
+# Their subcommands, flags, feature gates and metrics. make test runs this too.
+check-promises:
+	go test -count=1 ./test/promises
+
+# make record-release RELEASE=2, at the release's commit, gives those two checks a new folder.
+record-release:
+	$(if $(RELEASE),,$(error name the release, as in RELEASE=2))
+	go test -count=1 ./test/promises -record=testdata/release-$(RELEASE)
+	hack/go-api.sh record test/promises/testdata/release-$(RELEASE)
 
 dist:
 	hack/dist.sh $(VERSION) $(PLATFORMS)
