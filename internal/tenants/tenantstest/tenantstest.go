@@ -1,0 +1,101 @@
+// Package tenantstest gives unit tests a directory of tenants, and the storage behind it,
+// from plain API objects. It starts no informer and opens no socket.
+package tenantstest
+
+import (
+	"context"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// Directory returns a directory of the Organizations and Projects among objects.
+func Directory(t testing.TB, objects ...runtime.Object) *tenants.Directory {
+	directory := tenants.NewDirectory(Client(t, objects...))
+	Fill[*resourcemanager.Organization](t, directory.Organizations.GetStore(), objects)
+	Fill[*resourcemanager.Project](t, directory.Projects.GetStore(), objects)
+	return directory
+}
+
+// Client returns clients that read tenantplane's own kinds from objects.
+func Client(t testing.TB, objects ...runtime.Object) *clients.Own {
+	client, err := clients.NewOwn(platformConfig(objects))
+	require.NoError(t, err)
+	return client
+}
+
+// Context returns the context of an authenticated request to a server that has synced.
+func Context(t testing.TB, directory *tenants.Directory, s scope.Scope, caller user.Info) context.Context {
+	ctx := request.WithUser(scope.WithScope(t.Context(), s), caller)
+	if s.Type == scope.Platform {
+		return ctx // The guard pins only a tenant's requests.
+	}
+	return directory.WithPin(ctx, true)
+}
+
+// User returns an authenticated user whose UID is NAME-uid.
+func User(name string, groups ...string) user.Info {
+	return &user.DefaultInfo{Name: name, UID: name + "-uid", Groups: append([]string{user.AllAuthenticated}, groups...)}
+}
+
+// Anonymous returns the user of a request with no credentials.
+func Anonymous() user.Info {
+	return &user.DefaultInfo{Name: user.Anonymous, Groups: []string{user.AllUnauthenticated}}
+}
+
+// Server returns the user that the server's own controllers are.
+func Server() user.Info { return User(user.APIServerUser, user.SystemPrivilegedGroup) }
+
+// Organization returns one in a phase, whose UID is NAME-uid.
+func Organization(name string, phase tenants.Phase) *resourcemanager.Organization {
+	organization := &resourcemanager.Organization{}
+	organization.ObjectMeta, organization.Status.Conditions = inPhase(name, phase)
+	organization.Finalizers = []string{tenants.OrganizationFinalizer}
+	return organization
+}
+
+// Project returns one in a phase, whose UID is NAME-uid.
+func Project(name, organization string, phase tenants.Phase) *resourcemanager.Project {
+	project := &resourcemanager.Project{}
+	project.ObjectMeta, project.Status.Conditions = inPhase(name, phase)
+	project.Finalizers = []string{tenants.ProjectFinalizer}
+	project.Labels[resourcemanager.OrganizationLabel] = organization
+	project.Spec.OwnerRef = resourcemanager.OwnerReference{Kind: "Organization", Name: organization}
+	return project
+}
+
+func inPhase(name string, phase tenants.Phase) (metav1.ObjectMeta, []metav1.Condition) {
+	object := metav1.ObjectMeta{Name: name, UID: types.UID(name + "-uid"), Labels: map[string]string{}, Annotations: map[string]string{}}
+	if phase != tenants.Initializing && phase != tenants.Abandoned {
+		object.Annotations[tenants.InitializedAnnotation] = string(object.UID)
+	}
+	if phase.IsDeleting() {
+		object.DeletionTimestamp = new(metav1.Now())
+	}
+	if phase.IsServed() {
+		return object, []metav1.Condition{{Type: resourcemanager.ConditionReady, Status: metav1.ConditionTrue}}
+	}
+	return object, nil
+}
+
+// Request returns a request such as "GET /api/v1/secrets", with its RequestInfo added to ctx.
+func Request(t testing.TB, ctx context.Context, line string) *http.Request {
+	method, target, _ := strings.Cut(line, " ")
+	req := httptest.NewRequest(method, target, nil)
+	info, err := requestInfo(req)
+	require.NoError(t, err)
+	return req.WithContext(request.WithRequestInfo(ctx, info))
+}
