@@ -1,0 +1,113 @@
+package admission
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/apis/apiserver"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	kubeauthorizer "k8s.io/kubernetes/pkg/kubeapiserver/authorizer"
+
+	"github.com/tenantplane/tenantplane/internal/auth"
+	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+var (
+	platform = scope.ForPlatform()
+	acme     = scope.ForOrganization("acme")
+	projectA = scope.ForProject("a")
+
+	// alice administers acme and its projects. operator has a platform grant.
+	alice    = tenantstest.User("alice")
+	operator = tenantstest.User("operator")
+	server   = tenantstest.Server()
+)
+
+// tierPolicy makes "tier" a label that policy selects on.
+const tierPolicy = `{apiVersion: discovery.miloapis.com/v1alpha1, kind: DiscoveryContextPolicy, metadata: {name: tier},
+  spec: {projectSelector: {matchLabels: {tier: gold}}, rules: []}}`
+
+type fixture struct {
+	Dependencies
+	client    kubernetes.Interface
+	informers informers.SharedInformerFactory
+}
+
+// newFixture holds objects, acme with its project a, and the grants of alice and operator.
+// It is the one place that knows where the dependencies get their objects from.
+func newFixture(t *testing.T, objects ...runtime.Object) fixture {
+	admin := rbacv1.RoleRef{Kind: "ClusterRole", Name: "admin"}
+	objects = append([]runtime.Object{
+		tenantstest.Organization("acme", tenants.Active), tenantstest.Project("a", "acme", tenants.Active),
+		&rbacv1.ClusterRole{ObjectMeta: named("admin"), Rules: []rbacv1.PolicyRule{
+			{Verbs: []string{"create", "update", "delete"}, APIGroups: []string{"*"}, Resources: []string{"*"}},
+		}},
+		&rbacv1.ClusterRole{ObjectMeta: named("escalator"), Rules: []rbacv1.PolicyRule{
+			{Verbs: []string{"*"}, APIGroups: []string{"*"}, Resources: []string{"*"}},
+		}},
+		&rbacv1.RoleBinding{ObjectMeta: namedIn("organization-acme"), RoleRef: admin, Subjects: []rbacv1.Subject{{Kind: "User", Name: "alice"}}},
+		&rbacv1.ClusterRoleBinding{
+			ObjectMeta: named("operator"), RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "escalator"},
+			Subjects: []rbacv1.Subject{{Kind: "User", Name: "operator"}},
+		},
+	}, objects...)
+	client := kubernetes.NewForConfigOrDie(tenantstest.RoutedConfig(objects...))
+	factory := informers.NewSharedInformerFactory(client, 0)
+
+	namespaces := NewNamespaces(factory.Core().V1().Namespaces().Informer(), client.CoreV1().Namespaces())
+	tenantstest.Fill[*corev1.Namespace](t, namespaces.Platform.GetStore(), objects)
+	tenantstest.FillAllProjects[*corev1.Namespace](t, namespaces.Projects.GetStore(), objects)
+
+	stores := auth.NewStores(factory.Rbac().V1(), client.RbacV1())
+	tenantstest.Fill[*rbacv1.ClusterRole](t, factory.Rbac().V1().ClusterRoles().Informer().GetStore(), objects)
+	tenantstest.Fill[*rbacv1.RoleBinding](t, factory.Rbac().V1().RoleBindings().Informer().GetStore(), objects)
+	tenantstest.Fill[*rbacv1.ClusterRoleBinding](t, factory.Rbac().V1().ClusterRoleBindings().Informer().GetStore(), objects)
+
+	d := Dependencies{
+		Directory: tenantstest.Directory(t, objects...), Client: tenantstest.Client(t, objects...),
+		Namespaces: namespaces, RBAC: stores, Catalog: catalog.New(), MaxProjects: 3,
+	}
+	d.Authorizer = newAuthorizer(t, auth.NewRBAC(stores, d.Directory, noBackends{}))
+	d.Policy = livepolicy.New(true, policyFiles(t), d.Client, d.Catalog, d.Directory)
+	return fixture{Dependencies: d, client: client, informers: factory}
+}
+
+func newAuthorizer(t *testing.T, rbac *auth.RBAC) *auth.Authorizer {
+	chain, err := auth.NewChain(t.Context(), func() (*kubeauthorizer.Config, error) {
+		onlyRBAC := &apiserver.AuthorizationConfiguration{Authorizers: []apiserver.AuthorizerConfiguration{{Type: "RBAC"}}}
+		return &kubeauthorizer.Config{AuthorizationConfiguration: onlyRBAC}, nil
+	}, rbac, "test")
+	require.NoError(t, err)
+	return auth.NewAuthorizer(chain)
+}
+
+func policyFiles(t *testing.T) *livepolicy.Files {
+	path := filepath.Join(t.TempDir(), "policy.yaml")
+	require.NoError(t, os.WriteFile(path, []byte(tierPolicy), 0o600))
+	files, err := livepolicy.LoadFiles([]string{path})
+	require.NoError(t, err)
+	return files
+}
+
+type noBackends struct{}
+
+func (noBackends) Serves(schema.GroupVersion) bool             { return false }
+func (noBackends) KeepsProjectsApart(schema.GroupVersion) bool { return false }
+
+func named(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Name: name} }
+
+func namedIn(namespace string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: namespace, Name: "x"}
+}
