@@ -5,7 +5,7 @@ GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 
-.PHONY: build run test test-race test-faults bench lint generate dist
+.PHONY: build run test test-unit test-race test-faults bench lint generate dist
 
 build:
 	go build -o bin/ ./cmd/...
@@ -17,6 +17,10 @@ run: build
 # They often wait for those, so more of them run at once than a small machine has cores.
 test:
 	go test -count=1 -timeout=20m -parallel=4 ./...
+
+# Every package's own tests. None starts the server binary, so Go's test cache can be trusted. make lint runs go vet.
+test-unit:
+	go test -vet=off $$(go list ./... | grep -Ev '/test/(integration|bench|faults)$$')
 
 # Every package's own tests, and the integration tests that do the most at once, on a server built with -race.
 RACE_TESTS := AgainstAModel|GarbageCollection|ProjectDeletion|RacesADeletion|PolicyFilesReload|ReadCacheAnswers|HiddenResources|ETags|BackendsOpenAPI
