@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -34,10 +35,6 @@ var (
 	operator = tenantstest.User("operator")
 	server   = tenantstest.Server()
 )
-
-// tierPolicy makes "tier" a label that policy selects on.
-const tierPolicy = `{apiVersion: discovery.miloapis.com/v1alpha1, kind: DiscoveryContextPolicy, metadata: {name: tier},
-  spec: {projectSelector: {matchLabels: {tier: gold}}, rules: []}}`
 
 type fixture struct {
 	Dependencies
@@ -80,7 +77,7 @@ func newFixture(t *testing.T, objects ...runtime.Object) fixture {
 		Namespaces: namespaces, RBAC: stores, Catalog: catalog.New(), MaxProjects: 3,
 	}
 	d.Authorizer = newAuthorizer(t, auth.NewRBAC(stores, d.Directory, noBackends{}))
-	d.Policy = livepolicy.New(true, policyFiles(t), d.Client, d.Catalog, d.Directory)
+	d.Policy = policySelectingOn(t, d, "tier")
 	return fixture{Dependencies: d, client: client, informers: factory}
 }
 
@@ -93,12 +90,20 @@ func newAuthorizer(t *testing.T, rbac *auth.RBAC) *auth.Authorizer {
 	return auth.NewAuthorizer(chain)
 }
 
-func policyFiles(t *testing.T) *livepolicy.Files {
+// policySelectingOn has a policy for each label, which selects the projects where that label is "gold".
+func policySelectingOn(t *testing.T, d Dependencies, labels ...string) *livepolicy.Policy {
+	var content []byte
+	for _, label := range labels {
+		content = fmt.Appendf(content, `---
+{apiVersion: discovery.miloapis.com/v1alpha1, kind: DiscoveryContextPolicy, metadata: {name: %[1]s},
+  spec: {projectSelector: {matchLabels: {%[1]s: gold}}, rules: []}}
+`, label)
+	}
 	path := filepath.Join(t.TempDir(), "policy.yaml")
-	require.NoError(t, os.WriteFile(path, []byte(tierPolicy), 0o600))
+	require.NoError(t, os.WriteFile(path, content, 0o600))
 	files, err := livepolicy.LoadFiles([]string{path})
 	require.NoError(t, err)
-	return files
+	return livepolicy.New(true, files, d.Client, d.Catalog, d.Directory)
 }
 
 type noBackends struct{}

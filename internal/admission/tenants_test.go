@@ -209,3 +209,23 @@ func TestTheRequestAfterADeletionSeesIt(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, tenants.Terminating, tenant.Phase)
 }
+
+func TestALabelCannotSplitTheProjectsIntoTooManyViews(t *testing.T) {
+	// Every combination of ten labels makes 1024 views, which is the limit.
+	keys := strings.Fields("k0 k1 k2 k3 k4 k5 k6 k7 k8 k9")
+	var projects []runtime.Object
+	for combination := range 1 << len(keys) {
+		project := tenantstest.Project(fmt.Sprint("p", combination), "acme", tenants.Active)
+		for bit, key := range keys {
+			if combination&(1<<bit) != 0 {
+				project.Labels[key] = "gold"
+			}
+		}
+		projects = append(projects, project)
+	}
+	f, old := newFixture(t, projects...), tenantstest.Project("a", "acme", tenants.Active)
+	f.Policy = policySelectingOn(t, f.Dependencies, append(keys, "extra")...)
+	for key, refusal := range map[string]string{"k0": "", "extra": "more than 1024 distinct views"} {
+		f.admit(t, write{in: platform, by: operator, resource: kinds.Projects, old: old, object: edited(old, label(key, "gold"))}).requireRefusal(t, refusal)
+	}
+}

@@ -134,3 +134,26 @@ func TestATenantsReviewDoesNotNameThePlatformsBindings(t *testing.T) {
 		})
 	}
 }
+
+func TestWhichTenantAWebhookIsToldOf(t *testing.T) {
+	for name, test := range map[string]struct {
+		in, want scope.Scope
+		verb     string
+	}{
+		"that of the URL, whatever the user claims": {in: projectA, verb: "get", want: projectA},
+		"none at the platform":                      {in: platform, verb: "get", want: platform},
+		"none for impersonation":                    {in: projectA, verb: "impersonate", want: platform},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var told scope.Scope
+			f := newFixture(t)
+			f.Authorizer = NewAuthorizer(&Chain{AuthorizerFunc: func(_ context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
+				var err error
+				told, err = scope.FromExtras(attrs.GetUser().GetExtra())
+				return authorizer.DecisionAllow, "", err
+			}})
+			require.True(t, f.allows(t, test.in, to(InScope(alice, projectB), test.verb, "serviceaccounts", "")))
+			assert.Equal(t, test.want, told)
+		})
+	}
+}

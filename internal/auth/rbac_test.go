@@ -180,3 +180,14 @@ func TestRulesAreListedForTheRequestsContext(t *testing.T) {
 		})
 	}
 }
+
+func TestARequestsOwnTenantLendsNoGrantsToAnother(t *testing.T) {
+	f := newFixture(t, adminOfAcme)
+	ctx := tenantstest.Context(t, f.directory, projectA, alice)
+	_, err := tenants.Pinned(ctx)
+	require.NoError(t, err)
+
+	decision, _, err := f.Authorize(scope.WithScope(ctx, theirs), to(alice, "get", "secrets", ""))
+	require.NoError(t, err)
+	assert.Equal(t, authorizer.DecisionNoOpinion, decision)
+}

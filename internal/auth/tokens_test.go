@@ -21,6 +21,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -120,6 +121,27 @@ func TestATokensObjectsAreReadInItsOwnProject(t *testing.T) {
 			require.NoError(t, errors.Join(robotErr, secretErr))
 			assert.Equal(t, test.want, robot.UID)
 			assert.Equal(t, test.want, secret.UID)
+		})
+	}
+}
+
+func TestATokensObjectIsReadFromTheWatchCacheAndThenFromEtcd(t *testing.T) {
+	for name, test := range map[string]struct {
+		fromCache error
+		want      string
+	}{
+		"the cache has it, so etcd may be away": {want: "cache"},
+		"it is too new for the cache":           {fromCache: apierrors.NewNotFound(kinds.ServiceAccounts, "robot"), want: "etcd"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			source, err := getBound(t.Context(), "default", func(_ context.Context, _ string, opts metav1.GetOptions) (string, error) {
+				if opts.ResourceVersion == "0" {
+					return "cache", test.fromCache
+				}
+				return "etcd", nil
+			})
+			require.NoError(t, err)
+			assert.Equal(t, test.want, source)
 		})
 	}
 }

@@ -47,13 +47,15 @@ func (p plugin) Validate(ctx context.Context, a admission.Attributes, o admissio
 
 var inTeam = admission.NewAttributesRecord(nil, nil, schema.GroupVersionKind{}, "team", "x", kinds.Secrets.WithVersion("v1"), "", admission.Create, nil, false, nil)
 
-// teamOf gives the project COLOUR or COLOUR-N a namespace of that colour. The project "missing" has none.
+// teamOf gives the project COLOUR or COLOUR-N a namespace of that colour. Three names are special.
 func teamOf(ctx context.Context, name string) (*corev1.Namespace, error) {
 	s, _ := scope.From(ctx)
 	colour, _, _ := strings.Cut(s.Name, "-")
 	switch colour {
 	case "missing":
 		return nil, namespaceNotFound(name)
+	case "unlabelled":
+		return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, nil
 	case "unreadable":
 		return nil, errors.New("storage is away")
 	}
@@ -113,7 +115,8 @@ func TestEachRequestIsMatchedAgainstItsOwnNamespace(t *testing.T) {
 		"those that agree on what selectors read share a lane": {
 			projects: []string{"red-1", "blue", "red-2"}, want: []string{"red", "blue", "red"}, lanes: 2,
 		},
-		"a missing one borrows nobody's labels": {projects: []string{"red", "missing"}, want: []string{"red", "none"}, lanes: 2},
+		"a missing one borrows nobody's labels":   {projects: []string{"red", "missing"}, want: []string{"red", "none"}, lanes: 2},
+		"and is not taken for one with no labels": {projects: []string{"missing", "unlabelled"}, want: []string{"none", ""}, lanes: 2},
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := newLanes(t)

@@ -3,8 +3,10 @@ package readcache
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
@@ -83,4 +85,11 @@ func TestTheInformersAreCapped(t *testing.T) {
 	assert.Empty(t, f.get(projectB))
 	assert.Equal(t, 1, f.running())
 	assert.NotEmpty(t, f.get(projectA), "the first keeps its place")
+}
+
+func TestNothingIsAnsweredOnceTheWatchHasEnded(t *testing.T) {
+	f := newFixture(t, "Project")
+	f.warm(projectA)
+	f.endWatches()
+	require.Eventually(t, func() bool { return f.get(projectA) == "" }, patience, time.Millisecond, "waiting for reads to be passed on")
 }

@@ -1,6 +1,7 @@
 package readcache
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -27,18 +28,24 @@ var (
 	projectB = scope.ForProject("b")
 )
 
+// patience bounds every wait. It is long, because no test asserts speed.
+const patience = 30 * time.Second
+
 // fixture is a cache in front of a backend that gives each tenant one thing, whose colour is the tenant's name.
 type fixture struct {
 	*Cache
 	t         *testing.T
 	directory *tenants.Directory
+	// endWatches makes the backend end every watch, now and later.
+	endWatches context.CancelFunc
 }
 
 func newFixture(t *testing.T, parentContexts string) *fixture {
+	watching, endWatches := context.WithCancel(t.Context())
 	backend := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if req.URL.Query().Has("watch") {
 			w.(http.Flusher).Flush()
-			<-req.Context().Done()
+			<-watching.Done()
 			return
 		}
 		_, _ = io.WriteString(w, listAt("5", thing("default", "x", req.Header.Get("X-Remote-Extra-Iam.miloapis.com%2fparent-Name"))))
@@ -48,7 +55,7 @@ func newFixture(t *testing.T, parentContexts string) *fixture {
 	registry := &backends.Registry{APIServices: clients.NewInformer(&cache.ListWatch{}, &apiregistrationv1.APIService{}, kinds.APIServices, nil)}
 	caller := backends.Caller{Endpoints: backends.Endpoints{"default/backend": backend.Listener.Addr().String()}}
 	f := &fixture{
-		Cache: New(Options{MaxInformers: 3}, registry, served(), caller), t: t,
+		Cache: New(Options{MaxInformers: 3}, registry, served(), caller), t: t, endWatches: endWatches,
 		directory: tenantstest.Directory(t, tenantstest.Project("a", "acme", tenants.Active), tenantstest.Project("b", "acme", tenants.Active)),
 	}
 	t.Cleanup(func() { f.evict(0) })
@@ -79,7 +86,7 @@ func (f *fixture) get(in scope.Scope) string { return f.do(in, "GET "+things+"/x
 // warm reads until the cache answers for each tenant.
 func (f *fixture) warm(scopes ...scope.Scope) {
 	for _, in := range scopes {
-		require.Eventually(f.t, func() bool { return f.get(in) != "" }, time.Minute, time.Millisecond, "waiting for a hit in %s", in)
+		require.Eventually(f.t, func() bool { return f.get(in) != "" }, patience, time.Millisecond, "waiting for a hit in %s", in)
 	}
 }
 

@@ -100,6 +100,7 @@ func TestOnlyATenantThatIsReadyIsServed(t *testing.T) {
 		"nor does a health check":                  {project: "a", starting: true, request: "GET /livez", want: http.StatusOK},
 		"a user is told that a project is missing": {project: "missing", request: "GET /version", want: http.StatusNotFound},
 		"a stranger is not":                        {project: "missing", request: "GET /version", caller: tenantstest.Anonymous(), want: http.StatusOK},
+		"but is guarded on every other path":       {project: "a", request: "GET /metrics", caller: tenantstest.Anonymous(), want: http.StatusNotFound},
 	} {
 		t.Run(name, func(t *testing.T) {
 			// The wait for a tenant that never becomes ready takes no time on this clock.
