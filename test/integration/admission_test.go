@@ -137,9 +137,8 @@ func TestACallerWhoHangsUpIsNoWebhookFailure(t *testing.T) {
 	s := harness.Start(t, "--audit-log-path", log, "--audit-policy-file", policy)
 	a, hook := s.Organization("acme", "alice").Project("a"), newWebhook(t)
 	const prefix = "apiserver_admission_webhook_"
-	failures := func() float64 {
-		return s.Admin.Metric(prefix+"fail_open_count") + s.Admin.Metric(prefix+"rejection_count")
-	}
+	failedOpen, rejected := s.Admin.LateMetric(prefix+"fail_open_count"), s.Admin.LateMetric(prefix+"rejection_count")
+	failures := func() float64 { return failedOpen() + rejected() }
 	audited := func() string {
 		records, err := os.ReadFile(log)
 		require.NoError(t, err)
@@ -176,4 +175,10 @@ func TestACallerWhoHangsUpIsNoWebhookFailure(t *testing.T) {
 	a.Create(configMaps, named("refused"))
 	assert.InDelta(t, 2, failures(), 0)
 	harness.Until(t, "the audit record", func() bool { return strings.Contains(audited(), "failed-open") })
+
+	s.Admin.With("Content-Type", "application/json-patch+json").Patch(registered, `[{"op":"replace","path":"/webhooks/0/failurePolicy","value":"Fail"}]`)
+	harness.Until(t, "the closed webhook to refuse a write", func() bool {
+		return a.Do(http.MethodPost, configMaps+"?dryRun=All", named("probe")).Code == http.StatusInternalServerError
+	})
+	assert.InDelta(t, 1, rejected(), 0)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	cachermetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
 	"k8s.io/client-go/rest"
 
 	"github.com/tenantplane/tenantplane/test/internal/harness"
@@ -81,10 +82,9 @@ func TestAProjectIsOneFlowThatStrangersCannotFill(t *testing.T) {
 	acme := s.Organization("acme", "alice")
 	loud, quiet := acme.Project("loud"), acme.Project("quiet")
 	loud.Create(clusterRoleBindings, binding("cluster-admin", "Group", "crowd"))
+	inFlight := s.Admin.LateMetric("apiserver_flowcontrol_current_executing_requests", `priority_level="global-default"`)
 	executing := func(want float64) {
-		harness.Until(t, fmt.Sprint(want, " requests in flight"), func() bool {
-			return s.Admin.Metric("apiserver_flowcontrol_current_executing_requests", `priority_level="global-default"`) == want
-		})
+		harness.Until(t, fmt.Sprint(want, " requests in flight"), func() bool { return inFlight() == want })
 	}
 
 	for range 20 {
@@ -147,7 +147,8 @@ func TestAWatcherThatStopsReadingHurtsNobody(t *testing.T) {
 		busy.Create(configMaps, named(name))
 		require.Equal(t, "ADDED "+name, watch.Next().String())
 	}
-	assert.Zero(t, s.Admin.Metric("apiserver_terminated_watchers_total"))
+	// The counter has no series until a watcher is cut off, so only its declaration can vouch for its name.
+	assert.Zero(t, strings.Count(s.Admin.Get("/metrics").Body, cachermetrics.TerminatedWatchersCounter.FQName()), "a watcher was cut off")
 }
 
 func TestNothingIsKeptPerProject(t *testing.T) {

@@ -129,9 +129,7 @@ func TestWhatTheReadCacheLeavesToTheBackend(t *testing.T) {
 		{"unsynced", inDefault + "denied", ""},
 		{"unsynced", inDefault + "denied", ""},
 	} {
-		count := func() float64 {
-			return s.Admin.Metric("tenantplane_backend_read_cache_bypasses_total", `reason="`+test.reason+`"`)
-		}
+		count := s.Admin.LateMetric("tenantplane_backend_read_cache_bypasses_total", `reason="`+test.reason+`"`)
 		before := count()
 		assert.False(t, isHit(a.With("Accept", test.accept).Want(http.StatusNotFound, http.MethodGet, test.path, "")), test)
 		assert.InDelta(t, before+1, count(), 0, test)

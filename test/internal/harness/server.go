@@ -174,18 +174,3 @@ spec:
             status: {type: object, properties: {phase: {type: string}}}
 `, group, strings.ToLower(kind), kind, crdScope, parentContexts)
 }
-
-// Metric sums the series of one name whose labels hold all the given fragments, such as `type="admit"`.
-func (c *Client) Metric(name string, fragments ...string) (sum float64) {
-	c.t.Helper()
-	for line := range strings.Lines(c.Get("/metrics").Body) {
-		if !strings.HasPrefix(line, name+" ") && !strings.HasPrefix(line, name+"{") ||
-			slices.ContainsFunc(fragments, func(f string) bool { return !strings.Contains(line, f) }) {
-			continue
-		}
-		value, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndex(line, " "):]), 64)
-		require.NoError(c.t, err)
-		sum += value
-	}
-	return sum
-}
