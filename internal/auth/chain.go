@@ -14,6 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizerfactory"
 	"k8s.io/apiserver/pkg/authorization/union"
 	"k8s.io/apiserver/pkg/util/filesystem"
+	"k8s.io/klog/v2"
 	kubeauthorizer "k8s.io/kubernetes/pkg/kubeapiserver/authorizer"
 	"k8s.io/kubernetes/pkg/kubeapiserver/authorizer/modes"
 )
@@ -58,8 +59,8 @@ func NewChain(ctx context.Context, load func() (*kubeauthorizer.Config, error), 
 	return c, nil
 }
 
-// reload keeps the last good chain in silence. Upstream's own, unused, follows the same
-// file by the same rules, and logs and counts each failure.
+// reload keeps the last good chain, and reports no error. Upstream's own, unused, follows
+// the same file by the same rules, and logs and counts each failure.
 func (c *Chain) reload(ctx context.Context, load func() (*kubeauthorizer.Config, error)) {
 	config, err := load()
 	if err != nil || config.InitialAuthorizationConfigurationData == c.current.Load().config.InitialAuthorizationConfigurationData {
@@ -67,9 +68,11 @@ func (c *Chain) reload(ctx context.Context, load func() (*kubeauthorizer.Config,
 	}
 	// Only webhooks may go, and only authorizers that need no set-up may come.
 	types := typesOf(config)
-	if types.IsSuperset(c.fixed) && !types.Difference(c.fixed).HasAny(modes.ModeNode, modes.ModeABAC, modes.ModeRBAC) {
-		_ = c.use(ctx, config)
+	if !types.IsSuperset(c.fixed) || types.Difference(c.fixed).HasAny(modes.ModeNode, modes.ModeABAC, modes.ModeRBAC) {
+		klog.V(2).InfoS("Keeping the last good authorizers", "refusedTypes", sets.List(types))
+		return
 	}
+	_ = c.use(ctx, config)
 }
 
 func typesOf(config *kubeauthorizer.Config) sets.Set[string] {

@@ -59,7 +59,7 @@ func TestTheAuthorizationConfigReloads(t *testing.T) {
 	change := func(authorizers ...string) {
 		require.NoError(t, os.WriteFile(file, []byte(listing(authorizers...)), 0o600))
 	}
-	s := harness.Start(t, "--authorization-config", file)
+	s := harness.Start(t, "--authorization-config", file, "-v=2")
 	owner, carol := s.Organization("acme", "alice").Project("a"), s.As("carol").InProject("a")
 	carol.Want(http.StatusForbidden, http.MethodGet, configMaps, "")
 
@@ -72,7 +72,9 @@ func TestTheAuthorizationConfigReloads(t *testing.T) {
 	owner.Get(configMaps)
 
 	change(webhook)
-	harness.Until(t, "the refusal", func() bool { return strings.Contains(s.Logs(), "missing required types") })
+	harness.Until(t, "upstream's report of the refusal", func() bool { return strings.Contains(s.Logs(), "missing required types") })
+	// Upstream's chain reads the file on its own, and decides no request.
+	harness.Until(t, "our own chain's refusal", func() bool { return strings.Contains(s.Logs(), "Keeping the last good authorizers") })
 	owner.Get(configMaps)
 
 	change(rbac)
