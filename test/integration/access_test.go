@@ -209,7 +209,10 @@ func TestExtrasAreTheServers(t *testing.T) {
 	s.As("bob").InProject("b").Get(secrets)
 	assert.Equal(t, "true", s.Admin.Create(accessReviews, mayBob).Field("status", "allowed"), "a backend asks at the platform")
 	assert.Equal(t, "false", a.Create(accessReviews, mayBob).Field("status", "allowed"), "a project cannot ask about another")
-	assert.NotContains(t, a.Create(accessReviews, "spec: {groups: [system:authenticated], nonResourceAttributes: {verb: get, path: /api}}").Body, "system:discovery")
+	const mayAnyoneDiscover = "spec: {groups: [system:authenticated], nonResourceAttributes: {verb: get, path: /api}}"
+	assert.Contains(t, s.Admin.Create(accessReviews, mayAnyoneDiscover).Body, "system:discovery")
+	assert.Contains(t, a.Create(accessReviews, mayAnyoneDiscover).Field("status", "reason"), "allowed by a platform grant")
+	assert.NotContains(t, a.Create(accessReviews, mayAnyoneDiscover).Body, "system:discovery")
 
 	forging := []string{"Impersonate-User", "bob", "Impersonate-Extra-Iam.miloapis.com%2fparent-name", "b"}
 	for _, headers := range [][]string{forging, {"Impersonate-User", "bob"}, {"Impersonate-User", "alice", "Impersonate-Group", "system:masters"}} {

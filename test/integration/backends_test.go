@@ -198,6 +198,7 @@ func TestDeadAndHungBackends(t *testing.T) {
 	s.Admin.Delete(dead.apiService())
 	a.AwaitCode(http.StatusNotFound, namespaces+"/team")
 
+	aggregated(a).AwaitBody("/apis", harmless.group())
 	s.Admin.Create(harness.Policies, policyManifest("p", "{rules: [{group: harmless.mock.dev, resources: ['*'], contexts: [Platform]}]}"))
 	aggregated(a).AwaitWithout("/apis", harmless.group())
 }

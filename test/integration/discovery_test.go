@@ -83,14 +83,15 @@ func TestEverySurfaceInEveryContextAndEncoding(t *testing.T) {
 		{"/apis", append(all, discovery.AcceptV2+";profile=nopeer", "application/json;as=APIGroupDiscoveryList;v=v2;g=apidiscovery.k8s.io"), "shownthings", "secret"},
 		{"/apis", append(legacy, "", "application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json"), "mixed.example.com", "secret"},
 		{"/apis/", legacy, "mixed.example.com", "secret"},
-		{"/api", all, "", "serviceaccounts"},
+		{"/api", all, "APIGroupDiscoveryList", "serviceaccounts"},
 		{"/apis/mixed.example.com/v1", legacy[:3], "shownthings", "secretthing"},
 		{"/openapi/v2", []string{"", openAPIProto + "v2@v1.0+protobuf", openAPIProto + "v2.v1.0+protobuf"}, "shownthings", "secretthing"},
 		{"/openapi/v2", []string{"application/json"}, "Shownthing", "apiregistration.k8s.io"},
 		{"/openapi/v3", []string{""}, "apis/mixed.example.com/v1", "secret"},
 		{"/openapi/v3/apis/mixed.example.com/v1", []string{"application/json", openAPIProto + "v3.v1.0+protobuf"}, "Shownthing", "secretthing"},
 	}
-	for _, tenant := range []*harness.Client{acme.Project("a"), acme, acme.In(scope.ForUser("alice-uid"))} {
+	project := acme.Project("a")
+	for _, tenant := range []*harness.Client{project, acme, acme.In(scope.ForUser("alice-uid"))} {
 		for _, surface := range surfaces {
 			for _, accept := range surface.accepts {
 				for _, coding := range []string{"identity", "gzip"} {
@@ -102,6 +103,9 @@ func TestEverySurfaceInEveryContextAndEncoding(t *testing.T) {
 					require.NotZero(t, strings.Count(strings.ToLower(unfiltered.Body), surface.hidden), "the platform lacks it: %s", where)
 					assert.Zero(t, strings.Count(strings.ToLower(body), surface.hidden), "a hidden resource shows: %s", where)
 					assert.NotZero(t, strings.Count(body, surface.visible), "a visible resource is missing: %s", where)
+					if surface.path == "/api" {
+						assert.Equal(t, tenant == project, strings.Contains(body, "configmaps"), "projects alone have the core group: %s", where)
+					}
 					assert.Equal(t, coding == "gzip" && len(body) >= 1024, response.Header.Get("Content-Encoding") == "gzip", where)
 					if surface.path != "/openapi/v3" {
 						assert.Equal(t, unfiltered.Header.Get("Content-Type"), response.Header.Get("Content-Type"), where)

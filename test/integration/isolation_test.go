@@ -91,6 +91,13 @@ func TestNothingReachesAnotherTenant(t *testing.T) {
 		return state
 	}
 	before := snapshot()
+	var theirUIDs []string
+	for key := range before {
+		if fields := strings.Fields(key); strings.HasSuffix(fields[1], "/theirs") {
+			theirUIDs = append(theirUIDs, fields[2])
+		}
+	}
+	require.GreaterOrEqual(t, len(theirUIDs), 20, "the snapshot lacks some of the ten objects that each victim made")
 
 	foreign := []scope.Scope{scope.ForOrganization("theirs"), scope.ForProject("theirs"), scope.ForUser("bob-uid"), scope.ForPlatform(), scope.ForAllProjects()}
 	for _, attacker := range []*harness.Client{s.As("carol"), robot, s.As("alice")} {
@@ -120,10 +127,9 @@ func TestNothingReachesAnotherTenant(t *testing.T) {
 						continue // It would delete the attacker's own grants, and prove nothing after.
 					}
 					response := home.Do(try.method, strings.Replace(try.path, "watch=true", "limit=500", 1), try.body)
-					for key := range before {
-						if fields := strings.Fields(key); strings.HasSuffix(fields[1], "/theirs") {
-							require.NotContains(t, response.Body, fields[2], "%s at %s", try, home.Config.Host)
-						}
+					require.NotZero(t, response.Code, "%s got no answer: %s", try, response.Body)
+					for _, uid := range theirUIDs {
+						require.NotContains(t, response.Body, uid, "%s at %s", try, home.Config.Host)
 					}
 				}
 			}
