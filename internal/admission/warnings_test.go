@@ -19,9 +19,10 @@ func TestAnOperatorsMistakesAreRefusedOrWarnedOf(t *testing.T) {
 	policy := func(rules ...v1alpha1.Rule) runtime.Object {
 		return &v1alpha1.DiscoveryContextPolicy{ObjectMeta: named("p"), Spec: v1alpha1.PolicySpec{Rules: append([]v1alpha1.Rule{}, rules...)}}
 	}
-	widgetsIn := func(in scope.Type) v1alpha1.Rule {
-		return v1alpha1.Rule{Group: "example.com", Resources: []string{"widgets"}, Contexts: []scope.Type{in}}
-	}
+	widgets := v1alpha1.Rule{Group: "example.com", Resources: []string{"widgets"}, Contexts: []scope.Type{scope.Project}}
+	badSelector := &v1alpha1.DiscoveryContextPolicy{ObjectMeta: named("p"), Spec: v1alpha1.PolicySpec{
+		ProjectSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"not a key": "x"}},
+	}}
 	shownIn := func(contexts string) runtime.Object {
 		return &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{v1alpha1.ParentContextsAnnotation: contexts}}}
 	}
@@ -36,14 +37,14 @@ func TestAnOperatorsMistakesAreRefusedOrWarnedOf(t *testing.T) {
 		object           runtime.Object
 		refusal, warning string
 	}{
-		"a policy with no rules":           {resource: kinds.Policies, object: policy()},
-		"a policy with an unknown context": {resource: kinds.Policies, object: policy(widgetsIn("Team")), refusal: "Unsupported value"},
-		"a policy that matches nothing":    {resource: kinds.Policies, object: policy(widgetsIn(scope.Project)), warning: "matches no known resource"},
-		"a CRD with known contexts":        {resource: kinds.CRDs, object: shownIn("Project,User")},
-		"a CRD with a typo":                {resource: kinds.CRDs, object: shownIn("Projects"), warning: `"Projects" is ignored`},
-		"an APIService with a typo":        {resource: kinds.APIServices, object: shownIn("Projects"), warning: `"Projects" is ignored`},
-		"parameters in a named namespace":  {resource: bindings, object: paramsIn("default")},
-		"parameters beside the object":     {resource: bindings, object: paramsIn(""), warning: "read at the platform"},
+		"a policy with no rules":          {resource: kinds.Policies, object: policy()},
+		"a policy with a bad selector":    {resource: kinds.Policies, object: badSelector, refusal: "spec.projectSelector"},
+		"a policy that matches nothing":   {resource: kinds.Policies, object: policy(widgets), warning: "matches no known resource"},
+		"a CRD with known contexts":       {resource: kinds.CRDs, object: shownIn("Project,User")},
+		"a CRD with a typo":               {resource: kinds.CRDs, object: shownIn("Projects"), warning: `"Projects" is ignored`},
+		"an APIService with a typo":       {resource: kinds.APIServices, object: shownIn("Projects"), warning: `"Projects" is ignored`},
+		"parameters in a named namespace": {resource: bindings, object: paramsIn("default")},
+		"parameters beside the object":    {resource: bindings, object: paramsIn(""), warning: "read at the platform"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			result := newFixture(t).admit(t, write{in: platform, by: operator, resource: test.resource, object: test.object})
