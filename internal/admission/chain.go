@@ -21,8 +21,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
 	"github.com/tenantplane/tenantplane/internal/kinds"
-	"github.com/tenantplane/tenantplane/internal/kube/clients"
-	"github.com/tenantplane/tenantplane/internal/storage"
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -35,7 +34,6 @@ type Dependencies struct {
 	RBAC       *auth.Stores
 	Policy     *livepolicy.Policy
 	Catalog    *catalog.Catalog
-	Client     *clients.Own
 	// MaxProjects caps each organization's projects.
 	MaxProjects int64
 }
@@ -95,7 +93,7 @@ func stamp(ctx context.Context, a admission.Attributes) error {
 	object, ok := a.GetObject().(metav1.Object)
 	if ok && a.GetSubresource() == "" && kinds.ClassOf(a.GetResource().GroupResource()) == kinds.PerProject {
 		s, _ := scope.From(ctx)
-		storage.Stamp(object, s)
+		objects.Stamp(object, s)
 	}
 	return nil
 }

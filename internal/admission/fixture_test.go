@@ -63,17 +63,19 @@ func newFixture(t *testing.T, objects ...runtime.Object) fixture {
 	client := kubernetes.NewForConfigOrDie(tenantstest.RoutedConfig(objects...))
 	factory := informers.NewSharedInformerFactory(client, 0)
 
-	namespaces := NewNamespaces(factory.Core().V1().Namespaces().Informer(), client.CoreV1().Namespaces())
-	tenantstest.Fill[*corev1.Namespace](t, namespaces.Platform.GetStore(), objects)
-	tenantstest.FillAllProjects[*corev1.Namespace](t, namespaces.Projects.GetStore(), objects)
+	namespaces := &Namespaces{Stored: tenantstest.NewReader[*corev1.Namespace](objects), Client: client.CoreV1().Namespaces()}
 
-	stores := auth.NewStores(factory.Rbac().V1(), client.RbacV1())
+	stores := auth.NewStores(factory.Rbac().V1(), auth.Stored{
+		Roles:               tenantstest.NewReader[*rbacv1.Role](objects),
+		RoleBindings:        tenantstest.NewReader[*rbacv1.RoleBinding](objects),
+		ClusterRoles:        tenantstest.NewReader[*rbacv1.ClusterRole](objects),
+		ClusterRoleBindings: tenantstest.NewReader[*rbacv1.ClusterRoleBinding](objects),
+	}, client.RbacV1())
 	tenantstest.Fill[*rbacv1.ClusterRole](t, factory.Rbac().V1().ClusterRoles().Informer().GetStore(), objects)
-	tenantstest.Fill[*rbacv1.RoleBinding](t, factory.Rbac().V1().RoleBindings().Informer().GetStore(), objects)
 	tenantstest.Fill[*rbacv1.ClusterRoleBinding](t, factory.Rbac().V1().ClusterRoleBindings().Informer().GetStore(), objects)
 
 	d := Dependencies{
-		Directory: tenantstest.Directory(t, objects...), Client: tenantstest.Client(t, objects...),
+		Directory:  tenantstest.Directory(t, objects...),
 		Namespaces: namespaces, RBAC: stores, Catalog: catalog.New(), MaxProjects: 3,
 	}
 	d.Authorizer = newAuthorizer(t, auth.NewRBAC(stores, d.Directory, noBackends{}))
@@ -103,7 +105,7 @@ func policySelectingOn(t *testing.T, d Dependencies, labels ...string) *livepoli
 	require.NoError(t, os.WriteFile(path, content, 0o600))
 	files, err := livepolicy.LoadFiles([]string{path})
 	require.NoError(t, err)
-	return livepolicy.New(true, files, d.Client, d.Catalog, d.Directory)
+	return livepolicy.New(true, files, tenantstest.Client(t), d.Catalog, d.Directory)
 }
 
 type noBackends struct{}

@@ -4,64 +4,37 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apiserver/pkg/admission"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
-	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
-	"github.com/tenantplane/tenantplane/pkg/allprojects"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-// distrustFor is far longer than an informer lags.
-const distrustFor = 10 * time.Second
-
 // Namespaces finds the namespace that a request means.
 type Namespaces struct {
-	Platform clients.Informer[*corev1.Namespace]
-	// Projects holds every project's namespaces. The caller runs it.
-	Projects clients.Informer[*corev1.Namespace]
-
-	client  corev1client.NamespaceInterface
-	changed *utilcache.LRUExpireCache
+	Stored objects.Reader[*corev1.Namespace]
+	// Client is routed by context.
+	Client corev1client.NamespaceInterface
 }
 
-// NewNamespaces takes a client that is routed by context.
-func NewNamespaces(platform cache.SharedIndexInformer, client corev1client.NamespaceInterface) *Namespaces {
-	return &Namespaces{
-		Platform: clients.Typed[*corev1.Namespace](platform, kinds.Namespaces),
-		Projects: clients.NewInformer(allprojects.ListWatch(client), &corev1.Namespace{}, kinds.Namespaces, nil),
-		client:   client,
-		changed:  utilcache.NewLRUExpireCache(1024),
-	}
-}
-
-func (n *Namespaces) locate(ctx context.Context, name string) (s scope.Scope, informer clients.Informer[*corev1.Namespace], key string) {
-	if s, _ := scope.From(ctx); s.Type == scope.Project {
-		return s, n.Projects, allprojects.JoinName(s.Name, name)
-	}
-	return scope.ForPlatform(), n.Platform, name
-}
-
-// Get reads storage if the informer lacks the namespace, or may not have seen a change to it.
+// Get asks etcd about a namespace that the mirror lacks, as another replica may have just made it.
 func (n *Namespaces) Get(ctx context.Context, name string) (*corev1.Namespace, error) {
-	s, informer, key := n.locate(ctx, name)
-	if _, distrusted := n.changed.Get(key); !distrusted {
-		if cached, err := informer.Get(key); err == nil {
-			namespace := *cached
-			namespace.Name = name
-			return &namespace, nil
-		}
+	s := scope.ForPlatform()
+	if tenant, _ := scope.From(ctx); tenant.Type == scope.Project {
+		s = tenant
 	}
-	return n.client.Get(scope.WithScope(ctx, s), name, metav1.GetOptions{})
+	namespace, err := n.Stored.Get(ctx, s, "", name)
+	if apierrors.IsNotFound(err) {
+		return n.Client.Get(scope.WithScope(ctx, s), name, metav1.GetOptions{})
+	}
+	return namespace, err
 }
 
 // checkNamespace does for every tenant what upstream's NamespaceLifecycle does for a cluster.
@@ -100,18 +73,15 @@ func (d Dependencies) checkChangeToNamespace(ctx context.Context, a admission.At
 	if object, ok := a.GetObject().(metav1.Object); ok && name == "" {
 		name = object.GetGenerateName()
 	}
-	s, _, key := d.Namespaces.locate(ctx, name)
-	if a.GetOperation() != admission.Create {
-		d.Namespaces.changed.Add(key, nil, distrustFor)
-	}
 	if a.GetOperation() == admission.Update || tenants.IsServer(a.GetUserInfo()) {
 		return nil
 	}
 	if _, reserved := reservedFor(ctx, name); reserved {
 		return forbidden(a, "an organization's namespace comes and goes with the Organization")
 	}
+	s, _ := scope.From(ctx)
 	immortal := name == metav1.NamespaceDefault ||
-		s.Type == scope.Platform && slices.Contains([]string{metav1.NamespaceSystem, metav1.NamespacePublic}, name)
+		s.Type != scope.Project && slices.Contains([]string{metav1.NamespaceSystem, metav1.NamespacePublic}, name)
 	if immortal && a.GetOperation() == admission.Delete {
 		return forbidden(a, "this namespace may not be deleted")
 	}

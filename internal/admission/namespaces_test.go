@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -89,14 +87,4 @@ func TestWhichNamespacesMayComeAndGo(t *testing.T) {
 			newFixture(t).admit(t, test.write).requireRefusal(t, test.refusal)
 		})
 	}
-}
-
-func TestTheWriteAfterANamespacesDeletionSeesIt(t *testing.T) {
-	f := newFixture(t, tenantstest.OnlyCached(tenantstest.In("a", namespace("team"))), tenantstest.OnlyStored(tenantstest.In("a", terminating("team"))))
-	create := write{in: projectA, by: alice, resource: kinds.Secrets, object: &corev1.Secret{ObjectMeta: namedIn("team")}}
-	f.admit(t, create).requireRefusal(t, "")
-
-	f.admit(t, write{in: projectA, by: alice, resource: kinds.Namespaces, old: namespace("team")}).requireRefusal(t, "")
-	err := f.admit(t, create).err
-	assert.True(t, apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause), "got %v", err)
 }

@@ -8,7 +8,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/validate/content"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/admission"
@@ -25,7 +24,7 @@ const (
 	// maxTenantBytes is small because every replica holds every Project, and no other limit counts them.
 	maxTenantBytes = 32 << 10
 
-	// Within nearProjects of its limit, an organization's projects are counted in storage.
+	// Within nearProjects of its limit, the count of an organization's projects waits for the latest writes.
 	nearProjects = 10
 )
 
@@ -106,14 +105,12 @@ func (d Dependencies) checkOrganizationHasRoom(ctx context.Context, c tenantChan
 		return forbidden(c, fmt.Sprintf("%s is being deleted, and takes no new projects", owner))
 	}
 	limit, _ := storage.Override(organization.Annotations, storage.MaxProjectsAnnotation, d.MaxProjects) // It was validated.
-	count := int64(d.Directory.CountProjects(owner.Name))
-	if count < limit && count+nearProjects >= limit {
-		own := labels.Set{resourcemanager.OrganizationLabel: owner.Name}
-		projects, err := d.Client.Projects.List(ctx, metav1.ListOptions{LabelSelector: own.String()})
+	count := d.Directory.CountProjects(owner.Name)
+	if count+nearProjects >= limit {
+		count, err = d.Directory.CountProjectsExactly(ctx, owner.Name)
 		if err != nil {
 			return err
 		}
-		count = int64(len(projects.Items))
 	}
 	if count >= limit {
 		return forbidden(c, fmt.Sprintf("%s has reached its limit of %d projects (%s)", owner, limit, storage.MaxProjectsAnnotation))

@@ -38,15 +38,14 @@ var (
 func newStores(t *testing.T, objects []runtime.Object) *Stores {
 	client := kubernetes.NewForConfigOrDie(tenantstest.RoutedConfig(objects...))
 	atPlatform := informers.NewSharedInformerFactory(client, 0).Rbac().V1()
-	stores := NewStores(atPlatform, client.RbacV1())
-	tenantstest.Fill[*rbacv1.Role](t, atPlatform.Roles().Informer().GetStore(), objects)
-	tenantstest.Fill[*rbacv1.RoleBinding](t, atPlatform.RoleBindings().Informer().GetStore(), objects)
+	stores := NewStores(atPlatform, Stored{
+		Roles:               tenantstest.NewReader[*rbacv1.Role](objects),
+		RoleBindings:        tenantstest.NewReader[*rbacv1.RoleBinding](objects),
+		ClusterRoles:        tenantstest.NewReader[*rbacv1.ClusterRole](objects),
+		ClusterRoleBindings: tenantstest.NewReader[*rbacv1.ClusterRoleBinding](objects),
+	}, client.RbacV1())
 	tenantstest.Fill[*rbacv1.ClusterRole](t, atPlatform.ClusterRoles().Informer().GetStore(), objects)
 	tenantstest.Fill[*rbacv1.ClusterRoleBinding](t, atPlatform.ClusterRoleBindings().Informer().GetStore(), objects)
-	tenantstest.FillAllProjects[*rbacv1.Role](t, stores.roles.GetStore(), objects)
-	tenantstest.FillAllProjects[*rbacv1.RoleBinding](t, stores.roleBindings.GetStore(), objects)
-	tenantstest.FillAllProjects[*rbacv1.ClusterRole](t, stores.clusterRoles.GetStore(), objects)
-	tenantstest.FillAllProjects[*rbacv1.ClusterRoleBinding](t, stores.clusterRoleBindings.GetStore(), objects)
 	return stores
 }
 

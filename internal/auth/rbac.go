@@ -91,14 +91,14 @@ func (r *RBAC) visitTenantGrants(ctx context.Context, s scope.Scope, u user.Info
 		return
 	}
 	if s.Type == scope.Project {
-		source := projectSource{Stores: r.stores, project: s, newCreator: isNewCreator(tenant, u)}
+		source := projectSource{Stores: r.stores, project: s}
 		if !(grants{source: source, user: asKnownInProject(u), namespace: namespace}).visit(ctx, visit) {
 			return
 		}
 		tenant = r.directory.Cached(scope.ForOrganization(tenant.Organization))
 	}
 	if tenant != nil && tenant.Phase.IsServed() {
-		source := organizationSource{platformSource: platformSource{Stores: r.stores, user: u}, newCreator: isNewCreator(tenant, u)}
+		source := organizationSource{platformSource: platformSource{Stores: r.stores, user: u}}
 		grants{source: source, user: u, namespace: tenants.Namespace(tenant.Name)}.visit(ctx, visit)
 	}
 }

@@ -3,7 +3,6 @@ package auth
 import (
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -127,35 +126,15 @@ func TestGrantsHoldOnlyWhileTheirTenantIsServed(t *testing.T) {
 	}
 }
 
-func TestANewCreatorDoesNotWaitForTheInformer(t *testing.T) {
-	for name, test := range map[string]struct {
-		creator string
-		age     time.Duration
-		deleted bool
-		want    bool
-	}{
-		"the creator of a new tenant":          {creator: "alice", want: true},
-		"anyone else waits":                    {creator: "bob"},
-		"so does the creator of an old tenant": {creator: "alice", age: 2 * creatorGrace},
-		"having created it is no grant":        {creator: "alice", deleted: true},
-	} {
-		t.Run(name, func(t *testing.T) {
-			project, organization := tenantstest.Project("p", "acme", tenants.Active), tenantstest.Organization("o", tenants.Active)
-			for _, tenant := range []metav1.Object{project, organization} {
-				tenant.GetAnnotations()[tenants.CreatorAnnotation] = test.creator
-				tenant.SetCreationTimestamp(metav1.NewTime(time.Now().Add(-test.age)))
-			}
-			objects := []runtime.Object{project, organization, clusterRole(tenants.OwnerRole, rule("*", "*"))}
-			if !test.deleted {
-				objects = append(objects,
-					tenantstest.OnlyStored(tenantstest.In("p", clusterBinding(tenants.OwnerRole, toAlice))),
-					tenantstest.OnlyStored(bindingIn("organization-o", "ClusterRole", tenants.OwnerRole)))
-			}
-			f := newFixture(t, objects...)
-			for _, in := range []scope.Scope{scope.ForProject("p"), scope.ForOrganization("o")} {
-				assert.Equal(t, test.want, f.allows(t, in, to(alice, "list", kinds.Roles.String(), "")), in)
-			}
-		})
+func TestHavingCreatedATenantIsNoGrant(t *testing.T) {
+	project, organization := tenantstest.Project("p", "acme", tenants.Active), tenantstest.Organization("o", tenants.Active)
+	for _, tenant := range []metav1.Object{project, organization} {
+		tenant.GetAnnotations()[tenants.CreatorAnnotation] = "alice"
+		tenant.SetCreationTimestamp(metav1.Now())
+	}
+	f := newFixture(t, project, organization, clusterRole(tenants.OwnerRole, rule("*", "*")))
+	for _, in := range []scope.Scope{scope.ForProject("p"), scope.ForOrganization("o")} {
+		assert.False(t, f.allows(t, in, to(alice, "list", "rolebindings.rbac.authorization.k8s.io", "")), in)
 	}
 }
 

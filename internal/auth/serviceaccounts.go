@@ -7,7 +7,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 
-	"github.com/tenantplane/tenantplane/internal/storage/usage"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -32,7 +32,7 @@ func NameInProject(name string) string {
 	if _, bare, qualified := strings.Cut(account, "/"); qualified {
 		return serviceaccount.ServiceAccountUsernamePrefix + bare
 	}
-	return serviceaccount.ServiceAccountUsernamePrefix + usage.PlatformSegment + "/" + account
+	return serviceaccount.ServiceAccountUsernamePrefix + keys.PlatformSegment + "/" + account
 }
 
 // IsServiceAccountGroup reports whether a group holds all service accounts, or a namespace's.

@@ -118,7 +118,7 @@ type TokenGetter struct {
 	Client corev1client.CoreV1Interface
 }
 
-// getBound asks the watch cache first, so that tokens keep working while etcd is away.
+// getBound asks the mirror first, so that tokens keep working while etcd is away.
 func getBound[T any](
 	ctx context.Context, claimed string, get func(ctx context.Context, namespace string, opts metav1.GetOptions) (T, error),
 ) (T, error) {

@@ -12,14 +12,11 @@ import (
 // RESTMapper is client-go's mapper over the catalog as it is now. It is never stale, and a
 // dead backend neither delays nor empties it, as it would a mapper that asks for discovery.
 //
-// It has only the methods that upstream's garbage collector and admission policies call.
+// It has only the methods that the garbage collector and upstream's admission policies call.
 type RESTMapper struct {
 	meta.RESTMapper
 	Catalog *Catalog
 }
-
-// Reset has nothing to do.
-func (RESTMapper) Reset() {}
 
 // KindFor returns the kind of a resource.
 func (m RESTMapper) KindFor(resource schema.GroupVersionResource) (schema.GroupVersionKind, error) {

@@ -16,25 +16,45 @@ import (
 // whether or not policy hides them. Leaving out the empty ones keeps a deletion quick
 // however many CRDs there are. With an error the list may be incomplete.
 func (c *Controllers) contentsOf(ctx context.Context, s scope.Scope) ([]catalog.Resource, error) {
-	if _, err := c.Usage.CatchUp(ctx); err != nil {
+	stored, err := c.Contents.Of(ctx, s)
+	if err != nil {
 		return nil, err
 	}
 	// Deleting "the project's" objects through any other backend could delete everyone's.
 	holdsDataOf := func(gv schema.GroupVersion) bool {
 		return c.Backends.Serves(gv) && (s.Type == scope.Platform || c.Backends.KeepsProjectsApart(gv))
 	}
-	stored, served := c.Usage.Of(s), c.Catalog.Current()
+	served := c.Catalog.Current()
 	resources := slices.DeleteFunc(served.Preferred(), func(r catalog.Resource) bool {
 		if c.Backends.Serves(r.GroupVersion()) {
 			return !holdsDataOf(r.GroupVersion()) || !r.Supports("list", "delete")
 		}
 		return stored[r.GroupResource()].Objects == 0
 	})
-	var err error
+	for i, r := range resources {
+		if !c.Backends.Serves(r.GroupVersion()) {
+			resources[i].GroupVersionResource = c.asStored(r.GroupVersionResource)
+		}
+	}
 	for _, gv := range served.Unknown {
 		if holdsDataOf(gv) {
 			err = errors.Join(err, fmt.Errorf("the backend of APIService %s.%s has not said what it serves", gv.Version, gv.Group))
 		}
 	}
 	return resources, err
+}
+
+// asStored returns a custom resource in the version that it is stored in, if that is served.
+// Deleting through that version needs no converter, and so works when the converter does not.
+func (c *Controllers) asStored(resource schema.GroupVersionResource) schema.GroupVersionResource {
+	crd, err := c.CRDs.Get(resource.GroupResource().String())
+	if err != nil {
+		return resource
+	}
+	for _, version := range crd.Spec.Versions {
+		if version.Storage && version.Served {
+			resource.Version = version.Name
+		}
+	}
+	return resource
 }

@@ -16,7 +16,7 @@ func (c *Controllers) runDeletionAges(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(context.Context) {
 		metrics.OldestDeletion.WithLabelValues("Organization").Set(oldestDeletion(c.Directory.Organizations))
 		metrics.OldestDeletion.WithLabelValues("Project").Set(oldestDeletion(c.Directory.Projects))
-		metrics.OldestDeletion.WithLabelValues("Namespace").Set(max(oldestDeletion(c.PlatformNamespaces), oldestDeletion(c.ProjectNamespaces)))
+		metrics.OldestDeletion.WithLabelValues("Namespace").Set(oldestDeletion(c.Terminating))
 	}, 15*time.Second)
 }
 

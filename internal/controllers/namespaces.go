@@ -13,6 +13,8 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/pkg/allprojects"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -20,15 +22,33 @@ import (
 // admissionLag lets every replica see that a namespace is going, and refuse new objects, before it is emptied.
 const admissionLag = 200 * time.Millisecond
 
+// NewTerminatingNamespaces returns an informer of the namespaces that are being deleted, in every tenant.
+// Each name is joined to its project, which is empty for the platform's. The caller runs it.
+func NewTerminatingNamespaces(source objects.Source) clients.Informer[*corev1.Namespace] {
+	feed := objects.Feed[*corev1.Namespace]{
+		Resource: kinds.Namespaces,
+		Only:     isDeleting[*corev1.Namespace],
+		Trim: func(namespace *corev1.Namespace, at keys.Location) {
+			namespace.Status = corev1.NamespaceStatus{}
+			namespace.ObjectMeta = metav1.ObjectMeta{
+				Name:            allprojects.JoinName(at.Scope().Name, at.Name),
+				ResourceVersion: namespace.ResourceVersion, DeletionTimestamp: namespace.DeletionTimestamp,
+			}
+		},
+	}
+	return clients.NewInformer(objects.ListWatch(source, feed), &corev1.Namespace{}, kinds.Namespaces, nil)
+}
+
 func (c *Controllers) runNamespaces(ctx context.Context) {
-	informers := map[string]clients.Informer[*corev1.Namespace]{"platform-namespace": c.PlatformNamespaces, "project-namespace": c.ProjectNamespaces}
 	var running sync.WaitGroup
-	for name, informer := range informers {
+	// With a queue of its own, an organization's deletion waits for no project's namespaces.
+	for name, ofPlatform := range map[string]bool{"platform-namespace": true, "project-namespace": false} {
 		running.Go(func() {
 			loop[*corev1.Namespace]{
-				name: name, informer: informer, delay: admissionLag, reconcile: c.emptyNamespace,
+				name: name, informer: c.Terminating, delay: admissionLag, reconcile: c.emptyNamespace,
 				needs: func(n *corev1.Namespace) bool {
-					return isDeleting(n) && slices.Contains(n.Spec.Finalizers, corev1.FinalizerKubernetes)
+					project, _ := allprojects.SplitName(n.Name)
+					return ofPlatform == (project == "") && slices.Contains(n.Spec.Finalizers, corev1.FinalizerKubernetes)
 				},
 			}.run(ctx)
 		})

@@ -74,5 +74,5 @@ func (c *Controllers) purge(ctx context.Context, project *resourcemanager.Projec
 	if err != nil {
 		return err
 	}
-	return c.Usage.Purge(ctx, project.Name, revision)
+	return c.Contents.Purge(ctx, project.Name, revision)
 }

@@ -12,7 +12,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
-	"github.com/tenantplane/tenantplane/internal/storage/usage"
+	"github.com/tenantplane/tenantplane/internal/storage"
 )
 
 const (
@@ -78,7 +78,7 @@ func (l loop[T]) process(ctx context.Context, queue workqueue.TypedRateLimitingI
 		}
 	default:
 		// A stale cache is routine.
-		stale := apierrors.IsConflict(err) || apierrors.IsNotFound(err) || errors.Is(err, usage.ErrProjectChanged)
+		stale := apierrors.IsConflict(err) || apierrors.IsNotFound(err) || errors.Is(err, storage.ErrProjectChanged)
 		if failures := queue.NumRequeues(key); isWorthLogging(failures) && (!stale || failures > 4) {
 			klog.FromContext(ctx).Error(err, "Cannot reconcile; will retry", "controller", l.name, "name", key)
 		}

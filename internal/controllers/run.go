@@ -24,9 +24,9 @@ import (
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/metrics"
-	"github.com/tenantplane/tenantplane/internal/storage/usage"
+	"github.com/tenantplane/tenantplane/internal/storage"
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
-	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 const leaseName = "tenantplane-controllers"
@@ -38,13 +38,16 @@ type Controllers struct {
 	Metadata         metadata.Interface
 	Own              *clients.Own
 
-	Directory                             *tenants.Directory
-	PlatformNamespaces, ProjectNamespaces clients.Informer[*corev1.Namespace]
-	ClusterRoles                          rbacinformers.ClusterRoleInformer
+	Directory *tenants.Directory
+	// Terminating is from NewTerminatingNamespaces.
+	Terminating  clients.Informer[*corev1.Namespace]
+	ClusterRoles rbacinformers.ClusterRoleInformer
 
 	Catalog  *catalog.Catalog
 	Backends *backends.Registry
-	Usage    *usage.Tracker
+	CRDs     clients.CRDInformer
+	Source   objects.Source
+	Contents storage.Contents
 	Policy   *livepolicy.Policy
 }
 
@@ -64,9 +67,9 @@ func (c *Controllers) Run(ctx context.Context) {
 	running.Go(func() {
 		clusterroleaggregation.NewClusterRoleAggregation(c.ClusterRoles, c.Platform.RbacV1()).Run(ctx, 1)
 	})
-	for _, s := range []scope.Scope{scope.ForPlatform(), scope.ForAllProjects()} {
-		running.Go(func() { garbage.Collect(ctx, s, c.Metadata, c.Catalog, c.Backends.Serves) })
-	}
+	running.Go(func() {
+		garbage.Collect(ctx, garbage.Options{Source: c.Source, Client: c.Metadata, Catalog: c.Catalog, IsBackend: c.Backends.Serves, AsStored: c.asStored})
+	})
 }
 
 // RunElected runs the controllers whenever this replica holds the lease. Losing it does

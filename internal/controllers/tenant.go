@@ -2,9 +2,7 @@ package controllers
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"slices"
 	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -12,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 )
@@ -31,7 +30,6 @@ func truncate(message string) string {
 
 type tenantClient[T any] interface {
 	Patch(ctx context.Context, name string, patchType types.PatchType, patch []byte, opts metav1.PatchOptions, subresources ...string) (T, error)
-	Update(context.Context, T, metav1.UpdateOptions) (T, error)
 	UpdateStatus(context.Context, T, metav1.UpdateOptions) (T, error)
 }
 
@@ -77,19 +75,16 @@ func (w tenantWriter[T]) setUp(ctx context.Context, initialize func() error) err
 	return w.setCondition(ctx, resourcemanager.ConditionReady, metav1.ConditionTrue, "Ready", "the control plane is served")
 }
 
-// recordInitialized fails with a conflict if the tenant has changed since it was read.
 func (w tenantWriter[T]) recordInitialized(ctx context.Context) error {
-	patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
-		ResourceVersion: w.object.GetResourceVersion(),
-		Annotations:     map[string]string{tenants.InitializedAnnotation: string(w.object.GetUID())},
-	}})
-	if err != nil {
-		return err
-	}
-	written, err := w.client.Patch(ctx, w.object.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
+	return w.patch(ctx, clients.MetadataPatch{Annotations: map[string]string{tenants.InitializedAnnotation: string(w.object.GetUID())}})
+}
+
+// patch fails with a conflict if the tenant has changed since it was read.
+func (w tenantWriter[T]) patch(ctx context.Context, patch clients.MetadataPatch) error {
+	patch.ResourceVersion = w.object.GetResourceVersion()
+	written, err := w.client.Patch(ctx, w.object.GetName(), types.MergePatchType, patch.JSON(), metav1.PatchOptions{})
 	if err == nil {
 		w.object.SetResourceVersion(written.GetResourceVersion())
-		w.object.SetAnnotations(written.GetAnnotations())
 	}
 	return err
 }
@@ -115,9 +110,7 @@ func (w tenantWriter[T]) cleanUp(ctx context.Context, pass func() (waitingFor st
 	if err := w.setCondition(ctx, condition, metav1.ConditionFalse, resourcemanager.ReasonCleanupComplete, "nothing is left"); err != nil {
 		return err
 	}
-	w.object.SetFinalizers(slices.DeleteFunc(w.object.GetFinalizers(), func(f string) bool { return f == w.finalizer }))
-	_, err = w.client.Update(ctx, w.object, metav1.UpdateOptions{})
-	return err
+	return w.patch(ctx, clients.MetadataPatch{Finalizers: clients.Without(w.object.GetFinalizers(), w.finalizer)})
 }
 
 // deleteExactly deletes this object, and not a later one of the same name.

@@ -6,8 +6,6 @@
 package kinds
 
 import (
-	"strings"
-
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -31,7 +29,9 @@ const (
 // The groups that have rules of their own.
 const (
 	RBACGroup          = "rbac.authorization.k8s.io"
+	AdmissionGroup     = "admissionregistration.k8s.io"
 	authorizationGroup = "authorization.k8s.io"
+	flowControlGroup   = "flowcontrol.apiserver.k8s.io"
 )
 
 // The resources that have rules of their own.
@@ -85,13 +85,21 @@ var classes = map[schema.GroupResource]Class{
 	Organizations: PlatformWide,
 	Projects:      PlatformWide,
 	Policies:      PlatformWide,
+
+	{Group: AdmissionGroup, Resource: "mutatingadmissionpolicies"}:         PlatformWide,
+	{Group: AdmissionGroup, Resource: "mutatingadmissionpolicybindings"}:   PlatformWide,
+	{Group: AdmissionGroup, Resource: "mutatingwebhookconfigurations"}:     PlatformWide,
+	{Group: AdmissionGroup, Resource: "validatingadmissionpolicies"}:       PlatformWide,
+	{Group: AdmissionGroup, Resource: "validatingadmissionpolicybindings"}: PlatformWide,
+	{Group: AdmissionGroup, Resource: "validatingwebhookconfigurations"}:   PlatformWide,
+	{Group: flowControlGroup, Resource: "flowschemas"}:                     PlatformWide,
+	{Group: flowControlGroup, Resource: "prioritylevelconfigurations"}:     PlatformWide,
 }
 
 // builtInGroups are all the groups that the binary can serve itself, enabled or not.
 var builtInGroups = sets.New(
 	"", RBACGroup, authorizationGroup, EventsV1.Group, Leases.Group, SelfSubjectReviews.Group, CRDs.Group, APIServices.Group,
-	"admissionregistration.k8s.io", "certificates.k8s.io", "flowcontrol.apiserver.k8s.io",
-	"internal.apiserver.k8s.io", "storagemigration.k8s.io",
+	AdmissionGroup, flowControlGroup, "certificates.k8s.io", "internal.apiserver.k8s.io", "storagemigration.k8s.io",
 )
 
 // IsBuiltInGroup reports whether the binary serves group itself.
@@ -170,27 +178,19 @@ func ServesGroup(s scope.Scope, group string) bool {
 	return false
 }
 
-// StoragePrefix returns the part of a per-project resource's keys before the tenant.
-func StoragePrefix(resource schema.GroupResource) string {
-	if IsBuiltInGroup(resource.Group) {
-		return "/" + resource.Resource
-	}
-	return "/" + resource.Group + "/" + resource.Resource
+// BuiltInNamed returns the built-in resource that is stored under a plural name.
+func BuiltInNamed(plural string) (schema.GroupResource, bool) {
+	resource, ok := builtInByPlural[plural]
+	return resource, ok
 }
 
-// ParseStorageKey splits the key of a per-project object into its resource and the
-// rest, which starts with the tenant. It reports false for any other key.
-func ParseStorageKey(key string) (resource schema.GroupResource, rest string, ok bool) {
-	first, rest, _ := strings.Cut(strings.TrimPrefix(key, "/"), "/")
-	if strings.Contains(first, ".") {
-		resource.Group = first
-		resource.Resource, rest, _ = strings.Cut(rest, "/")
-		return resource, rest, IsExtension(resource)
-	}
-	for resource, class := range classes {
-		if class == PerProject && resource.Resource == first && resource != EventsV1 {
-			return resource, rest, true
+var builtInByPlural = func() map[string]schema.GroupResource {
+	named := map[string]schema.GroupResource{}
+	for resource := range classes {
+		// Both Event APIs store the core group's objects.
+		if IsBuiltInGroup(resource.Group) && resource != EventsV1 {
+			named[resource.Resource] = resource
 		}
 	}
-	return schema.GroupResource{}, "", false
-}
+	return named
+}()

@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -112,36 +111,5 @@ func TestOnlyQuestionsAboutTheCallerAreSelfReviews(t *testing.T) {
 		SubjectAccessReviews: false, LocalSubjectAccessReviews: false, tokenReviews: false,
 	} {
 		assert.Equal(t, want, IsSelfReview(resource), resource)
-	}
-}
-
-func TestStorageKeys(t *testing.T) {
-	for name, test := range map[string]struct {
-		resource schema.GroupResource
-		prefix   string
-		parsedAs schema.GroupResource
-	}{
-		"a core kind":                     {resource: Secrets, prefix: "/secrets", parsedAs: Secrets},
-		"a built-in group is left out":    {resource: Roles, prefix: "/roles", parsedAs: Roles},
-		"a custom resource has its group": {resource: widgets, prefix: "/example.com/widgets", parsedAs: widgets},
-		"both kinds of Event share a key": {resource: EventsV1, prefix: "/events", parsedAs: Events},
-	} {
-		t.Run(name, func(t *testing.T) {
-			assert.Equal(t, test.prefix, StoragePrefix(test.resource))
-			resource, rest, ok := ParseStorageKey(test.prefix + "/a/default/x")
-			require.True(t, ok)
-			assert.Equal(t, test.parsedAs, resource)
-			assert.Equal(t, "a/default/x", rest)
-		})
-	}
-}
-
-func TestPlatformWideKeysBelongToNoProject(t *testing.T) {
-	for _, key := range []string{
-		"/resourcemanager.miloapis.com/projects/a", "/resourcemanager.miloapis.com/organizations/a",
-		"/discovery.miloapis.com/discoverycontextpolicies/a", "/apiextensions.k8s.io/customresourcedefinitions/a", "/flowschemas/a", "",
-	} {
-		_, _, ok := ParseStorageKey(key)
-		assert.False(t, ok, key)
 	}
 }

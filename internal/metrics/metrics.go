@@ -20,6 +20,10 @@ var (
 	ReadCacheBypasses = counterVec("backend_read_cache_bypasses_total", "Requests to a cached backend that went to the backend.", "reason")
 	ReadCacheEntries  = gauge("backend_read_cache_informers", "Informers that the read cache is running.")
 
+	MirrorBytes       = gauge("mirror_bytes", "The stored bytes that this replica holds in memory.")
+	HistoryBytes      = gauge("watch_history_bytes", "The size of the history that watches resume from.")
+	UnreadableObjects = counterVec("unreadable_objects_total", "Times that a stored object could not be decrypted, decoded or converted.", "group", "resource")
+
 	ControllerLeader = gauge("controller_leader", "1 on the replica that runs the controllers.")
 	OldestDeletion   = gaugeVec("oldest_deletion_age_seconds", "How long the oldest unfinished deletion has run.", "kind")
 	EtcdSize         = gauge("etcd_size_bytes", "The size of etcd's database.")

@@ -41,7 +41,7 @@ func (a *assembly) newAdmission(options *kubeoptions.AdmissionOptions, initializ
 	}
 	return admission.NewChain(admission.Dependencies{
 		Directory: a.directory, Namespaces: a.namespaces, Authorizer: a.authorizer, RBAC: a.rbacStores,
-		Policy: a.policy, Catalog: a.catalog, Client: a.own, MaxProjects: a.options.maxProjects,
+		Policy: a.policy, Catalog: a.catalog, MaxProjects: a.options.maxProjects,
 	}, upstream), nil
 }
 

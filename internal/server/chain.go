@@ -3,10 +3,13 @@ package server
 import (
 	"net/http"
 
+	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/endpoints/request"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 
 	"github.com/tenantplane/tenantplane/featuregates"
 	"github.com/tenantplane/tenantplane/internal/backends"
+	"github.com/tenantplane/tenantplane/internal/kube/stack"
 	"github.com/tenantplane/tenantplane/internal/request/fairness"
 	"github.com/tenantplane/tenantplane/internal/request/guard"
 	"github.com/tenantplane/tenantplane/pkg/server/filters"
@@ -34,11 +37,22 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 		}
 		handler = guard.WithGuard(handler, a.backends.Serves)
 
-		config.Authentication.Authenticator = guard.Authenticator(config.Authentication.Authenticator)
+		config.Authentication.Authenticator = withGrownStack(guard.Authenticator(config.Authentication.Authenticator), config.LongRunningFunc)
 		config.Authorization.Authorizer = guard.Authorizer(config.Authorization.Authorizer)
 		handler = stock(handler, &config)
 
 		handler = guard.WithPin(handler, a.directory, a.synced.Load)
 		return filters.WithScope(handler)
 	}
+}
+
+// withGrownStack uses authentication as the first of our steps in a request's own goroutine.
+// A watch is left alone, since it would keep the larger stack.
+func withGrownStack(next authenticator.Request, longRunning request.LongRunningRequestCheck) authenticator.Request {
+	return authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
+		if info, ok := request.RequestInfoFrom(req.Context()); ok && !longRunning(req, info) {
+			stack.Grow()
+		}
+		return next.AuthenticateRequest(req)
+	})
 }

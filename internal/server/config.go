@@ -6,16 +6,14 @@ import (
 	"net"
 	"sync/atomic"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
+	etcdkubernetes "go.etcd.io/etcd/client/v3/kubernetes"
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsapiserver "k8s.io/apiextensions-apiserver/pkg/apiserver"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/egressselector"
-	genericoptions "k8s.io/apiserver/pkg/server/options"
 	serverstorage "k8s.io/apiserver/pkg/server/storage"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/informers"
@@ -45,6 +43,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/request/guard"
 	"github.com/tenantplane/tenantplane/internal/server/version"
 	"github.com/tenantplane/tenantplane/internal/storage"
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -56,14 +55,16 @@ type assembly struct {
 	completed   controlplaneoptions.CompletedOptions
 	credentials *credentials.Files
 	out         io.Writer
-	etcd        *clientv3.Client
-	// These two are nil with --etcd-servers.
-	embedded  *embeddedetcd.Embedded
-	reclaimer *embeddedetcd.Reclaimer
+	embedded    *embeddedetcd.Embedded // Nil with --etcd-servers.
 
 	// configureGeneric
-	generic   *genericapiserver.Config
-	informers informers.SharedInformerFactory
+	generic     *genericapiserver.Config
+	informers   informers.SharedInformerFactory
+	tokenGetter *auth.TokenGetter
+
+	// connectEtcd and prepareEtcd
+	etcd      *etcdkubernetes.Client
+	reclaimer *embeddedetcd.Reclaimer // Nil with --etcd-servers.
 
 	// connect
 	platform, routed kubernetes.Interface
@@ -71,18 +72,22 @@ type assembly struct {
 	own              *clients.Own
 	apiServices      apiregistrationclient.APIServiceInterface
 
+	// createMirror
+	source      objects.Source
+	usage       *usage.Ledger
+	directory   *tenants.Directory
+	terminating clients.Informer[*corev1.Namespace]
+	namespaces  *admission.Namespaces
+	rbacStores  *auth.Stores
+
 	// createComponents
-	directory  *tenants.Directory
-	namespaces *admission.Namespaces
-	rbacStores *auth.Stores
-	usage      *usage.Tracker
-	catalog    *catalog.Catalog
-	policy     *livepolicy.Policy
-	backends   *backends.Registry
-	caller     backends.Caller
-	streams    *guard.Streams
-	tenancy    *storage.Tenancy
-	readCache  *readcache.Cache // Nil with the gate off.
+	catalog   *catalog.Catalog
+	policy    *livepolicy.Policy
+	backends  *backends.Registry
+	caller    backends.Caller
+	streams   *guard.Streams
+	tenancy   *storage.Tenancy
+	readCache *readcache.Cache // Nil with the gate off.
 
 	// configureAuth
 	rbac       *auth.RBAC
@@ -101,19 +106,14 @@ type assembly struct {
 
 // build wires the server. The order matters, because upstream's Create*Config functions
 // copy the generic config as it stands when they are called.
-func (a *assembly) build(files *livepolicy.Files) error {
-	tokenGetter := &auth.TokenGetter{}
-	a.completed.Authentication.ServiceAccounts.OptionalTokenGetter = func(informers.SharedInformerFactory) serviceaccount.ServiceAccountTokenGetter {
-		return tokenGetter
-	}
-	storageFactory, err := a.configureGeneric()
-	if err != nil {
-		return err
-	}
+func (a *assembly) build(storageFactory *serverstorage.DefaultStorageFactory, files *livepolicy.Files) error {
 	if err := a.connect(); err != nil {
 		return err
 	}
-	tokenGetter.Client = a.routed.CoreV1()
+	a.tokenGetter.Client = a.routed.CoreV1()
+	if err := a.createMirror(); err != nil {
+		return err
+	}
 	if err := a.createComponents(files); err != nil {
 		return err
 	}
@@ -125,6 +125,10 @@ func (a *assembly) build(files *livepolicy.Files) error {
 }
 
 func (a *assembly) configureGeneric() (storageFactory *serverstorage.DefaultStorageFactory, err error) {
+	a.tokenGetter = &auth.TokenGetter{}
+	a.completed.Authentication.ServiceAccounts.OptionalTokenGetter = func(informers.SharedInformerFactory) serviceaccount.ServiceAccountTokenGetter {
+		return a.tokenGetter
+	}
 	// Nothing here would sign a certificate request or enforce a quota.
 	served := controlplane.DefaultGenericAPIResourceConfigSource()
 	served.DisableVersions(certificatesv1.SchemeGroupVersion)
@@ -167,24 +171,9 @@ func (a *assembly) connect() error {
 
 func (a *assembly) createComponents(files *livepolicy.Files) error {
 	gates := utilfeature.DefaultFeatureGate
-	a.directory = tenants.NewDirectory(a.own)
-	a.namespaces = admission.NewNamespaces(a.informers.Core().V1().Namespaces().Informer(), a.routed.CoreV1().Namespaces())
-	a.rbacStores = auth.NewStores(a.informers.Rbac().V1(), a.routed.RbacV1())
-	a.usage = usage.NewTracker(a.etcd, a.completed.Etcd.StorageConfig.Prefix)
-	if a.embedded != nil {
-		a.usage.Latest = a.embedded.Revision
-	}
 	a.catalog = catalog.New()
 	a.policy = livepolicy.New(gates.Enabled(featuregates.DiscoveryContextFilter), files, a.own, a.catalog, a.directory)
-	cacheSizes, err := genericoptions.ParseWatchCacheSizes(a.completed.Etcd.WatchCacheSizes)
-	if err != nil {
-		return err
-	}
-	cached := func(resource schema.GroupResource) bool {
-		size, set := cacheSizes[resource]
-		return a.completed.Etcd.EnableWatchCache && (!set || size > 0)
-	}
-	a.tenancy = &storage.Tenancy{Cached: cached, Current: a.directory.Cached, Sees: a.policy.Sees, Usage: a.usage, Limits: a.options.limits}
+	a.tenancy = &storage.Tenancy{Source: a.source, Current: a.directory.Cached, Sees: a.policy.Sees, Usage: a.usage, Limits: a.options.limits}
 
 	var enforced guard.ViewOf
 	if gates.Enabled(featuregates.DiscoveryContextEnforcement) {

@@ -35,6 +35,7 @@ type options struct {
 	policyPaths     []string
 	endpoints       backends.Endpoints
 	etcdQuota       resource.QuantityValue
+	historyBytes    resource.QuantityValue
 	limits          storage.Limits
 	maxProjectBytes resource.QuantityValue
 	maxProjects     int64
@@ -50,9 +51,8 @@ func newOptions() *options {
 		// These two serve the peer proxy, which would forward a tenant's request without its prefix.
 		gates.OverrideDefault(genericfeatures.UnknownVersionInteroperabilityProxy, false),
 		gates.OverrideDefault(genericfeatures.APIServerIdentity, false),
-		// It keeps a snapshot of a kind's shared tree for every write. Without it, only a list's later pages go to etcd.
+		// These two serve upstream's watch cache, which the mirror replaces. The first would still cost an etcd watch.
 		gates.OverrideDefault(genericfeatures.ListFromCacheSnapshot, false),
-		// It guards those snapshots, by reading every tenant's objects from etcd every five minutes.
 		gates.OverrideDefault(genericfeatures.DetectCacheInconsistency, false),
 	))
 
@@ -66,6 +66,7 @@ func newOptions() *options {
 		upstream:        upstream,
 		endpoints:       backends.Endpoints{},
 		etcdQuota:       resource.QuantityValue{Quantity: resource.MustParse("8Gi")},
+		historyBytes:    resource.QuantityValue{Quantity: resource.MustParse("64Mi")},
 		maxProjectBytes: resource.QuantityValue{Quantity: resource.MustParse("256Mi")},
 	}
 }
@@ -78,6 +79,7 @@ func (o *options) flags() (sections cliflag.NamedFlagSets) {
 	fs.StringArrayVar(&o.policyPaths, "discovery-policy", nil, "A file or a directory of discovery policies, reloaded on change. May repeat.")
 	fs.Var(o.endpoints, "service-endpoint", "Where a backend's or a webhook's service is, in place of NAME.NAMESPACE.svc. May repeat.")
 	fs.Var(&o.etcdQuota, "embedded-etcd-quota", "The size at which embedded etcd refuses writes.")
+	fs.Var(&o.historyBytes, "watch-history-bytes", "How much memory holds recent changes, from which watches resume. The tenant that writes most loses its history first.")
 	fs.Int64Var(&o.limits.ObjectsPerKind, "max-objects-per-kind", 20_000, "How many objects of one kind a project may hold.")
 	fs.Var(&o.maxProjectBytes, "max-project-bytes", "How many bytes a project may store.")
 	fs.Int64Var(&o.maxProjects, "max-projects-per-organization", 10_000, "How many projects an organization may hold.")
@@ -92,6 +94,10 @@ func (o *options) flags() (sections cliflag.NamedFlagSets) {
 	o.upstream.AddFlags(&sections)
 	mode := sections.FlagSet("authorization").Lookup("authorization-mode")
 	mode.Usage = "The authorizers to ask, in order, from RBAC, Webhook, ABAC, AlwaysAllow and AlwaysDeny. (default RBAC)"
+	etcd := sections.FlagSet("etcd")
+	etcd.Lookup("watch-cache").Usage = "Keep stored objects in memory. If false, lists and watches read them from etcd, " +
+		"except for namespaces, RBAC and platform-wide kinds."
+	etcd.Lookup("watch-cache-sizes").Usage = "Resources to leave out of memory as --watch-cache=false does, each as RESOURCE[.GROUP]#0. Other sizes have no effect."
 	return sections
 }
 
@@ -108,6 +114,7 @@ func (o *options) validate() error {
 		value int64
 	}{
 		{flag: "embedded-etcd-quota", value: o.etcdQuota.Value()},
+		{flag: "watch-history-bytes", value: o.historyBytes.Value()},
 		{flag: "max-objects-per-kind", value: o.limits.ObjectsPerKind},
 		{flag: "max-project-bytes", value: o.maxProjectBytes.Value()},
 		{flag: "max-projects-per-organization", value: o.maxProjects},

@@ -15,6 +15,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/datadir/credentials"
 	"github.com/tenantplane/tenantplane/internal/server/bootstrap"
 	"github.com/tenantplane/tenantplane/internal/server/parts"
+	"github.com/tenantplane/tenantplane/internal/storage"
 	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -36,16 +37,17 @@ func (a *assembly) startOrder() []parts.Part {
 	list = append(list, []parts.Part{
 		{Name: "etcd-space", Run: parts.Forever(a.reportSpace)},
 		{Name: "certificates", Run: parts.Forever(a.renewCertificates)},
-		{Name: "usage", Run: parts.Forever(a.usage.Run), Await: synced(a.usage.HasSynced)},
+		{Name: "etcd-compactor", Run: parts.Forever(a.compactEtcd)},
+		{Name: "mirror", Run: parts.Forever(a.source.Mirror.Run), Await: synced(a.source.Mirror.HasSynced)},
 		{Name: "catalog", Run: parts.Forever(a.catalog.Run)},
 		{Name: "openapi", Run: parts.Forever(a.monitor.OpenAPI.Run)},
 		{Name: "backends", Run: parts.Forever(a.monitor.Run)},
-		{Name: "own-kinds", Await: a.installOwnKinds},
+		{Name: "own-kinds", After: []string{"mirror"}, Await: a.installOwnKinds},
 		{Name: "informers", After: []string{"own-kinds"}, Run: parts.Forever(a.runInformers), Await: a.awaitInformers},
 		{Name: "policy", After: []string{"informers"}, Run: parts.Forever(a.followPolicy), Await: synced(a.policy.HasSynced)},
 		// The controllers stop before the listener closes, so that they can give up their lease.
-		{Name: "controllers", After: []string{"usage", "policy"}, Run: parts.Forever(a.runControllers), StopsEarly: true},
-		{Name: "discovery", After: []string{"usage", "policy"}, Await: a.awaitDiscovery},
+		{Name: "controllers", After: []string{"policy"}, Run: parts.Forever(a.runControllers), StopsEarly: true},
+		{Name: "discovery", After: []string{"policy"}, Await: a.awaitDiscovery},
 		{Name: "serving", After: []string{"discovery"}, Await: a.letTenantsIn},
 	}...)
 	if a.options.demo {
@@ -63,7 +65,7 @@ func synced(hasSynced cache.InformerSynced) func(context.Context) error {
 	}
 }
 
-func (a *assembly) reportSpace(ctx context.Context) { etcdclient.ReportSpace(ctx, a.etcd) }
+func (a *assembly) reportSpace(ctx context.Context) { etcdclient.ReportSpace(ctx, a.etcd.Client) }
 
 func (a *assembly) renewCertificates(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(context.Context) {
@@ -79,7 +81,7 @@ func (a *assembly) installOwnKinds(ctx context.Context) error {
 
 // ownInformers leaves out those of upstream's factory, which upstream runs.
 func (a *assembly) ownInformers() []cache.SharedIndexInformer {
-	return append(a.rbacStores.Informers(), a.directory.Projects, a.directory.Organizations, a.namespaces.Projects, a.policy.Objects)
+	return []cache.SharedIndexInformer{a.directory.Projects, a.directory.Organizations, a.terminating, a.policy.Objects}
 }
 
 func (a *assembly) runInformers(ctx context.Context) {
@@ -108,9 +110,10 @@ func (a *assembly) followPolicy(ctx context.Context) {
 func (a *assembly) runControllers(ctx context.Context) {
 	all := &controllers.Controllers{
 		Platform: a.platform, Routed: a.routed, Metadata: a.metadata, Own: a.own,
-		Directory: a.directory, PlatformNamespaces: a.namespaces.Platform, ProjectNamespaces: a.namespaces.Projects,
+		Directory: a.directory, Terminating: a.terminating,
 		ClusterRoles: a.informers.Rbac().V1().ClusterRoles(),
-		Catalog:      a.catalog, Backends: a.backends, Usage: a.usage, Policy: a.policy,
+		Catalog:      a.catalog, Backends: a.backends, CRDs: a.crds, Policy: a.policy,
+		Source: a.source, Contents: storage.Contents{Etcd: a.etcd.KV, Mirror: a.source.Mirror, Usage: a.usage},
 	}
 	if a.embedded != nil {
 		// The data directory's lock has made this the only replica.

@@ -2,143 +2,200 @@ package storage_test
 
 import (
 	"context"
-	"path"
+	"errors"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"k8s.io/apimachinery/pkg/api/apitesting"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
-	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/apiserver/pkg/apis/example"
-	exampleinstall "k8s.io/apiserver/pkg/apis/example/install"
-	examplev1 "k8s.io/apiserver/pkg/apis/example/v1"
-	"k8s.io/apiserver/pkg/registry/generic"
 	upstream "k8s.io/apiserver/pkg/storage"
-	"k8s.io/apiserver/pkg/storage/storagebackend"
 	conformance "k8s.io/apiserver/pkg/storage/testing"
 
-	"github.com/tenantplane/tenantplane/internal/storage"
-	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-func podAttrs(obj runtime.Object) (labels.Set, fields.Set, error) {
-	pod := obj.(*example.Pod)
-	return pod.Labels, fields.Set{
-		"metadata.name": pod.Name, "metadata.namespace": pod.Namespace,
-		"spec.nodeName": pod.Spec.NodeName, "spec.restartPolicy": string(pod.Spec.RestartPolicy), "status.phase": string(pod.Status.Phase),
-	}, nil
+var setups = map[string]setup{
+	"in a project":               {resource: perProjectPods, tenant: scope.ForProject("a")},
+	"in a project, not held":     {resource: perProjectPods, tenant: scope.ForProject("a"), unheld: true},
+	"at the platform":            {resource: perProjectPods, tenant: scope.ForPlatform()},
+	"of a kind with no projects": {resource: platformWidePods, tenant: scope.ForPlatform()},
 }
 
-// newStore returns tenant storage for upstream's example Pods, on a real etcd, where a neighbour has some already.
-func newStore(t *testing.T, cached bool) upstream.Interface {
-	client := startEtcd(t)
-	tracker := usage.NewTracker(client, "/registry")
-	go tracker.Run(t.Context())
+type suite = func(*testing.T, setup)
 
-	scheme := runtime.NewScheme()
-	exampleinstall.Install(scheme)
-	metav1.AddToGroupVersion(scheme, metav1.SchemeGroupVersion)
-	resource := schema.GroupResource{Group: "example.com", Resource: "pods"}
-	config := storagebackend.NewDefaultConfig("/registry/example.com", apitesting.TestCodec(serializer.NewCodecFactory(scheme), examplev1.SchemeGroupVersion))
-	config.Transport.ServerList = client.Endpoints()
+func plain(run func(context.Context, *testing.T, upstream.Interface)) suite {
+	return func(t *testing.T, s setup) { run(t.Context(), t, newFixture(t, s)) }
+}
 
-	tenancy := &storage.Tenancy{Usage: tracker, Cached: func(schema.GroupResource) bool { return cached }}
-	options, err := tenancy.Wrap(generic.RESTOptions{}).GetRESTOptions(resource, nil)
-	require.NoError(t, err)
-	store, destroy, err := options.Decorator(config.ForResource(resource), "/pods",
-		func(obj runtime.Object) (string, error) {
-			return path.Join("/pods", obj.(*example.Pod).Namespace, obj.(*example.Pod).Name), nil
-		},
-		func() runtime.Object { return &example.Pod{} }, func() runtime.Object { return &example.PodList{} }, podAttrs, nil, nil)
-	require.NoError(t, err)
-	t.Cleanup(destroy)
-	require.Eventually(t, func() bool { return tracker.HasSynced() && store.ReadinessCheck() == nil }, time.Minute, 5*time.Millisecond)
+// suites has every case that upstream runs against its watch cache, and most that it runs only against etcd.
+// Left out are those for what only the cache itself asks of a store: progress notifications and the compacted revision.
+var suites = map[string]suite{
+	"CreateWithKeyExist":                               plain(conformance.RunTestCreateWithKeyExist),
+	"CreateWithTTL":                                    plain(conformance.RunTestCreateWithTTL),
+	"UnconditionalDelete":                              plain(conformance.RunTestUnconditionalDelete),
+	"ConditionalDelete":                                plain(conformance.RunTestConditionalDelete),
+	"DeleteWithSuggestion":                             plain(conformance.RunTestDeleteWithSuggestion),
+	"DeleteWithSuggestionAndConflict":                  plain(conformance.RunTestDeleteWithSuggestionAndConflict),
+	"DeleteWithConflict":                               plain(conformance.RunTestDeleteWithConflict),
+	"DeleteWithSuggestionOfDeletedObject":              plain(conformance.RunTestDeleteWithSuggestionOfDeletedObject),
+	"ValidateDeletionWithSuggestion":                   plain(conformance.RunTestValidateDeletionWithSuggestion),
+	"ValidateDeletionWithOnlySuggestionValid":          plain(conformance.RunTestValidateDeletionWithOnlySuggestionValid),
+	"PreconditionalDeleteWithSuggestion":               plain(conformance.RunTestPreconditionalDeleteWithSuggestion),
+	"PreconditionalDeleteWithOnlySuggestionPass":       plain(conformance.RunTestPreconditionalDeleteWithOnlySuggestionPass),
+	"GetListRecursivePrefix":                           plain(conformance.RunTestGetListRecursivePrefix),
+	"ListPaging":                                       plain(conformance.RunTestListPaging),
+	"NamespaceScopedList":                              plain(conformance.RunTestNamespaceScopedList),
+	"GuaranteedUpdateWithConflict":                     plain(conformance.RunTestGuaranteedUpdateWithConflict),
+	"GuaranteedUpdateWithSuggestionAndConflict":        plain(conformance.RunTestGuaranteedUpdateWithSuggestionAndConflict),
+	"GuaranteedUpdateWithTTL":                          plain(conformance.RunTestGuaranteedUpdateWithTTL),
+	"KeySchema":                                        plain(conformance.RunTestKeySchema),
+	"Watch":                                            plain(conformance.RunTestWatch),
+	"DeleteTriggerWatch":                               plain(conformance.RunTestDeleteTriggerWatch),
+	"WatchFromNonZero":                                 plain(conformance.RunTestWatchFromNonZero),
+	"DelayedWatchDelivery":                             plain(conformance.RunTestDelayedWatchDelivery),
+	"WatchContextCancel":                               plain(conformance.RunTestWatchContextCancel),
+	"WatcherTimeout":                                   plain(conformance.RunTestWatcherTimeout),
+	"WatchDeleteEventObjectHaveLatestRV":               plain(conformance.RunTestWatchDeleteEventObjectHaveLatestRV),
+	"WatchInitializationSignal":                        plain(conformance.RunTestWatchInitializationSignal),
+	"ClusterScopedWatch":                               plain(conformance.RunTestClusterScopedWatch),
+	"NamespaceScopedWatch":                             plain(conformance.RunTestNamespaceScopedWatch),
+	"OptionalWatchBookmarksWithCorrectResourceVersion": plain(conformance.RunTestOptionalWatchBookmarksWithCorrectResourceVersion),
+	"SendInitialEventsBackwardCompatibility":           plain(conformance.RunSendInitialEventsBackwardCompatibility),
 
-	for _, neighbour := range []scope.Scope{scope.ForProject("a-1"), scope.ForPlatform()} {
-		pod := &example.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "test-ns", Name: "foo"}}
-		require.NoError(t, store.Create(scope.WithScope(t.Context(), neighbour), "/pods/test-ns/foo", pod, nil, 0))
+	"Create": func(t *testing.T, s setup) {
+		f := newFixture(t, s)
+		conformance.RunTestCreate(t.Context(), t, f, f.checkStored)
+	},
+	"List": func(t *testing.T, s setup) {
+		f := newFixture(t, s)
+		conformance.RunTestList(context.Background(), t, f, f.compact, false, nil) // Its cases outlive this function.
+	},
+	"ConsistentList": func(t *testing.T, s setup) {
+		f := newFixture(t, s)
+		conformance.RunTestConsistentList(t.Context(), t, f, f.increaseRevision, !s.unheld, true, false)
+	},
+	"GetListNonRecursive": func(t *testing.T, s setup) {
+		f := newFixture(t, s)
+		conformance.RunTestGetListNonRecursive(t.Context(), t, f.increaseRevision, f)
+	},
+	"ListContinuation": func(t *testing.T, s setup) {
+		f := newFixture(t, s)
+		conformance.RunTestListContinuation(t.Context(), t, f, nil)
+	},
+	"ListContinuationWithFilter": func(t *testing.T, s setup) {
+		f := newFixture(t, s)
+		conformance.RunTestListContinuationWithFilter(t.Context(), t, f, nil)
+	},
+	"ListPaginationRareObject": func(t *testing.T, s setup) {
+		f := newFixture(t, s)
+		conformance.RunTestListPaginationRareObject(t.Context(), t, f, nil)
+	},
+	"ListInconsistentContinuation": func(t *testing.T, s setup) {
+		f := newFixture(t, s)
+		conformance.RunTestListInconsistentContinuation(t.Context(), t, f, f.compact)
+	},
+	"ListResourceVersionMatch": func(t *testing.T, s setup) {
+		f := newFixture(t, s)
+		conformance.RunTestListResourceVersionMatch(t.Context(), t, f)
+	},
+	"GuaranteedUpdate": func(t *testing.T, s setup) {
+		f := newFixture(t, s)
+		conformance.RunTestGuaranteedUpdate(t.Context(), t, f, f.checkStored)
+	},
+	"GuaranteedUpdateChecksStoredData": func(t *testing.T, s setup) {
+		f := newFixture(t, s)
+		conformance.RunTestGuaranteedUpdateChecksStoredData(t.Context(), t, f)
+	},
+	"TransformationFailure": func(t *testing.T, s setup) {
+		f := newFixture(t, s)
+		conformance.RunTestTransformationFailure(t.Context(), t, f)
+	},
+	"DeleteExpectedTransformOrDecodeError": func(t *testing.T, s setup) {
+		f := newFixture(t, s)
+		conformance.RunTestDeleteExpectedTransformOrDecodeError(t.Context(), t, f, f.loseKey)
+	},
+	"DeleteWithConflictAndMissingExpectedError": func(t *testing.T, s setup) {
+		f := newFixture(t, s)
+		conformance.RunTestDeleteWithConflictAndMissingExpectedTransformOrDecodeError(t.Context(), t, f, f.loseKey)
+	},
+	"DeleteWithSuggestionAndMissingExpectedError": func(t *testing.T, s setup) {
+		f := newFixture(t, s)
+		conformance.RunTestDeleteWithSuggestionAndMissingExpectedTransformOrDecodeError(t.Context(), t, f)
+	},
+	"WatchError": func(t *testing.T, s setup) {
+		f := newFixture(t, s)
+		conformance.RunTestWatchError(t.Context(), t, f)
+	},
+	"WatchErrorIsBlockingFurtherEvents": func(t *testing.T, s setup) {
+		f := newFixture(t, s)
+		conformance.RunWatchErrorIsBlockingFurtherEvents(t.Context(), t, f)
+	},
+	"WatchWithUnsafeDelete": func(t *testing.T, s setup) {
+		f := newFixture(t, s)
+		conformance.RunTestWatchWithUnsafeDelete(t.Context(), t, f, errors.New("bits flipped"))
+	},
+	"WatchDispatchBookmarkEvents": func(t *testing.T, s setup) {
+		f := newFixture(t, s)
+		conformance.RunTestWatchDispatchBookmarkEvents(t.Context(), t, f, true)
+	},
+	"Get": func(t *testing.T, s setup) {
+		conformance.RunTestGet(t.Context(), t, neverExpiring{Interface: newFixture(t, s)})
+	},
+	"WatchFromZero": func(t *testing.T, s setup) {
+		// It expects a compaction to take the history too.
+		s.historyBytes = 1
+		f := newFixture(t, s)
+		conformance.RunTestWatchFromZero(t.Context(), t, f, f.compact)
+	},
+}
+
+// neverExpiring is for a case that gives its object one second to live, and then reads it for longer on a busy machine.
+type neverExpiring struct{ upstream.Interface }
+
+func (s neverExpiring) GuaranteedUpdate(
+	ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
+	preconditions *upstream.Preconditions, tryUpdate upstream.UpdateFunc, cached runtime.Object,
+) error {
+	withoutTTL := func(existing runtime.Object, response upstream.ResponseMeta) (runtime.Object, *uint64, error) {
+		updated, _, err := tryUpdate(existing, response)
+		return updated, nil, err
 	}
-	return store
+	return s.Interface.GuaranteedUpdate(ctx, key, out, ignoreNotFound, preconditions, withoutTTL, cached)
 }
 
 func TestUpstreamConformance(t *testing.T) {
-	type suite = func(context.Context, *testing.T, upstream.Interface)
-	increaseRevision := func(store upstream.Interface) conformance.IncreaseRVFunc {
-		return func(ctx context.Context, t *testing.T) int64 {
-			name := string(uuid.NewUUID())
-			pod := &example.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "other", Name: name}}
-			require.NoError(t, store.(asProject).Interface.Create(scope.WithScope(ctx, scope.ForProject("b")), "/pods/other/"+name, pod, pod, 0))
-			revision, err := store.Versioner().ObjectResourceVersion(pod)
-			require.NoError(t, err)
-			return int64(revision)
-		}
-	}
-	for name, run := range map[string]suite{
-		"Create": func(ctx context.Context, t *testing.T, s upstream.Interface) {
-			conformance.RunTestCreate(ctx, t, s, func(ctx context.Context, t *testing.T, key string) {
-				require.NoError(t, s.Get(ctx, key, upstream.GetOptions{}, &example.Pod{}))
-			})
-		},
-		"GetListNonRecursive": func(ctx context.Context, t *testing.T, s upstream.Interface) {
-			conformance.RunTestGetListNonRecursive(ctx, t, increaseRevision(s), s)
-		},
-		"ListContinuation": func(ctx context.Context, t *testing.T, s upstream.Interface) {
-			conformance.RunTestListContinuation(ctx, t, s, nil)
-		},
-		"ListContinuationWithFilter": func(ctx context.Context, t *testing.T, s upstream.Interface) {
-			conformance.RunTestListContinuationWithFilter(ctx, t, s, nil)
-		},
-		"WatchFromZero": func(ctx context.Context, t *testing.T, s upstream.Interface) {
-			conformance.RunTestWatchFromZero(ctx, t, s, nil)
-		},
-
-		"CreateWithKeyExist":                        conformance.RunTestCreateWithKeyExist,
-		"CreateWithTTL":                             conformance.RunTestCreateWithTTL,
-		"Get":                                       conformance.RunTestGet,
-		"UnconditionalDelete":                       conformance.RunTestUnconditionalDelete,
-		"ConditionalDelete":                         conformance.RunTestConditionalDelete,
-		"DeleteWithSuggestion":                      conformance.RunTestDeleteWithSuggestion,
-		"DeleteWithSuggestionAndConflict":           conformance.RunTestDeleteWithSuggestionAndConflict,
-		"DeleteWithConflict":                        conformance.RunTestDeleteWithConflict,
-		"DeleteWithSuggestionOfDeletedObject":       conformance.RunTestDeleteWithSuggestionOfDeletedObject,
-		"PreconditionalDeleteWithSuggestion":        conformance.RunTestPreconditionalDeleteWithSuggestion,
-		"GetListRecursivePrefix":                    conformance.RunTestGetListRecursivePrefix,
-		"ListPaging":                                conformance.RunTestListPaging,
-		"NamespaceScopedList":                       conformance.RunTestNamespaceScopedList,
-		"GuaranteedUpdateWithConflict":              conformance.RunTestGuaranteedUpdateWithConflict,
-		"GuaranteedUpdateWithSuggestionAndConflict": conformance.RunTestGuaranteedUpdateWithSuggestionAndConflict,
-		"GuaranteedUpdateWithTTL":                   conformance.RunTestGuaranteedUpdateWithTTL,
-		"Watch":                                     conformance.RunTestWatch,
-		"DeleteTriggerWatch":                        conformance.RunTestDeleteTriggerWatch,
-		"WatchFromNonZero":                          conformance.RunTestWatchFromNonZero,
-		"DelayedWatchDelivery":                      conformance.RunTestDelayedWatchDelivery,
-		"WatchDeleteEventObjectHaveLatestRV":        conformance.RunTestWatchDeleteEventObjectHaveLatestRV,
-		"WatchInitializationSignal":                 conformance.RunTestWatchInitializationSignal,
-		"ClusterScopedWatch":                        conformance.RunTestClusterScopedWatch,
-		"NamespaceScopedWatch":                      conformance.RunTestNamespaceScopedWatch,
-		"SendInitialEventsBackwardCompatibility":    conformance.RunSendInitialEventsBackwardCompatibility,
-		"WatchSemantics":                            conformance.RunWatchSemantics,
-		"WatchSemanticInitialEventsExtended":        conformance.RunWatchSemanticInitialEventsExtended,
-		"WatchListMatchSingle":                      conformance.RunWatchListMatchSingle,
-	} {
-		for mode, cached := range map[string]bool{"cached": true, "uncached": false} {
-			t.Run(name+"/"+mode, func(t *testing.T) {
-				run(t.Context(), t, asProject{Interface: newStore(t, cached), project: scope.ForProject("a")})
+	for name, run := range suites {
+		for where, s := range setups {
+			t.Run(name+" "+where, func(t *testing.T) {
+				t.Parallel()
+				run(t, s)
 			})
 		}
 	}
 }
 
+// These set a feature gate, so they cannot run at once.
+func TestUpstreamConformanceOfStreamingLists(t *testing.T) {
+	for name, run := range map[string]suite{
+		"WatchSemantics":                     plain(conformance.RunWatchSemantics),
+		"WatchSemanticInitialEventsExtended": plain(conformance.RunWatchSemanticInitialEventsExtended),
+		"WatchListMatchSingle":               plain(conformance.RunWatchListMatchSingle),
+	} {
+		for where, s := range setups {
+			t.Run(name+" "+where, func(t *testing.T) { run(t, s) })
+		}
+	}
+}
+
+// Stats are for all tenants together, so this has no neighbours.
+func TestUpstreamConformanceOfStats(t *testing.T) {
+	f := newFixture(t, setup{resource: platformWidePods, tenant: scope.ForPlatform()})
+	conformance.RunTestStats(t.Context(), t, f, podCodec, f.transformer, true)
+}
+
 func TestStorageRefusesACallerWithNoTenant(t *testing.T) {
-	store := newStore(t, true)
+	store := newFixture(t, setups["in a project"]).Interface
 	for name, ctx := range map[string]context.Context{
 		"no scope":         t.Context(),
 		"a malformed name": scope.WithScope(t.Context(), scope.ForProject("../_platform")),

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -11,7 +12,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/storage"
 
-	"github.com/tenantplane/tenantplane/internal/storage/usage"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -34,7 +35,7 @@ func isCRDCleanupOfAllTenants(ctx context.Context) bool {
 }
 
 func (s *projectStore) listForCRDCleanup(ctx context.Context, opts storage.ListOptions, list runtime.Object) error {
-	if err := s.list(ctx, s.prefix+"/", opts, list); err != nil {
+	if err := s.Interface.GetList(ctx, s.prefix, opts, list); err != nil {
 		return err
 	}
 	items, err := meta.ExtractList(list)
@@ -44,7 +45,8 @@ func (s *projectStore) listForCRDCleanup(ctx context.Context, opts storage.ListO
 	for i, item := range items {
 		items[i] = item.DeepCopyObject()
 		object := items[i].(metav1.Object)
-		object.SetNamespace(segmentOf(item) + "/" + object.GetNamespace())
+		segment := cmp.Or(object.GetAnnotations()[scope.ProjectAnnotation], keys.PlatformSegment)
+		object.SetNamespace(segment + "/" + object.GetNamespace())
 	}
 	return meta.SetList(list, items)
 }
@@ -55,7 +57,7 @@ func (s *projectStore) locateForCRDCleanup(ctx context.Context, key string) (str
 		return "", scope.Scope{}, fmt.Errorf("refusing to touch %s for a caller with no scope", s.resource)
 	}
 	tenant := scope.ForProject(segment)
-	if segment == usage.PlatformSegment {
+	if segment == keys.PlatformSegment {
 		tenant = scope.ForPlatform()
 	}
 	if namespace != "" {

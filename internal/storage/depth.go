@@ -15,8 +15,8 @@ import (
 const maxDepth = 256
 
 // depthLimit refuses objects that are nested too deeply. One that could just be decoded
-// alone could not be inside a list or a watch event, and so would break the shared watch
-// cache, and every informer, for all tenants.
+// alone could not be inside a list or a watch event, and so would break every
+// informer that follows all projects.
 type depthLimit struct{ storage.Interface }
 
 func (s depthLimit) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {

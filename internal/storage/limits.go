@@ -23,7 +23,7 @@ const (
 	// MaxProjectsAnnotation overrides the limit on an organization's projects.
 	MaxProjectsAnnotation = tenants.ReservedPrefix + "max-projects"
 
-	// Further than this from a limit, the tracker's lag cannot matter and no object is measured.
+	// Further than this from a limit, the mirror's lag cannot matter and no object is measured.
 	nearObjects = 100
 	nearBytes   = 16 << 20
 
@@ -135,7 +135,7 @@ func movesTowardDeletion(before, after metav1.Object) bool {
 }
 
 func (s *projectStore) checkFits(ctx context.Context, a allowance, moreObjects, moreBytes int64) error {
-	if _, err := s.tenancy.Usage.CatchUp(ctx); err != nil {
+	if _, err := s.tenancy.Source.Mirror.CatchUp(ctx); err != nil {
 		return err
 	}
 	const advice = "delete something, or ask the platform's operators to raise it"

@@ -3,6 +3,7 @@ package storage
 import (
 	"context"
 	"net/http"
+	"strconv"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,6 +13,9 @@ import (
 	"k8s.io/apiserver/pkg/storage"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -24,7 +28,10 @@ func organizationFrom(ctx context.Context) (string, bool) {
 
 // organizationProjects shows an organization's context only its own Projects.
 // Admission gives a new one its label, and keeps the label from changing.
-type organizationProjects struct{ storage.Interface }
+type organizationProjects struct {
+	storage.Interface
+	stored *objects.Store // What Interface wraps.
+}
 
 func checkOwnProject(ctx context.Context, key string, obj runtime.Object) error {
 	project := obj.(metav1.Object)
@@ -43,6 +50,16 @@ func ownProjectsOnly(ctx context.Context, opts storage.ListOptions) storage.List
 	return opts
 }
 
+// candidates spares an organization the decoding of every other's Projects. The label selector still decides.
+func (s organizationProjects) candidates(ctx context.Context) *objects.Store {
+	organization, narrowed := organizationFrom(ctx)
+	if !narrowed {
+		return s.stored
+	}
+	label := []byte(strconv.Quote(organization))
+	return s.stored.Where(func(_ keys.Location, record *mirror.Record) bool { return objects.MayContain(record, label) })
+}
+
 func (s organizationProjects) Get(ctx context.Context, key string, opts storage.GetOptions, out runtime.Object) error {
 	if err := s.Interface.Get(ctx, key, opts, out); err != nil {
 		return err
@@ -51,11 +68,11 @@ func (s organizationProjects) Get(ctx context.Context, key string, opts storage.
 }
 
 func (s organizationProjects) GetList(ctx context.Context, key string, opts storage.ListOptions, list runtime.Object) error {
-	return s.Interface.GetList(ctx, key, ownProjectsOnly(ctx, opts), list)
+	return s.candidates(ctx).GetList(ctx, key, ownProjectsOnly(ctx, opts), list)
 }
 
 func (s organizationProjects) Watch(ctx context.Context, key string, opts storage.ListOptions) (watch.Interface, error) {
-	return s.Interface.Watch(ctx, key, ownProjectsOnly(ctx, opts))
+	return s.candidates(ctx).Watch(ctx, key, ownProjectsOnly(ctx, opts))
 }
 
 func (s organizationProjects) GuaranteedUpdate(

@@ -2,6 +2,8 @@ package tenants
 
 import (
 	"context"
+	"maps"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,8 +19,6 @@ import (
 )
 
 const (
-	byOrganization = "organization"
-
 	// readyTimeout outlasts a change of controller leader.
 	readyTimeout = 30 * time.Second
 	readyPoll    = 5 * time.Millisecond
@@ -33,21 +33,35 @@ type Directory struct {
 
 	client   *clients.Own
 	deleting *utilcache.LRUExpireCache
+	counts   *projectCounts
+}
+
+// Feeds fill a Directory.
+type Feeds struct {
+	// Projects and Organizations give objects that Trim has been through.
+	Projects, Organizations cache.ListerWatcher
+	// LastProjectChange returns the revision of the last write to any Project, on any replica.
+	LastProjectChange func(context.Context) (int64, error)
 }
 
 // NewDirectory returns a directory whose informers the caller runs.
-func NewDirectory(client *clients.Own) *Directory {
-	indexers := cache.TypedIndexers[*resourcemanager.Project]{
-		byOrganization: func(project *resourcemanager.Project) ([]string, error) {
-			return []string{project.Spec.OwnerRef.Name}, nil
-		},
-	}
+func NewDirectory(client *clients.Own, feeds Feeds) *Directory {
+	projects := clients.NewInformer(feeds.Projects, &resourcemanager.Project{}, kinds.Projects, nil)
 	return &Directory{
-		Projects:      clients.NewInformer(clients.ListWatch(client.Projects), &resourcemanager.Project{}, kinds.Projects, indexers),
-		Organizations: clients.NewInformer(clients.ListWatch(client.Organizations), &resourcemanager.Organization{}, kinds.Organizations, nil),
+		Projects:      projects,
+		Organizations: clients.NewInformer(feeds.Organizations, &resourcemanager.Organization{}, kinds.Organizations, nil),
 		client:        client,
 		deleting:      utilcache.NewLRUExpireCache(1024),
+		counts:        countProjects(projects, feeds.LastProjectChange),
 	}
+}
+
+// Trim drops what the server never reads of a tenant. So a controller must patch a tenant's metadata, and not update it.
+func Trim(tenant *metav1.ObjectMeta) {
+	tenant.OwnerReferences, tenant.GenerateName = nil, ""
+	maps.DeleteFunc(tenant.Annotations, func(key, _ string) bool { return !strings.HasPrefix(key, ReservedPrefix) })
+	// A map keeps its size when keys are deleted.
+	tenant.Annotations = maps.Collect(maps.All(tenant.Annotations))
 }
 
 // Cached returns the tenant as the informers last saw it, or nil.
@@ -63,12 +77,6 @@ func (d *Directory) Cached(s scope.Scope) *Tenant {
 		}
 	}
 	return nil
-}
-
-// CountProjects returns how many projects the informer holds for an organization.
-func (d *Directory) CountProjects(organization string) int {
-	keys, _ := d.Projects.GetIndexer().IndexKeys(byOrganization, organization) // The index exists.
-	return len(keys)
 }
 
 // NoteDeletion makes Lookup bypass the informer for a while, so that the request

@@ -246,11 +246,11 @@ func TestWebhooksResolveServicesAsBackendsDo(t *testing.T) {
 	a.AwaitCode(http.StatusOK, v2+"?resourceVersion=0")
 	a.Create(v1, widget("name: w"))
 	assert.Equal(t, "example.com/v2", a.Get(v2+"/w").Field("apiVersion"))
-	// An object that loses its stamp must fall to nobody.
-	for _, other := range []*harness.Client{b, s.Admin, s.Admin.In(scope.ForAllProjects())} {
+	// The webhook drops the annotations, and the object is still a's.
+	assert.Equal(t, []string{"a/w"}, projectsOf(s.Admin.In(scope.ForAllProjects()).Get(v2)))
+	for _, other := range []*harness.Client{b, s.Admin} {
 		assert.Empty(t, other.Get(v2).Names())
 	}
-	assert.Contains(t, s.Logs(), "conversion webhooks must keep annotations")
 
 	s.Admin.Create(admissionConfig+"validatingwebhookconfigurations", `{metadata: {name: hook}, webhooks: [{name: a.example.com, sideEffects: None,
   admissionReviewVersions: [v1], rules: [{operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [secrets]}], clientConfig: `+clientConfig("/admit")+"}]}")

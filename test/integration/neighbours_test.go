@@ -153,7 +153,7 @@ func TestAWatcherThatStopsReadingHurtsNobody(t *testing.T) {
 
 func TestNothingIsKeptPerProject(t *testing.T) {
 	t.Parallel()
-	s := harness.Start(t, harness.FilterOn)
+	s := harness.Start(t, harness.FilterOn, harness.StartEtcd(t, 1).Flag())
 	acme := s.Organization("acme", "alice")
 	use := func(from, to int) {
 		for i := from; i < to; i++ {
@@ -166,10 +166,10 @@ func TestNothingIsKeptPerProject(t *testing.T) {
 		}
 	}
 	use(0, 5)
-	goroutines, watches := s.Admin.Metric("go_goroutines"), s.Admin.Metric("grpc_client_started_total", `grpc_method="Watch"`)
+	goroutines := s.Admin.Metric("go_goroutines")
 	use(5, 105)
 	harness.Until(t, "the goroutines to end", func() bool { return s.Admin.Metric("go_goroutines") < goroutines+50 })
-	assert.InDelta(t, watches, s.Admin.Metric("grpc_client_started_total", `grpc_method="Watch"`), 0)
+	assert.InDelta(t, 1, s.Admin.Metric("grpc_client_started_total", `grpc_method="Watch"`), 0, "one watch of etcd feeds everything")
 	assert.NotContains(t, s.Admin.Get("/metrics").Body, "tenant-")
 	assert.NotContains(t, s.Logs(), "tenant-", "nothing is logged per request")
 }

@@ -54,6 +54,8 @@ type occupancy struct {
 
 // New builds the first lane at once, which registers the informers that all lanes share.
 func New(build BuildPlugins, factory informers.SharedInformerFactory, client kubernetes.Interface, namespace GetNamespace) (*Lanes, error) {
+	// The plugins wait for this informer, but ask for it only at their first request, when it is too late to start it.
+	factory.Core().V1().Namespaces().Informer()
 	l := &Lanes{build: build, informers: factory, client: client, namespace: namespace, selected: selectedLabels(factory)}
 	_, err := l.addLane().plugins()
 	return l, err

@@ -1,66 +1,203 @@
-// Package garbage runs upstream's garbage collector at the platform, or over every project at once.
+// Package garbage deletes the objects whose owners have gone, by the rules of upstream's garbage collector.
 //
-// The collector passes no context, and keys its graph by UID. So it is shown names and
-// UIDs that are joined to their project, and its client splits them again. An owner
-// reference therefore means nothing outside its own project.
+// Upstream's needs an informer of every kind, holds a graph of every object, and stops when one kind
+// cannot be listed. This one reads only metadata, from the mirror, and works one tenant at a time.
+// An owner reference therefore means nothing in another project.
 package garbage
 
 import (
 	"context"
-	"io"
-	"net/http"
-	"strings"
+	"errors"
+	"maps"
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/kubernetes"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/metadata"
-	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
-	"k8s.io/kubernetes/pkg/controller/garbagecollector"
+	upstreammetrics "k8s.io/kubernetes/pkg/controller/garbagecollector/metrics"
 
 	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 const (
 	workers = 8
-	// resyncEvery is how soon a new kind is collected. Upstream also takes it as a timeout for the first list.
-	resyncEvery = 4 * time.Second
-	// initialSyncTimeout outlasts the first lists of a large server. After it, collection starts on a partial graph.
-	initialSyncTimeout = 2 * time.Minute
+	// turn is how long a worker stays with one tenant before the others have theirs.
+	turn = 200 * time.Millisecond
+
+	// An object is looked at again, at growing intervals, after a failure or if the loss of its owner would go unheard.
+	firstRetry = 100 * time.Millisecond
+	lastRetry  = 5 * time.Minute
 )
 
-// Collect runs until ctx ends. The scope is the platform or all projects, and the client is routed by context.
-func Collect(ctx context.Context, s scope.Scope, client metadata.Interface, served *catalog.Catalog, isBackend func(schema.GroupVersion) bool) {
-	started := make(chan struct{})
-	close(started)
-	mapper := catalog.RESTMapper{Catalog: served}
-	factory := &informerFactory{scope: s, client: client, catalog: served, isBackend: isBackend}
-	// Events would carry joined names, and land at the platform.
-	noEvents := kubernetes.NewForConfigOrDie(&rest.Config{Transport: discard{}})
-
-	collector, err := garbagecollector.NewGarbageCollector(ctx, noEvents, splittingClient{
-		routed: client, joined: s.IsAllProjects(), isBackend: isBackend,
-	}, mapper,
-		garbagecollector.DefaultIgnoredResources(), factory, started)
-	if err != nil {
-		klog.FromContext(ctx).Error(err, "Cannot start the garbage collector")
-		return
-	}
-	var running sync.WaitGroup
-	running.Go(func() { collector.Sync(ctx, factory, resyncEvery) })
-	collector.Run(ctx, workers, initialSyncTimeout)
-	running.Wait()
+// Options are what the collector needs.
+type Options struct {
+	Source objects.Source
+	// Client is routed by context. Every write goes through the API, and so through admission and audit.
+	Client    metadata.Interface
+	Catalog   *catalog.Catalog
+	IsBackend func(schema.GroupVersion) bool
+	// AsStored picks the version of a resource that needs no conversion.
+	AsStored func(schema.GroupVersionResource) schema.GroupVersionResource
 }
 
-// discard accepts any Event.
-type discard struct{}
+type collector struct {
+	Options
+	queue   workqueue.TypedInterface[scope.Scope]
+	retries workqueue.TypedRateLimitingInterface[string] // Of keys.
+	// storedKinds maps a schema.GroupKind to its *meta.RESTMapping, for as long as the collector runs.
+	storedKinds sync.Map
 
-func (discard) RoundTrip(req *http.Request) (*http.Response, error) {
-	return &http.Response{
-		StatusCode: http.StatusCreated, Request: req, Header: http.Header{"Content-Type": {"application/json"}},
-		Body: io.NopCloser(strings.NewReader(`{"apiVersion":"v1","kind":"Event"}`)),
-	}, nil
+	mu sync.Mutex
+	// tenants has only those with owned objects, or with work to do.
+	tenants map[scope.Scope]*tenant
+}
+
+// Collect runs until ctx ends. The mirror must have loaded.
+func Collect(ctx context.Context, options Options) {
+	c := &collector{
+		Options: options,
+		queue:   workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[scope.Scope]{Name: "garbage-collector"}),
+		retries: workqueue.NewTypedRateLimitingQueueWithConfig(
+			workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, lastRetry),
+			workqueue.TypedRateLimitingQueueConfig[string]{Name: "garbage-collector-retries"}),
+		tenants: map[scope.Scope]*tenant{},
+	}
+	// Dashboards may name upstream's count of failures to list a kind. This collector lists none, so it stays at zero.
+	upstreammetrics.Register()
+	context.AfterFunc(ctx, c.queue.ShutDown)
+	context.AfterFunc(ctx, c.retries.ShutDown)
+	defer c.Source.Mirror.Subscribe(c.noteChange)()
+	c.noteEverything()
+
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() {
+		for key, shutdown := c.retries.Get(); !shutdown; key, shutdown = c.retries.Get() {
+			c.edit(c.locate(key).Scope(), func(t *tenant) { t.retries.Insert(key) })
+			c.retries.Done(key)
+		}
+	})
+	for range workers {
+		running.Go(func() {
+			for s, shutdown := c.queue.Get(); !shutdown; s, shutdown = c.queue.Get() {
+				c.takeTurn(ctx, s)
+				c.queue.Done(s)
+			}
+		})
+	}
+}
+
+func (c *collector) locate(key string) keys.Location { return c.Source.Mirror.Root.Parse(key) }
+
+// matters is false for most objects, which so cost the collector nothing. As upstream does, it leaves Events to expire.
+func matters(at keys.Location, record *mirror.Record) bool {
+	return record != nil && !at.Resource.Empty() && at.Resource != kinds.Events && objects.MayBeOwnedOrDeleting(record)
+}
+
+func (c *collector) noteChange(at keys.Location, change mirror.Change) {
+	deleted := change.New == nil
+	if matters(at, change.New) || matters(at, change.Old) || deleted && c.knows(at.Scope()) {
+		c.edit(at.Scope(), func(t *tenant) {
+			t.changes[change.Key()] = pending{record: change.New, wasDeleted: deleted || t.changes[change.Key()].wasDeleted}
+		})
+	}
+}
+
+// noteEverything runs before any worker does, and gives way to the changes that have come since it listed.
+func (c *collector) noteEverything() {
+	records, _ := c.Source.Mirror.List(mirror.Prefix(string(c.Source.Mirror.Root)))
+	for _, record := range records {
+		if at := c.locate(record.Key); matters(at, record) {
+			c.edit(at.Scope(), func(t *tenant) {
+				if _, changed := t.changes[record.Key]; !changed {
+					t.changes[record.Key] = pending{record: record}
+				}
+			})
+		}
+	}
+}
+
+func (c *collector) knows(s scope.Scope) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.tenants[s] != nil
+}
+
+// edit gives a tenant something to do, and a turn to do it in.
+func (c *collector) edit(s scope.Scope, change func(*tenant)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.tenants[s] == nil {
+		c.tenants[s] = newTenant()
+	}
+	change(c.tenants[s])
+	c.queue.Add(s)
+}
+
+// takeChanges returns what has happened in a tenant up to one moment, which the index then shows.
+func (c *collector) takeChanges(s scope.Scope) (*tenant, map[string]pending) {
+	c.mu.Lock()
+	t := c.tenants[s]
+	if t == nil {
+		c.mu.Unlock()
+		return nil, nil
+	}
+	retries := t.retries
+	t.retries = sets.New[string]()
+	c.mu.Unlock()
+
+	// These are read first, so that none is newer than that moment.
+	changes := map[string]pending{}
+	for key := range retries {
+		changes[key] = pending{record: c.Source.Mirror.Get(key)}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.Copy(changes, t.changes)
+	t.changes = map[string]pending{}
+	return t, changes
+}
+
+func (c *collector) takeTurn(ctx context.Context, s scope.Scope) {
+	t, changes := c.takeChanges(s)
+	if t == nil || ctx.Err() != nil {
+		return
+	}
+	ctx = scope.WithScope(ctx, s)
+	c.index(ctx, t, changes)
+	p := &pass{collector: c, tenant: t, scope: s, ends: time.Now().Add(turn)}
+	t.due = p.workThrough(ctx, t.due, p.examine)
+	t.dueToFinalize = p.workThrough(ctx, t.dueToFinalize, p.finalize)
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(t.due)+len(t.dueToFinalize) > 0 {
+		c.queue.Add(s)
+	} else if t.isIdle() {
+		delete(c.tenants, s)
+	}
+}
+
+// settle arranges another look at an object, if the outcome of this one calls for it.
+func (c *collector) settle(ctx context.Context, key string, outcome error) {
+	if outcome == nil || apierrors.IsNotFound(outcome) || ctx.Err() != nil {
+		c.retries.Forget(key)
+		return
+	}
+	// A tenant can make any number of these, so only a lasting failure of the server's own is logged by default.
+	log := klog.FromContext(ctx).V(2)
+	if c.retries.NumRequeues(key) == 5 && !errors.Is(outcome, errLookAgain) {
+		log = klog.FromContext(ctx)
+	}
+	log.Info("The garbage collector will look at an object again", "object", c.locate(key), "reason", outcome)
+	c.retries.AddRateLimited(key)
 }

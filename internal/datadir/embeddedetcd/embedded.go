@@ -11,7 +11,12 @@ import (
 	"path/filepath"
 	"strings"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
+	"go.etcd.io/etcd/server/v3/proxy/grpcproxy/adapter"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 	"k8s.io/klog/v2"
@@ -29,7 +34,7 @@ const (
 	tempPrefix    = "tenantplane-etcd-"
 )
 
-// Embedded is a one-member etcd that is reached only through a Unix socket.
+// Embedded is a one-member etcd that other processes reach only through a Unix socket.
 type Embedded struct {
 	// Endpoint is the socket's URL.
 	Endpoint string
@@ -56,6 +61,8 @@ func Start(ctx context.Context, dir datadir.Dir, quotaBytes int64) (*Embedded, e
 	config.EnableGRPCGateway = false
 	// With no peer to wait for, the election timeout only delays the start.
 	config.TickMs, config.ElectionMs = 50, 250
+	// With no follower to catch up, the log of recent writes need not stay in memory.
+	config.SnapshotCatchUpEntries = 1
 	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.New(zapcore.NewCore(
 		zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "message"}), zapcore.AddSync(errorLog{}), e.logs)))
 
@@ -74,7 +81,24 @@ func Start(ctx context.Context, dir datadir.Dir, quotaBytes int64) (*Embedded, e
 }
 
 // Revision returns a revision that includes every acknowledged write. With one member, that takes no round trip.
-func (e *Embedded) Revision(context.Context) (int64, error) { return e.etcd.Server.KV().Rev(), nil }
+func (e *Embedded) Revision() int64 { return e.etcd.Server.KV().Rev() }
+
+// Bypass makes a client of the socket read, write and watch by plain function calls, which saves gRPC's work on both sides.
+func (e *Embedded) Bypass(client *clientv3.Client) {
+	client.KV = clientv3.NewKVFromKVClient(adapter.KvServerToKvClient(unlessCancelled{KVServer: v3rpc.NewQuotaKVServer(e.etcd.Server)}), client)
+	client.Watcher = v3client.New(e.etcd.Server).Watcher
+}
+
+// unlessCancelled drops the write of a request that has ended, as gRPC would.
+// Otherwise a caller could get past a webhook that fails open, by hanging up while it runs.
+type unlessCancelled struct{ etcdserverpb.KVServer }
+
+func (s unlessCancelled) Txn(ctx context.Context, txn *etcdserverpb.TxnRequest) (*etcdserverpb.TxnResponse, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	return s.KVServer.Txn(ctx, txn)
+}
 
 // AwaitFailure returns when ctx ends or, with an error, when etcd stops by itself.
 func (e *Embedded) AwaitFailure(ctx context.Context) error {

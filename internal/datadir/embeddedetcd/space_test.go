@@ -35,7 +35,7 @@ func newStore(t *testing.T) store {
 	client, err := etcdclient.New(storagebackend.TransportConfig{ServerList: []string{embedded.Endpoint}})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, client.Close()) })
-	return store{Reclaimer: &embeddedetcd.Reclaimer{Client: client}, t: t}
+	return store{Reclaimer: &embeddedetcd.Reclaimer{Client: client.Client}, t: t}
 }
 
 func (s store) put(key string, size int) int64 {

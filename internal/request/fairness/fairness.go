@@ -42,7 +42,7 @@ const (
 // Controller wraps upstream's flow control.
 type Controller struct {
 	flowcontrol.Interface
-	usage    *usage.Tracker
+	usage    *usage.Ledger
 	watchers func(scope.Scope, schema.GroupResource) int
 	members  *utilcache.LRUExpireCache
 	inFlight *semaphores
@@ -60,9 +60,9 @@ type Options struct {
 type member struct{ project, user string }
 
 // New wraps next.
-func New(next flowcontrol.Interface, tracker *usage.Tracker, watchers func(scope.Scope, schema.GroupResource) int, options Options) *Controller {
+func New(next flowcontrol.Interface, ledger *usage.Ledger, watchers func(scope.Scope, schema.GroupResource) int, options Options) *Controller {
 	return &Controller{
-		Interface: next, usage: tracker, watchers: watchers, members: utilcache.NewLRUExpireCache(maxMembers),
+		Interface: next, usage: ledger, watchers: watchers, members: utilcache.NewLRUExpireCache(maxMembers),
 		inFlight: newSemaphores(options.MaxInFlight), turns: newTurns(options.Turns),
 	}
 }

@@ -4,19 +4,29 @@ package etcdclient
 import (
 	"context"
 	"errors"
+	"net"
 	"time"
 
+	grpcprom "github.com/grpc-ecosystem/go-grpc-middleware/providers/prometheus"
+	"github.com/prometheus/client_golang/prometheus"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/kubernetes"
+	"go.opentelemetry.io/contrib/instrumentation/google.golang.org/grpc/otelgrpc"
 	"go.uber.org/zap"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"k8s.io/apiserver/pkg/server/egressselector"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
+	"k8s.io/component-base/metrics/legacyregistry"
+	"k8s.io/component-base/tracing"
 )
 
-// New returns a client that is configured as upstream's storage clients are.
-func New(c storagebackend.TransportConfig) (*clientv3.Client, error) {
+// New returns a client that is configured as upstream's storage clients are. Upstream makes one
+// for each version of each resource, and does not export how. The whole server shares this one.
+func New(c storagebackend.TransportConfig) (*kubernetes.Client, error) {
 	config := clientv3.Config{
 		Endpoints: c.ServerList, DialKeepAliveTime: 30 * time.Second, DialKeepAliveTimeout: 10 * time.Second,
 		Logger: zap.NewNop(), // Callers report the errors that matter.
@@ -28,7 +38,36 @@ func New(c storagebackend.TransportConfig) (*clientv3.Client, error) {
 			return nil, err
 		}
 	}
-	return clientv3.New(config)
+	counts := sharedCounts()
+	config.DialOptions = []grpc.DialOption{
+		grpc.WithChainUnaryInterceptor(counts.UnaryClientInterceptor()), grpc.WithChainStreamInterceptor(counts.StreamClientInterceptor()),
+	}
+	if c.TracerProvider != nil {
+		spans := otelgrpc.NewClientHandler(otelgrpc.WithPropagators(tracing.Propagators()), otelgrpc.WithTracerProvider(c.TracerProvider))
+		config.DialOptions = append(config.DialOptions, grpc.WithStatsHandler(spans))
+	}
+	if c.EgressLookup != nil {
+		dial, err := c.EgressLookup(egressselector.Etcd.AsNetworkContext())
+		if err != nil {
+			return nil, err
+		}
+		if dial != nil {
+			config.DialOptions = append(config.DialOptions, grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
+				return dial(ctx, "tcp", address)
+			}))
+		}
+	}
+	return kubernetes.New(config)
+}
+
+// sharedCounts returns the grpc_client_* metrics, which upstream registers for its own clients of etcd.
+func sharedCounts() *grpcprom.ClientMetrics {
+	counts := grpcprom.NewClientMetrics()
+	var registered prometheus.AlreadyRegisteredError
+	if errors.As(legacyregistry.Registerer().Register(counts), &registered) {
+		return registered.ExistingCollector.(*grpcprom.ClientMetrics)
+	}
+	return counts
 }
 
 // IsAway reports whether err means that etcd did not answer, and not that it refused.

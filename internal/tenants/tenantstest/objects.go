@@ -1,16 +1,20 @@
 package tenantstest
 
 import (
+	"context"
 	"net/http"
 	"net/http/httptest"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	"k8s.io/apiserver/pkg/endpoints/request"
@@ -20,7 +24,6 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
-	"github.com/tenantplane/tenantplane/pkg/allprojects"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -52,14 +55,25 @@ func Fill[T clients.Object](t testing.TB, store cache.Store, objects []runtime.O
 	}
 }
 
-// FillAllProjects adds the projects' objects of type T, named as allprojects.ListWatch names them.
-func FillAllProjects[T clients.Object](t testing.TB, store cache.Store, objects []runtime.Object) {
-	for _, object := range cached[T](objects) {
-		if project := projectOf(object); project != "" {
-			object.SetName(allprojects.JoinName(project, object.GetName()))
-			require.NoError(t, store.Add(object))
+// Reader stands in for a reader of the mirror. It holds the objects that an informer would.
+type Reader[T clients.Object] []T
+
+// NewReader picks out the objects of type T.
+func NewReader[T clients.Object](objects []runtime.Object) Reader[T] { return cached[T](objects) }
+
+// Get finds an object of a project, or of the platform.
+func (r Reader[T]) Get(ctx context.Context, s scope.Scope, namespace, name string) (none T, _ error) {
+	for _, object := range r.List(ctx, s, namespace) {
+		if object.GetName() == name {
+			return object, nil
 		}
 	}
+	return none, apierrors.NewNotFound(schema.GroupResource{}, name)
+}
+
+// List returns the objects that a project, or the platform, has in a namespace.
+func (r Reader[T]) List(_ context.Context, s scope.Scope, namespace string) []T {
+	return slices.DeleteFunc(slices.Clone(r), func(object T) bool { return projectOf(object) != s.Name || object.GetNamespace() != namespace })
 }
 
 func cached[T clients.Object](objects []runtime.Object) (copies []T) {

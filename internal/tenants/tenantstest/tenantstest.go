@@ -1,5 +1,5 @@
 // Package tenantstest gives unit tests a directory of tenants, and the storage behind it,
-// from plain API objects. It starts no informer and opens no socket.
+// from plain API objects. It opens no socket.
 package tenantstest
 
 import (
@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -15,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/client-go/tools/cache"
+	fcache "k8s.io/client-go/tools/cache/testing"
 
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -23,10 +26,36 @@ import (
 )
 
 // Directory returns a directory of the Organizations and Projects among objects.
+// It hears of the Projects that are OnlyStored once it asks for the last change.
 func Directory(t testing.TB, objects ...runtime.Object) *tenants.Directory {
-	directory := tenants.NewDirectory(Client(t, objects...))
+	projects := fcache.NewFakeControllerSource()
+	var lastChange int64
+	add := func(project runtime.Object) {
+		projects.Add(project.DeepCopyObject())
+		lastChange++
+	}
+	for _, project := range cached[*resourcemanager.Project](objects) {
+		add(project)
+	}
+	catchUp := sync.OnceFunc(func() {
+		for _, object := range objects {
+			if marked, ok := object.(onlyStored); ok {
+				if project, ok := marked.Object.(*resourcemanager.Project); ok {
+					add(project)
+				}
+			}
+		}
+	})
+	directory := tenants.NewDirectory(Client(t, objects...), tenants.Feeds{
+		Projects: projects,
+		LastProjectChange: func(context.Context) (int64, error) {
+			catchUp()
+			return lastChange, nil
+		},
+	})
 	Fill[*resourcemanager.Organization](t, directory.Organizations.GetStore(), objects)
-	Fill[*resourcemanager.Project](t, directory.Projects.GetStore(), objects)
+	go directory.Projects.RunWithContext(t.Context())
+	require.True(t, cache.WaitFor(t.Context(), "", directory.Projects.HasSyncedChecker()))
 	return directory
 }
 

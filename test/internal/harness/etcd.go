@@ -24,6 +24,8 @@ type Etcd struct {
 	Members   []*Process
 	Endpoints []string
 	Client    *clientv3.Client
+
+	t testing.TB
 }
 
 // StartEtcd starts a cluster, and waits until it serves.
@@ -46,7 +48,7 @@ func StartEtcdWithTLS(t testing.TB, dir string) *Etcd {
 
 func startEtcd(t testing.TB, members int, scheme string, client storagebackend.TransportConfig, flags ...string) *Etcd {
 	t.Helper()
-	e := &Etcd{}
+	e := &Etcd{t: t}
 	var peers, cluster []string
 	for i := range members {
 		e.Endpoints = append(e.Endpoints, fmt.Sprintf("%s://127.0.0.1:%d", scheme, FreePort(t)))
@@ -60,18 +62,22 @@ func startEtcd(t testing.TB, members int, scheme string, client storagebackend.T
 			"--listen-peer-urls", peers[i], "--initial-advertise-peer-urls", peers[i],
 		}, flags...)...)))
 	}
-	var err error
 	client.ServerList = e.Endpoints
-	e.Client, err = etcdclient.New(client)
+	connected, err := etcdclient.New(client)
 	require.NoError(t, err)
+	e.Client = connected.Client
 	t.Cleanup(func() { _ = e.Client.Close() })
-	Until(t, "etcd to serve", func() bool {
-		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+	e.await()
+	return e
+}
+
+func (e *Etcd) await() {
+	Until(e.t, "etcd to serve", func() bool {
+		ctx, cancel := context.WithTimeout(e.t.Context(), 200*time.Millisecond)
 		defer cancel()
 		_, err := e.Client.Get(ctx, "ready")
 		return err == nil
 	})
-	return e
 }
 
 // Pause freezes every member, as a network fault would, until the function that it returns is called.
@@ -83,6 +89,31 @@ func (e *Etcd) Pause() (resume func()) {
 	}
 	signal(syscall.SIGSTOP)
 	return func() { signal(syscall.SIGCONT) }
+}
+
+// Restart kills every member, and starts it again on its data.
+func (e *Etcd) Restart() {
+	for _, member := range e.Members {
+		member.Kill()
+	}
+	for i, member := range e.Members {
+		e.Members[i] = Spawn(e.t, exec.Command(member.command.Path, member.command.Args[1:]...))
+	}
+	e.await()
+}
+
+// Compact drops all of etcd's history.
+func (e *Etcd) Compact() {
+	now, err := e.Client.Put(e.t.Context(), "compacted", "")
+	require.NoError(e.t, err)
+	_, err = e.Client.Compact(e.t.Context(), now.Header.Revision)
+	require.NoError(e.t, err)
+}
+
+// Put writes a key behind the server's back.
+func (e *Etcd) Put(key, value string) {
+	_, err := e.Client.Put(e.t.Context(), key, value)
+	require.NoError(e.t, err)
 }
 
 // Flag points a server at the cluster.

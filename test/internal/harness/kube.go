@@ -17,6 +17,12 @@ import (
 // and an admin. It skips the test if there is none.
 func StartKubeAPIServer(t testing.TB) *Server {
 	t.Helper()
+	return StartKubeAPIServerOn(t, StartEtcd(t, 1))
+}
+
+// StartKubeAPIServerOn is StartKubeAPIServer on an etcd that the caller has.
+func StartKubeAPIServerOn(t testing.TB, etcd *Etcd) *Server {
+	t.Helper()
 	program, err := exec.LookPath("kube-apiserver")
 	if err != nil {
 		t.Skip("there is no kube-apiserver on PATH")
@@ -25,7 +31,7 @@ func StartKubeAPIServer(t testing.TB) *Server {
 	key := filepath.Join(s.Dir, "service-account.key")
 	_, err = pki.EnsureKey(key)
 	require.NoError(t, err)
-	s.Process = Spawn(t, exec.Command(program, StartEtcd(t, 1).Flag(), "--cert-dir", s.Dir,
+	s.Process = Spawn(t, exec.Command(program, etcd.Flag(), "--cert-dir", s.Dir,
 		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", fmt.Sprint("--secure-port=", s.Port),
 		"--authorization-mode=RBAC", "--token-auth-file", WriteFile(t, "tokens.csv", tokens+"admin,admin,admin,system:masters\n"),
 		"--service-account-issuer=https://kubernetes.invalid", "--service-account-key-file", key, "--service-account-signing-key-file", key))

@@ -37,6 +37,8 @@ type Server struct {
 	Admin *Client
 	Dir   string
 	Port  int
+	// Program is the apiserver to run, if not this repository's.
+	Program string
 	// Env is added to the server's environment.
 	Env []string
 
@@ -71,7 +73,11 @@ func Start(t testing.TB, flags ...string) *Server {
 
 // Command returns the server's command line, with more flags.
 func (s *Server) Command(flags ...string) *exec.Cmd {
-	command := exec.Command(Binary(s.t, "cmd/apiserver"), slices.Concat([]string{"--data-dir", s.Dir, "--secure-port", strconv.Itoa(s.Port)}, s.flags, flags)...)
+	program := s.Program
+	if program == "" {
+		program = Binary(s.t, "cmd/apiserver")
+	}
+	command := exec.Command(program, slices.Concat([]string{"--data-dir", s.Dir, "--secure-port", strconv.Itoa(s.Port)}, s.flags, flags)...)
 	command.Env = append(os.Environ(), s.Env...)
 	return command
 }

@@ -15,8 +15,9 @@ import (
 type Event struct {
 	Type   string                       `json:"type"`
 	Object metav1.PartialObjectMetadata `json:"object"`
-	// Code is that of an ERROR event.
-	Code int `json:"-"`
+	// Code and Message are those of an ERROR event.
+	Code    int    `json:"-"`
+	Message string `json:"-"`
 }
 
 func (e Event) String() string { return e.Type + " " + e.Object.Name }
@@ -51,7 +52,7 @@ func (c *Client) Watch(path string) *Watch {
 			}
 			event, status := Event{Type: raw.Type}, metav1.Status{}
 			if json.Unmarshal(raw.Object.Raw, &event.Object) == nil && raw.Type == "ERROR" && json.Unmarshal(raw.Object.Raw, &status) == nil {
-				event.Code = int(status.Code)
+				event.Code, event.Message = int(status.Code), status.Message
 			}
 			select {
 			case w.events <- event:
@@ -63,7 +64,8 @@ func (c *Client) Watch(path string) *Watch {
 	return w
 }
 
-func (w *Watch) receive() (Event, bool) {
+// TryNext returns the next event, or false if the server has ended the watch.
+func (w *Watch) TryNext() (Event, bool) {
 	w.client.t.Helper()
 	select {
 	case event, open := <-w.events:
@@ -77,7 +79,7 @@ func (w *Watch) receive() (Event, bool) {
 // Next returns the next event.
 func (w *Watch) Next() Event {
 	w.client.t.Helper()
-	event, open := w.receive()
+	event, open := w.TryNext()
 	require.True(w.client.t, open, "the watch ended")
 	return event
 }
@@ -85,7 +87,7 @@ func (w *Watch) Next() Event {
 // Rest waits for the server to end the watch, and returns the events until then.
 func (w *Watch) Rest() (events []string) {
 	w.client.t.Helper()
-	for event, open := w.receive(); open; event, open = w.receive() {
+	for event, open := w.TryNext(); open; event, open = w.TryNext() {
 		events = append(events, event.String())
 	}
 	return events

@@ -10,21 +10,26 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	upstream "k8s.io/apiserver/pkg/storage"
 
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-// asProject presents one project's storage to upstream's suite, which makes its own
-// contexts and compares objects exactly. It removes the stamp only if it is the project's.
-type asProject struct {
+// asTenant presents one tenant's storage to upstream's suite, which makes its own
+// contexts and compares objects exactly. It removes the stamp only if it is the tenant's.
+type asTenant struct {
 	upstream.Interface
-	project scope.Scope
+	tenant scope.Scope
+	stamps bool // False for a platform-wide kind.
 }
 
-func (s asProject) in(ctx context.Context) context.Context { return scope.WithScope(ctx, s.project) }
+func (s asTenant) in(ctx context.Context) context.Context { return scope.WithScope(ctx, s.tenant) }
 
-func (s asProject) unstamp(obj runtime.Object) {
+func (s asTenant) unstamp(obj runtime.Object) {
 	object, ok := obj.(metav1.Object)
-	if !ok || object.GetAnnotations()[scope.ProjectAnnotation] != s.project.Name {
+	if !ok {
+		return
+	}
+	if stamp, stamped := object.GetAnnotations()[scope.ProjectAnnotation]; !stamped || stamp != s.tenant.Name {
 		return
 	}
 	annotations := maps.Clone(object.GetAnnotations())
@@ -35,18 +40,18 @@ func (s asProject) unstamp(obj runtime.Object) {
 	object.SetAnnotations(annotations)
 }
 
-func (s asProject) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {
+func (s asTenant) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {
 	defer s.unstamp(obj)
 	defer s.unstamp(out)
 	return s.Interface.Create(s.in(ctx), key, obj, out, ttl)
 }
 
-func (s asProject) Get(ctx context.Context, key string, opts upstream.GetOptions, out runtime.Object) error {
+func (s asTenant) Get(ctx context.Context, key string, opts upstream.GetOptions, out runtime.Object) error {
 	defer s.unstamp(out)
 	return s.Interface.Get(s.in(ctx), key, opts, out)
 }
 
-func (s asProject) GetList(ctx context.Context, key string, opts upstream.ListOptions, list runtime.Object) error {
+func (s asTenant) GetList(ctx context.Context, key string, opts upstream.ListOptions, list runtime.Object) error {
 	if err := s.Interface.GetList(s.in(ctx), key, opts, list); err != nil {
 		return err
 	}
@@ -56,11 +61,16 @@ func (s asProject) GetList(ctx context.Context, key string, opts upstream.ListOp
 	})
 }
 
-func (s asProject) GuaranteedUpdate(
+func (s asTenant) GuaranteedUpdate(
 	ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
 	preconditions *upstream.Preconditions, tryUpdate upstream.UpdateFunc, cached runtime.Object,
 ) error {
 	defer s.unstamp(out)
+	if cached != nil && s.stamps {
+		// A suggestion is an object as it was stored.
+		cached = cached.DeepCopyObject()
+		objects.Stamp(cached.(metav1.Object), s.tenant)
+	}
 	onCopies := func(existing runtime.Object, response upstream.ResponseMeta) (runtime.Object, *uint64, error) {
 		s.unstamp(existing)
 		updated, ttl, err := tryUpdate(existing, response)
@@ -72,15 +82,19 @@ func (s asProject) GuaranteedUpdate(
 	return s.Interface.GuaranteedUpdate(s.in(ctx), key, out, ignoreNotFound, preconditions, onCopies, cached)
 }
 
-func (s asProject) Delete(
+func (s asTenant) Delete(
 	ctx context.Context, key string, out runtime.Object, preconditions *upstream.Preconditions,
 	validate upstream.ValidateObjectFunc, cached runtime.Object, opts upstream.DeleteOptions,
 ) error {
 	defer s.unstamp(out)
-	return s.Interface.Delete(s.in(ctx), key, out, preconditions, validate, cached, opts)
+	onUnstamped := func(ctx context.Context, existing runtime.Object) error {
+		s.unstamp(existing)
+		return validate(ctx, existing)
+	}
+	return s.Interface.Delete(s.in(ctx), key, out, preconditions, onUnstamped, cached, opts)
 }
 
-func (s asProject) Watch(ctx context.Context, key string, opts upstream.ListOptions) (watch.Interface, error) {
+func (s asTenant) Watch(ctx context.Context, key string, opts upstream.ListOptions) (watch.Interface, error) {
 	source, err := s.Interface.Watch(s.in(ctx), key, opts)
 	if err != nil {
 		return nil, err

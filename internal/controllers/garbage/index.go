@@ -1,0 +1,107 @@
+package garbage
+
+import (
+	"context"
+	"fmt"
+	"hash/maphash"
+	"slices"
+	"strconv"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
+)
+
+// tenant is what the collector knows of one project, or of the platform.
+type tenant struct {
+	// The collector's lock guards these two.
+	changes map[string]pending
+	retries sets.Set[string]
+
+	// The rest belongs to the worker whose turn it is. All are by key.
+
+	// owned has a hash of the name of each of an object's owners. A deleted key still has its name, though not its UID,
+	// and a hash keeps the index far smaller than the references. A collision costs only a look at the real ones.
+	owned map[string][]nameHash
+	// finalizing are being deleted, and wait for the collector to deal with their dependents.
+	finalizing sets.Set[string]
+	// due need their owners checked, and dueToFinalize their dependents.
+	due, dueToFinalize sets.Set[string]
+}
+
+type pending struct {
+	record *mirror.Record // Nil if the key is empty now.
+	// wasDeleted stays true if another object has since taken the name.
+	wasDeleted bool
+}
+
+type nameHash uint64
+
+var hashSeed = maphash.MakeSeed()
+
+func hashOf(name string) nameHash { return nameHash(maphash.String(hashSeed, name)) }
+
+func newTenant() *tenant {
+	return &tenant{
+		changes: map[string]pending{}, retries: sets.New[string](),
+		owned: map[string][]nameHash{}, finalizing: sets.New[string](), due: sets.New[string](), dueToFinalize: sets.New[string](),
+	}
+}
+
+func (t *tenant) isIdle() bool {
+	return len(t.changes)+len(t.retries)+len(t.owned)+len(t.finalizing)+len(t.due) == 0
+}
+
+// index takes in changes, and marks as due each object that changed or whose owner may be going.
+func (c *collector) index(ctx context.Context, t *tenant, changes map[string]pending) {
+	going := sets.New[nameHash]()
+	for key, change := range changes {
+		delete(t.owned, key)
+		t.finalizing.Delete(key)
+		if change.wasDeleted {
+			going.Insert(hashOf(c.locate(key).Name))
+		}
+		if change.record == nil {
+			c.retries.Forget(key)
+			continue
+		}
+		object, err := c.Source.Metadata(ctx, change.record)
+		if err != nil {
+			c.settle(ctx, key, fmt.Errorf("%w: %w", errLookAgain, err))
+			continue
+		}
+		for _, owner := range object.OwnerReferences {
+			t.owned[key] = append(t.owned[key], hashOf(owner.Name))
+			t.due.Insert(key)
+		}
+		// Metadata from etcd may be newer than the index, which would then lack some dependents. That change is still to come.
+		current := object.ResourceVersion == strconv.FormatInt(change.record.Revision, 10)
+		if current && (isOrphaning(object) || isWaitingForDependents(object)) {
+			t.finalizing.Insert(key)
+			going.Insert(hashOf(object.Name))
+		} else if len(object.OwnerReferences) == 0 {
+			c.retries.Forget(key)
+		}
+	}
+	if len(changes) > 0 {
+		// Any change may have been the last that one of these was waiting for.
+		t.dueToFinalize = t.finalizing.Clone()
+	}
+	if len(going) == 0 {
+		return
+	}
+	for key, owners := range t.owned {
+		if going.HasAny(owners...) {
+			t.due.Insert(key)
+		}
+	}
+}
+
+func isOrphaning(object *metav1.ObjectMeta) bool {
+	return object.DeletionTimestamp != nil && slices.Contains(object.Finalizers, metav1.FinalizerOrphanDependents)
+}
+
+func isWaitingForDependents(object *metav1.ObjectMeta) bool {
+	return object.DeletionTimestamp != nil && slices.Contains(object.Finalizers, metav1.FinalizerDeleteDependents)
+}

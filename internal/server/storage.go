@@ -1,0 +1,125 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	genericoptions "k8s.io/apiserver/pkg/server/options"
+	"k8s.io/apiserver/pkg/storage/etcd3"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
+
+	"github.com/tenantplane/tenantplane/internal/admission"
+	"github.com/tenantplane/tenantplane/internal/auth"
+	"github.com/tenantplane/tenantplane/internal/controllers"
+	"github.com/tenantplane/tenantplane/internal/datadir/credentials"
+	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage"
+	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
+	"github.com/tenantplane/tenantplane/internal/storage/usage"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+)
+
+// joinTimeout bounds one attempt to reach an outside etcd.
+const joinTimeout = 10 * time.Second
+
+// connectEtcd comes after configureGeneric, which adds tracing and the egress proxy to the transport.
+func (a *assembly) connectEtcd() (err error) {
+	a.etcd, err = etcdclient.New(a.completed.Etcd.StorageConfig.Transport)
+	if err != nil {
+		return err
+	}
+	if a.embedded != nil {
+		a.embedded.Bypass(a.etcd.Client)
+	}
+	a.etcd.KV = etcd3.NewETCDLatencyTracker(a.etcd.KV)
+	return nil
+}
+
+// prepareEtcd comes before anything writes. It waits for an outside etcd until ctx ends.
+func (a *assembly) prepareEtcd(ctx context.Context) error {
+	if a.embedded != nil {
+		// The quota of a full database may just have been raised.
+		a.reclaimer = &embeddedetcd.Reclaimer{Client: a.etcd.Client}
+		return a.reclaimer.Reclaim(context.WithoutCancel(ctx))
+	}
+	trust, err := credentials.TrustOf(a.options.upstream)
+	if err != nil {
+		return err
+	}
+	for ctx.Err() == nil {
+		attempt, cancel := context.WithTimeout(ctx, joinTimeout)
+		err := etcdclient.Join(attempt, a.etcd.Client, a.completed.Etcd.StorageConfig.Prefix, trust)
+		cancel()
+		if !etcdclient.IsAway(err) {
+			return err
+		}
+		klog.InfoS("Still starting", "part", "etcd", "reason", err)
+	}
+	return nil
+}
+
+// createMirror also creates everything that reads from the mirror with no request.
+func (a *assembly) createMirror() error {
+	sizes, err := genericoptions.ParseWatchCacheSizes(a.completed.Etcd.WatchCacheSizes)
+	if err != nil {
+		return err
+	}
+	options := mirror.Options{
+		Root:         keys.NewRoot(a.completed.Etcd.StorageConfig.Prefix),
+		HistoryBytes: a.options.historyBytes.Value(),
+		Holds: storage.Holds(func(resource schema.GroupResource) bool {
+			size, set := sizes[resource]
+			return a.completed.Etcd.EnableWatchCache && (!set || size > 0)
+		}),
+	}
+	if a.embedded != nil {
+		options.Latest = a.embedded.Revision
+	}
+	a.source = objects.Source{Etcd: a.etcd, Mirror: mirror.New(a.etcd.Client, options), Transformers: a.generic.ResourceTransformers}
+	a.usage = usage.NewLedger()
+	a.source.Mirror.Subscribe(a.usage.Record)
+
+	a.directory = tenants.NewDirectory(a.own, storage.TenantFeeds(a.source))
+	a.terminating = controllers.NewTerminatingNamespaces(a.source)
+	a.namespaces = &admission.Namespaces{Stored: objects.NewReader[corev1.Namespace](a.source, kinds.Namespaces), Client: a.routed.CoreV1().Namespaces()}
+	a.rbacStores = auth.NewStores(a.informers.Rbac().V1(), auth.Stored{
+		Roles:               objects.NewReader[rbacv1.Role](a.source, kinds.Roles),
+		RoleBindings:        objects.NewReader[rbacv1.RoleBinding](a.source, kinds.RoleBindings),
+		ClusterRoles:        objects.NewReader[rbacv1.ClusterRole](a.source, kinds.ClusterRoles),
+		ClusterRoleBindings: objects.NewReader[rbacv1.ClusterRoleBinding](a.source, kinds.ClusterRoleBindings),
+	}, a.routed.RbacV1())
+
+	// Upstream runs these two for its own RBAC authorizer, which is never asked. They would hold every organization's grants.
+	unused := a.informers.Rbac().V1()
+	return errors.Join(unused.Roles().Informer().SetTransform(nameOnly), unused.RoleBindings().Informer().SetTransform(nameOnly))
+}
+
+func nameOnly(obj any) (any, error) {
+	name := func(m metav1.ObjectMeta) metav1.ObjectMeta {
+		return metav1.ObjectMeta{Namespace: m.Namespace, Name: m.Name, ResourceVersion: m.ResourceVersion}
+	}
+	switch object := obj.(type) {
+	case *rbacv1.Role:
+		return &rbacv1.Role{ObjectMeta: name(object.ObjectMeta)}, nil
+	case *rbacv1.RoleBinding:
+		return &rbacv1.RoleBinding{ObjectMeta: name(object.ObjectMeta)}, nil
+	default:
+		return obj, nil
+	}
+}
+
+// compactEtcd runs upstream's compactor, which takes turns with those of other replicas.
+func (a *assembly) compactEtcd(ctx context.Context) {
+	defer etcd3.NewCompactor(a.etcd.Client, a.completed.Etcd.StorageConfig.CompactionInterval, clock.RealClock{}, nil).Stop()
+	<-ctx.Done()
+}

@@ -1,0 +1,31 @@
+package storage
+
+import (
+	"context"
+
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
+)
+
+// TenantFeeds returns what fills a directory of tenants from the mirror.
+func TenantFeeds(source objects.Source) tenants.Feeds {
+	return tenants.Feeds{
+		Projects: objects.ListWatch(source, objects.Feed[*resourcemanager.Project]{
+			Resource: kinds.Projects,
+			Trim:     func(project *resourcemanager.Project, _ keys.Location) { tenants.Trim(&project.ObjectMeta) },
+		}),
+		Organizations: objects.ListWatch(source, objects.Feed[*resourcemanager.Organization]{
+			Resource: kinds.Organizations,
+			Trim: func(organization *resourcemanager.Organization, _ keys.Location) {
+				tenants.Trim(&organization.ObjectMeta)
+			},
+		}),
+		LastProjectChange: func(ctx context.Context) (int64, error) {
+			_, err := source.Mirror.CatchUp(ctx)
+			return source.Mirror.StatsOf(source.Mirror.Root.Collection(kinds.Projects)).LastChange, err
+		},
+	}
+}

@@ -1,0 +1,101 @@
+// Package keys says where in etcd an object is kept, and whose object a key holds.
+//
+// A key is ROOT/[GROUP/]RESOURCE/[SEGMENT/][NAMESPACE/]NAME. The segment is a project's
+// name or PlatformSegment, and platform-wide kinds have none. This is storage format 1.
+package keys
+
+import (
+	"fmt"
+	"path"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// PlatformSegment takes a project's place in the platform's own keys. No project can have this name.
+const PlatformSegment = "_platform"
+
+// Root is the prefix of all of a server's keys, with a slash at each end.
+type Root string
+
+// NewRoot returns the root for --etcd-prefix.
+func NewRoot(etcdPrefix string) Root {
+	return Root(strings.TrimSuffix(path.Join("/", etcdPrefix), "/") + "/")
+}
+
+// SegmentOf returns the segment of a scope. Organizations and users use the platform's data.
+func SegmentOf(s scope.Scope) string {
+	if s.Type == scope.Project {
+		return s.Name
+	}
+	return PlatformSegment
+}
+
+// Collection returns the prefix of a resource's keys, in every tenant.
+func (r Root) Collection(resource schema.GroupResource) string {
+	if kinds.IsBuiltInGroup(resource.Group) && resource != kinds.CRDs && resource != kinds.APIServices {
+		return string(r) + resource.Resource + "/"
+	}
+	return string(r) + resource.Group + "/" + resource.Resource + "/"
+}
+
+// Prefix returns the prefix of the keys that a scope has of a resource, in one namespace or, if that is empty, in all.
+func (r Root) Prefix(resource schema.GroupResource, s scope.Scope, namespace string) string {
+	prefix := r.Collection(resource)
+	if kinds.ClassOf(resource) == kinds.PerProject {
+		prefix += SegmentOf(s) + "/"
+	}
+	if namespace != "" {
+		prefix += namespace + "/"
+	}
+	return prefix
+}
+
+// Location is what a key says of its object.
+type Location struct {
+	// Collection is the prefix of the resource's keys.
+	Collection string
+	// Resource is empty for a key that holds no object of a known kind.
+	Resource schema.GroupResource
+	// Segment is empty for a platform-wide kind.
+	Segment         string
+	Namespace, Name string
+}
+
+// Parse reads a key under the root. Given only a prefix, it leaves the later fields empty.
+func (r Root) Parse(key string) Location {
+	var l Location
+	first, rest, _ := strings.Cut(strings.TrimPrefix(key, string(r)), "/")
+	// A group always has a dot, and a plural never does.
+	if strings.Contains(first, ".") {
+		l.Resource.Group = first
+		l.Resource.Resource, rest, _ = strings.Cut(rest, "/")
+	} else {
+		l.Resource, _ = kinds.BuiltInNamed(first)
+	}
+	l.Collection = key[:len(key)-len(rest)]
+	if kinds.ClassOf(l.Resource) == kinds.PerProject {
+		l.Segment, rest, _ = strings.Cut(rest, "/")
+	}
+	l.Name = rest
+	if namespace, name, namespaced := strings.Cut(rest, "/"); namespaced {
+		l.Namespace, l.Name = namespace, name
+	}
+	return l
+}
+
+// Scope returns the project that the object belongs to, or else the platform.
+func (l Location) Scope() scope.Scope {
+	if l.Segment == "" || l.Segment == PlatformSegment {
+		return scope.ForPlatform()
+	}
+	return scope.ForProject(l.Segment)
+}
+
+// String names the object for a message.
+func (l Location) String() string {
+	return fmt.Sprintf("%s %q in %s", l.Resource, path.Join(l.Namespace, l.Name), l.Scope())
+}

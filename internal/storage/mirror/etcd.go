@@ -1,0 +1,114 @@
+package mirror
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	etcdmetrics "k8s.io/apiserver/pkg/storage/etcd3/metrics"
+)
+
+// What the mirror cannot answer is read from etcd, in the same form.
+
+// Snapshot is a span's records at one revision.
+type Snapshot struct {
+	Revision int64
+	// Count is how many records there are.
+	Count   int64
+	Records iter.Seq2[*Record, error]
+}
+
+// SnapshotOf presents records that are in memory.
+func SnapshotOf(records []*Record, revision int64) Snapshot {
+	return Snapshot{Revision: revision, Count: int64(len(records)), Records: func(yield func(*Record, error) bool) {
+		for _, record := range records {
+			if !yield(record, nil) {
+				return
+			}
+		}
+	}}
+}
+
+// Query is a read from etcd.
+type Query struct {
+	Span Span
+	// From, if set, is the key to start at.
+	From string
+	// Revision is zero for the latest.
+	Revision int64
+	// Wanted, if set, is how many records the caller expects to use.
+	Wanted int64
+}
+
+// ReadEtcd reads the first page at once, and each later one when the snapshot's records reach it.
+func (m *Mirror) ReadEtcd(ctx context.Context, q Query) (Snapshot, error) {
+	resource := m.Root.Parse(q.Span.Key).Resource
+	read := func(from string, limit int64) (*clientv3.GetResponse, error) {
+		start, operation := time.Now(), "get"
+		options := []clientv3.OpOption{clientv3.WithRev(q.Revision)}
+		if q.Span.IsPrefix {
+			operation, options = "list", append(options, clientv3.WithRange(q.Span.end()), clientv3.WithLimit(limit))
+		}
+		page, err := m.client.Get(ctx, from, options...)
+		etcdmetrics.RecordEtcdRequest(operation, resource, err, start)
+		return page, err
+	}
+	page, err := read(cmp.Or(q.From, q.Span.Key), min(cmp.Or(q.Wanted, valuesPage), valuesPage))
+	if err != nil {
+		return Snapshot{}, err
+	}
+	q.Revision = cmp.Or(q.Revision, page.Header.Revision)
+	return Snapshot{Revision: q.Revision, Count: page.Count, Records: func(yield func(*Record, error) bool) {
+		for err == nil {
+			for _, kv := range page.Kvs {
+				if !yield(newRecord(kv, true), nil) {
+					return
+				}
+			}
+			if !page.More {
+				return
+			}
+			page, err = read(keyAfter(string(page.Kvs[len(page.Kvs)-1].Key)), valuesPage)
+		}
+		yield(nil, err)
+	}}, nil
+}
+
+// GetFromEtcd returns the record under a key, or nil, at a revision or, given zero, now.
+// It also returns the revision that it read at.
+func (m *Mirror) GetFromEtcd(ctx context.Context, key string, revision int64) (*Record, int64, error) {
+	snapshot, err := m.ReadEtcd(ctx, Query{Span: Span{Key: key}, Revision: revision})
+	if err != nil {
+		return nil, 0, err
+	}
+	for record, err := range snapshot.Records {
+		return record, snapshot.Revision, err
+	}
+	return nil, snapshot.Revision, nil
+}
+
+// WithValue returns a record that holds its value: the same one or, from etcd, its equal.
+// The record must have been current at the revision, which etcd may keep for longer than the record's own.
+func (m *Mirror) WithValue(ctx context.Context, record *Record, revision int64) (*Record, error) {
+	if _, held := record.Held(); held {
+		return record, nil
+	}
+	type fromEtcd struct{}
+	return Share(record, fromEtcd{}, func() (*Record, error) {
+		// Others may be waiting for this read.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), readTimeout)
+		defer cancel()
+		found, _, err := m.GetFromEtcd(ctx, record.Key, revision)
+		if errors.Is(err, rpctypes.ErrCompacted) || err == nil && found == nil {
+			return nil, fmt.Errorf("%w: %d", ErrExpired, revision)
+		}
+		return found, err
+	})
+}
+
+const readTimeout = 10 * time.Second

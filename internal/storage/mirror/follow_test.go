@@ -1,0 +1,158 @@
+package mirror
+
+import (
+	"fmt"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/storage/etcd3/testserver"
+
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
+)
+
+func newMirror(t *testing.T) (*Mirror, *clientv3.Client) {
+	config := testserver.NewTestConfig(t)
+	config.TickMs, config.ElectionMs = 10, 50 // With no peer, the election only delays the start.
+	client := testserver.RunEtcd(t, config).Client
+	holds := func(resource schema.GroupResource) bool { return resource != kinds.Events }
+	return New(client, Options{Root: "/registry/", HistoryBytes: 1 << 20, Holds: holds}), client
+}
+
+func put(t *testing.T, client *clientv3.Client, key, value string) int64 {
+	response, err := client.Put(t.Context(), "/registry/"+key, value)
+	require.NoError(t, err)
+	return response.Header.Revision
+}
+
+func TestEveryKeyIsLoadedOnceAcrossPages(t *testing.T) {
+	const maxTxnOps, stored = 128, 5*valuesPage + 3
+	defer func(usual int64) { keysPage = usual }(keysPage)
+	keysPage = 2*valuesPage + 1
+	m, client := newMirror(t)
+	var puts []clientv3.Op
+	for i := range stored {
+		puts = append(puts, clientv3.OpPut(fmt.Sprintf("/registry/secrets/a/default/%d", i), "123"))
+	}
+	for batch := range slices.Chunk(puts, maxTxnOps) {
+		_, err := client.Txn(t.Context()).Then(batch...).Commit()
+		require.NoError(t, err)
+	}
+
+	require.NoError(t, m.load(t.Context()))
+	assert.Equal(t, Stats{Objects: stored, Bytes: 3 * stored, LastChange: m.Revision()}, m.StatsOf("/registry/secrets/"))
+
+	snapshot, err := m.ReadEtcd(t.Context(), Query{Span: Prefix("/registry/secrets/"), Wanted: 7})
+	require.NoError(t, err)
+	put(t, client, "secrets/a/default/later", "")
+	inMemory, _ := m.List(Prefix("/registry/secrets/"))
+	var fromEtcd []*Record
+	for record, err := range snapshot.Records {
+		require.NoError(t, err)
+		fromEtcd = append(fromEtcd, record)
+	}
+	assert.Equal(t, inMemory, fromEtcd)
+}
+
+func TestAMirrorThatCannotGoOnLoadsAgain(t *testing.T) {
+	for name, cutOff := range map[string]func(*testing.T, *Mirror, int64){
+		"etcd has compacted": func(t *testing.T, m *Mirror, revision int64) {
+			_, err := m.client.Compact(t.Context(), revision)
+			require.NoError(t, err)
+			require.ErrorIs(t, m.follow(t.Context()), rpctypes.ErrCompacted)
+		},
+		"etcd was restored to an earlier revision": func(t *testing.T, m *Mirror, revision int64) {
+			m.revision.Store(revision + 100)
+			_, err := m.CatchUp(t.Context())
+			require.Error(t, err)
+			require.ErrorIs(t, m.follow(t.Context()), errWentBack)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m, client := newMirror(t)
+			for _, name := range []string{"same", "changed", "deleted"} {
+				put(t, client, "secrets/a/n/"+name, "before")
+			}
+			require.NoError(t, m.load(t.Context()))
+			same := m.Get("/registry/secrets/a/n/same")
+			_, w := m.ListAndWatch(Prefix("/registry/secrets/a/"))
+			var heard []string
+			m.Subscribe(func(at keys.Location, change Change) {
+				heard = append(heard, fmt.Sprint(at.Name, " ", change.New != nil))
+			})
+
+			put(t, client, "secrets/a/n/changed", "after")
+			_, err := client.Delete(t.Context(), "/registry/secrets/a/n/deleted")
+			require.NoError(t, err)
+			last := put(t, client, "secrets/a/n/new", "after")
+			cutOff(t, m, last)
+			require.NoError(t, m.load(t.Context()))
+
+			assert.Equal(t, last, m.Revision())
+			assert.Equal(t, []string{"changed false", "deleted false", "changed true", "new true"}, heard)
+			assert.Same(t, same, m.Get(same.Key))
+			assert.EqualValues(t, 3, m.StatsOf("/registry/secrets/").Objects)
+			_, _, err = w.Take()
+			require.ErrorIs(t, err, ErrExpired)
+		})
+	}
+}
+
+func TestAValueThatIsNotHeldComesFromEtcd(t *testing.T) {
+	m, client := newMirror(t)
+	go m.Run(t.Context())
+	first := put(t, client, "events/a/n/x", "first")
+	require.NoError(t, m.Await(t.Context(), first))
+	record := m.Get("/registry/events/a/n/x")
+	_, held := record.Held()
+	assert.False(t, held)
+	assert.EqualValues(t, len("first"), record.Size)
+
+	second := put(t, client, "events/a/n/x", "second")
+	whole, err := m.WithValue(t.Context(), record, first)
+	require.NoError(t, err)
+	assert.Equal(t, "first", string(whole.value))
+
+	_, err = client.Compact(t.Context(), second)
+	require.NoError(t, err)
+	runtime.GC()
+	_, err = m.WithValue(t.Context(), record, first)
+	require.ErrorIs(t, err, ErrExpired)
+}
+
+func TestWhatIsSharedIsNotKept(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	record, builds := &Record{}, 0
+	share := func(key string, failure error) (int, error) {
+		return Share(record, key, func() (int, error) {
+			builds++
+			return builds, failure
+		})
+	}
+	for _, step := range []struct {
+		why, key string
+		collect  bool
+		failure  error
+		want     int
+	}{
+		{why: "a failure", key: "v1", failure: assert.AnError, want: 1},
+		{why: "the failure was not kept", key: "v1", want: 2},
+		{why: "it is shared", key: "v1", want: 2},
+		{why: "another key has its own", key: "v2", want: 3},
+		{why: "a collection lets it go", key: "v1", collect: true, want: 4},
+	} {
+		if step.collect {
+			runtime.GC()
+		}
+		got, err := share(step.key, step.failure)
+		require.ErrorIs(t, err, step.failure, step.why)
+		assert.Equal(t, step.want, got, step.why)
+	}
+}

@@ -1,0 +1,186 @@
+package mirror
+
+import (
+	"cmp"
+	"container/heap"
+	"slices"
+	"sort"
+	"strings"
+	"time"
+
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
+)
+
+const (
+	// changeOverhead is about what a change takes in memory beside its key and its old value.
+	changeOverhead = 200
+	// keepFor is as long as etcd keeps its own history. Older changes go once the history is half full.
+	keepFor = 5 * time.Minute
+)
+
+// cost leaves out the new value, which is in the mirror or is the old value of a later change.
+func (c Change) cost() int64 {
+	cost := changeOverhead + len(c.Key())
+	if c.Old != nil {
+		cost += len(c.Old.value)
+	}
+	return int64(cost)
+}
+
+// history holds recent changes, in a log for each tenant. When it is full the largest log
+// loses its oldest change, so a tenant that writes heavily pays with its own history.
+type history struct {
+	limit, bytes int64
+	// start is the revision at which the history began.
+	start int64
+	// forgotten is the last revision that was evicted from any log which has since been dropped.
+	forgotten int64
+
+	logs   map[string]*log
+	bySize logHeap
+}
+
+type log struct {
+	entries []entry
+	bytes   int64
+	// evicted is the last revision that this log may have lost.
+	evicted int64
+	// deleted is the revision at which the last project of this name was deleted.
+	deleted int64
+	// touched keeps an emptied log, and so its own value of evicted, for as long as a watch is likely to resume.
+	touched time.Time
+	index   int // In bySize.
+}
+
+type entry struct {
+	Change
+	collection *collection
+	at         time.Time
+}
+
+func newHistory(limit, start int64) *history {
+	return &history{limit: limit, start: start, logs: map[string]*log{}}
+}
+
+// logName gives each platform-wide kind a log of its own.
+func logName(at keys.Location) string { return cmp.Or(at.Segment, at.Collection) }
+
+func (h *history) logNamed(name string, now time.Time) *log {
+	l := h.logs[name]
+	if l == nil {
+		l = &log{evicted: h.forgotten}
+		h.logs[strings.Clone(name)] = l
+		heap.Push(&h.bySize, l)
+	}
+	l.touched = now
+	return l
+}
+
+func (h *history) add(at keys.Location, c *collection, change Change, now time.Time) {
+	l := h.logNamed(logName(at), now)
+	l.entries = append(l.entries, entry{Change: change, collection: c, at: now})
+	h.resize(l, change.cost())
+	c.remembered++
+	if at.Resource == kinds.Projects && change.New == nil {
+		// The next project of this name must not replay this one's objects.
+		h.logNamed(at.Name, now).deleted = change.Revision
+	}
+	for h.bytes > h.limit {
+		h.evictFrom(h.bySize[0])
+	}
+}
+
+func (h *history) resize(l *log, by int64) {
+	l.bytes, h.bytes = l.bytes+by, h.bytes+by
+	heap.Fix(&h.bySize, l.index)
+}
+
+func (h *history) evictFrom(l *log) {
+	oldest := l.entries[0]
+	l.entries[0] = entry{}
+	l.entries = l.entries[1:]
+	if len(l.entries) == 0 {
+		l.entries = nil
+	}
+	l.evicted = oldest.Revision
+	oldest.collection.evicted = max(oldest.collection.evicted, oldest.Revision)
+	oldest.collection.remembered--
+	h.resize(l, -oldest.cost())
+}
+
+// expire makes room for the tenants that are active now, and drops the logs that idle ones have left empty.
+func (h *history) expire(now time.Time) {
+	crowded := h.bytes > h.limit/2
+	for name, l := range h.logs {
+		for crowded && len(l.entries) > 0 && now.Sub(l.entries[0].at) > keepFor {
+			h.evictFrom(l)
+		}
+		if len(l.entries) == 0 && now.Sub(l.touched) > keepFor {
+			h.forgotten = max(h.forgotten, l.evicted)
+			heap.Remove(&h.bySize, l.index)
+			delete(h.logs, name)
+		}
+	}
+}
+
+// floor returns the earliest revision after which the history has every change to a collection,
+// in the tenant at.Segment or, if that is empty, in all.
+func (h *history) floor(at keys.Location, c *collection) int64 {
+	if at.Segment == "" {
+		return max(h.start, c.evicted)
+	}
+	evicted, deleted := h.forgotten, int64(0)
+	if l := h.logs[at.Segment]; l != nil {
+		evicted, deleted = l.evicted, l.deleted
+	}
+	// A change that is lost was evicted from this tenant's log, and also from this collection.
+	return max(h.start, deleted, min(evicted, c.evicted))
+}
+
+// after returns the changes in a span that came after a revision, in order.
+func (h *history) after(revision int64, at keys.Location, span Span) (changes []Change) {
+	collect := func(l *log) {
+		first := sort.Search(len(l.entries), func(i int) bool { return l.entries[i].Revision > revision })
+		for _, e := range l.entries[first:] {
+			if span.contains(e.Key()) {
+				changes = append(changes, e.Change)
+			}
+		}
+	}
+	if at.Segment != "" || kinds.ClassOf(at.Resource) != kinds.PerProject {
+		if l := h.logs[logName(at)]; l != nil {
+			collect(l)
+		}
+		return changes
+	}
+	for _, l := range h.bySize {
+		collect(l)
+	}
+	slices.SortStableFunc(changes, func(a, b Change) int { return cmp.Compare(a.Revision, b.Revision) })
+	return changes
+}
+
+// logHeap has the largest log first.
+type logHeap []*log
+
+func (h logHeap) Len() int           { return len(h) }
+func (h logHeap) Less(i, j int) bool { return h[i].bytes > h[j].bytes }
+
+func (h logHeap) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].index, h[j].index = i, j
+}
+
+func (h *logHeap) Push(item any) {
+	l := item.(*log)
+	l.index = len(*h)
+	*h = append(*h, l)
+}
+
+func (h *logHeap) Pop() any {
+	last := len(*h) - 1
+	l := (*h)[last]
+	*h = slices.Delete(*h, last, last+1)
+	return l
+}

@@ -1,0 +1,138 @@
+package mirror
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// script plays etcd's part by hand.
+type script struct {
+	*Mirror
+	t *testing.T
+}
+
+func newScript(t *testing.T, historyBytes int64) script {
+	m := New(nil, Options{Root: "/registry/", HistoryBytes: historyBytes, Holds: func(schema.GroupResource) bool { return true }})
+	m.replace(newTree(), 1, 0)
+	return script{Mirror: m, t: t}
+}
+
+// write puts values of a size under the keys or, given a negative size, deletes them. It takes one revision.
+func (s script) write(size int, keys ...string) int64 {
+	var response clientv3.WatchResponse
+	for _, key := range keys {
+		event := &clientv3.Event{Type: clientv3.EventTypeDelete, Kv: &mvccpb.KeyValue{Key: []byte("/registry/" + key), ModRevision: s.Revision() + 1}}
+		if size >= 0 {
+			event.Type, event.Kv.Value = clientv3.EventTypePut, make([]byte, size)
+		}
+		response.Events = append(response.Events, event)
+	}
+	s.apply(response)
+	return s.Revision()
+}
+
+func keysOf(changes []Change) (keys []string) {
+	for _, change := range changes {
+		keys = append(keys, strings.TrimPrefix(change.Key(), "/registry/"))
+	}
+	return keys
+}
+
+// replay returns the keys that a watch from a revision starts with, or "410".
+func (s script) replay(prefix string, since int64) []string {
+	w, err := s.Watch(Prefix("/registry/"+prefix), since)
+	if err != nil {
+		require.ErrorIs(s.t, err, ErrExpired)
+		return []string{"410"}
+	}
+	defer w.Stop()
+	changes, _, err := w.Take()
+	require.NoError(s.t, err)
+	return keysOf(changes)
+}
+
+func TestAWatchResumesInItsOwnSpan(t *testing.T) {
+	s := newScript(t, 1<<20)
+	for _, key := range []string{"secrets/b/n/1", "secrets/a/n/2", "leases/a/n/3", "secrets/a-1/n/4", "secrets/a/m/5", "flowschemas/6"} {
+		s.write(10, key)
+	}
+	assert.Equal(t, []string{"secrets/a/n/2", "secrets/a/m/5"}, s.replay("secrets/a/", 1))
+	assert.Equal(t, []string{"secrets/a/m/5"}, s.replay("secrets/a/", 3))
+	assert.Equal(t, []string{"secrets/a/n/2"}, s.replay("secrets/a/n/", 1))
+	assert.Equal(t, []string{"secrets/b/n/1", "secrets/a/n/2", "secrets/a-1/n/4", "secrets/a/m/5"}, s.replay("secrets/", 1))
+	assert.Equal(t, []string{"flowschemas/6"}, s.replay("flowschemas/", 1))
+	assert.Equal(t, []string{"410"}, s.replay("secrets/a/", 0), "from before the mirror loaded")
+}
+
+func TestTheLargestLogPaysForAFullHistory(t *testing.T) {
+	s := newScript(t, 10_000)
+	s.write(10, "secrets/quiet/n/x")
+	s.write(10, "leases/quiet/n/x")
+	for i := range 100 {
+		// Spread over many kinds, it is still one tenant's.
+		s.write(50, fmt.Sprintf("example.com/kind%d/loud/x", i))
+		s.write(1000, "secrets/loud/n/x")
+		assert.LessOrEqual(t, s.history.bytes, int64(10_000))
+	}
+	assert.Equal(t, []string{"secrets/quiet/n/x"}, s.replay("secrets/quiet/", 1))
+	assert.Empty(t, s.replay("secrets/idle/", 1))
+	assert.Equal(t, []string{"410"}, s.replay("secrets/loud/", 1))
+	assert.Equal(t, []string{"secrets/loud/n/x"}, s.replay("secrets/loud/", s.Revision()-1))
+	assert.Equal(t, []string{"410"}, s.replay("secrets/", 1))
+	assert.Equal(t, []string{"leases/quiet/n/x"}, s.replay("leases/", 1))
+}
+
+func TestOldChangesGoOnlyWhenTheHistoryIsCrowded(t *testing.T) {
+	s, later := newScript(t, 2000), time.Now().Add(2*keepFor)
+	s.write(600, "secrets/a/n/x")
+	s.history.expire(later)
+	assert.Len(t, s.replay("secrets/a/", 1), 1)
+
+	last := s.write(600, "secrets/a/n/x")
+	s.history.expire(later)
+	assert.Empty(t, s.history.logs, "an idle tenant costs nothing")
+	assert.Equal(t, []string{"410"}, s.replay("secrets/a/", 1))
+	assert.Empty(t, s.replay("secrets/a/", last))
+	assert.Empty(t, s.replay("leases/a/", 1), "no Lease was lost")
+
+	s.write(10, "secrets/a/n/y")
+	assert.Equal(t, []string{"410"}, s.replay("secrets/a/", 1), "its new log does not reach back")
+}
+
+func TestAWatcherThatFallsBehindEndsBetweenTwoRevisions(t *testing.T) {
+	s := newScript(t, 1)
+	const large = maxBacklog/2 + 1
+	s.write(large, "secrets/a/n/1", "secrets/a/n/2", "secrets/a/n/3")
+	_, slow := s.ListAndWatch(Prefix("/registry/secrets/a/"))
+	_, neighbour := s.ListAndWatch(Prefix("/registry/secrets/b/"))
+	s.write(-1, "secrets/a/n/1", "secrets/a/n/2", "secrets/a/n/3")
+	last := s.write(1, "secrets/a/n/4", "secrets/b/n/5")
+
+	changes, _, err := slow.Take()
+	require.ErrorIs(t, err, ErrTooSlow)
+	assert.Equal(t, []string{"secrets/a/n/1", "secrets/a/n/2", "secrets/a/n/3"}, keysOf(changes))
+	changes, upTo, err := neighbour.Take()
+	require.NoError(t, err)
+	assert.Equal(t, []string{"secrets/b/n/5"}, keysOf(changes))
+	assert.Equal(t, last, upTo)
+}
+
+func TestAWatchFromAheadOfTheMirrorSkipsWhatItHasSeen(t *testing.T) {
+	s := newScript(t, 1<<20)
+	w, err := s.Watch(Prefix("/registry/secrets/a/"), 2)
+	require.NoError(t, err)
+	_, upTo, _ := w.Take()
+	assert.EqualValues(t, 2, upTo, "a bookmark must not go back")
+	s.write(1, "secrets/a/n/seen")
+	s.write(1, "secrets/a/n/new")
+	changes, _, _ := w.Take()
+	assert.Equal(t, []string{"secrets/a/n/new"}, keysOf(changes))
+}

@@ -1,0 +1,196 @@
+// Package mirror keeps a copy of etcd's keys and stored bytes in memory, from one watch.
+//
+// It never decrypts or decodes, so nothing that a tenant stores can make it fail, and its
+// size is the size of the data. It also keeps a history of changes, from which watches resume.
+package mirror
+
+import (
+	"cmp"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	cachemetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
+	"k8s.io/utils/third_party/forked/golang/btree"
+
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
+)
+
+// treeDegree only trades the depth of the tree against the cost of an insert.
+const treeDegree = 32
+
+// Options configure a Mirror.
+type Options struct {
+	Root keys.Root
+	// HistoryBytes bounds the history of all tenants together.
+	HistoryBytes int64
+	// Holds reports whether a resource's values are kept in memory. Of the others, only the keys and sizes are.
+	Holds func(schema.GroupResource) bool
+	// Latest, if set, returns a revision that includes every acknowledged write, sooner than asking etcd would.
+	Latest func() int64
+}
+
+// Mirror is the copy. It is empty until it runs.
+type Mirror struct {
+	Options
+	client *clientv3.Client
+	// revision is zero until the first load ends. It moves only under mu, after the changes that it covers.
+	revision atomic.Int64
+	// wentBack is signalled when etcd is found to be behind the mirror, as it is after a restore.
+	wentBack chan struct{}
+
+	mu          sync.RWMutex
+	records     *btree.BTree[*Record]
+	collections map[string]*collection
+	history     *history
+	subscribers map[*Subscriber]struct{}
+	advanced    chan struct{} // Closed and replaced whenever revision moves.
+}
+
+// collection is one resource, in all tenants.
+type collection struct {
+	resource       schema.GroupResource
+	held           bool
+	objects, bytes int64
+	lastChange     int64
+	// remembered is how many of its changes the history holds, and evicted is the last revision that it has let go.
+	remembered, evicted int64
+	// watchers are filed by segment, so that an event visits only its own tenant's. Those of every tenant are under "".
+	watchers map[string]map[*Watcher]struct{}
+}
+
+// Span is one key, or every key with a prefix.
+type Span struct {
+	Key      string
+	IsPrefix bool
+}
+
+// Prefix returns the span of every key that starts with prefix.
+func Prefix(prefix string) Span { return Span{Key: prefix, IsPrefix: true} }
+
+func (s Span) contains(key string) bool {
+	return key == s.Key || s.IsPrefix && strings.HasPrefix(key, s.Key)
+}
+
+// end returns the first key after the span.
+func (s Span) end() string {
+	if s.IsPrefix {
+		return clientv3.GetPrefixRangeEnd(s.Key)
+	}
+	return keyAfter(s.Key)
+}
+
+func keyAfter(key string) string { return key + "\x00" }
+
+// New returns a mirror of the keys under options.Root.
+func New(client *clientv3.Client, options Options) *Mirror {
+	return &Mirror{
+		Options:     options,
+		client:      client,
+		wentBack:    make(chan struct{}, 1),
+		records:     newTree(),
+		collections: map[string]*collection{},
+		history:     newHistory(options.HistoryBytes, 0),
+		subscribers: map[*Subscriber]struct{}{},
+		advanced:    make(chan struct{}),
+	}
+}
+
+func newTree() *btree.BTree[*Record] {
+	return btree.New(treeDegree, func(a, b *Record) bool { return a.Key < b.Key })
+}
+
+// Revision returns the revision of etcd that the mirror shows, or zero before it has loaded.
+func (m *Mirror) Revision() int64 { return m.revision.Load() }
+
+// HasSynced reports whether the mirror has loaded.
+func (m *Mirror) HasSynced() bool { return m.Revision() > 0 }
+
+// Get returns the record under a key, or nil.
+func (m *Mirror) Get(key string) *Record {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	record, _ := m.records.Get(&Record{Key: key})
+	return record
+}
+
+// List returns a span's records in the order of their keys, and the revision that they are from.
+func (m *Mirror) List(span Span) ([]*Record, int64) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.listLocked(span), m.Revision()
+}
+
+func (m *Mirror) listLocked(span Span) (records []*Record) {
+	m.records.AscendGreaterOrEqual(&Record{Key: span.Key}, func(record *Record) bool {
+		inside := span.contains(record.Key)
+		if inside {
+			records = append(records, record)
+		}
+		return inside
+	})
+	return records
+}
+
+// Stats describe one resource in all tenants.
+type Stats struct {
+	Objects, Bytes int64
+	// LastChange is the revision of the last write that the mirror knows of.
+	LastChange int64
+}
+
+// StatsOf describes the collection that a key or a prefix lies in.
+func (m *Mirror) StatsOf(key string) Stats {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	c := m.collections[m.Root.Parse(key).Collection]
+	if c == nil {
+		return Stats{}
+	}
+	return Stats{Objects: c.objects, Bytes: c.bytes, LastChange: c.lastChange}
+}
+
+// Expect makes the metrics name a collection even while it is empty.
+func (m *Mirror) Expect(prefix string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.collectionLocked(m.Root.Parse(prefix))
+}
+
+func (m *Mirror) collectionLocked(at keys.Location) *collection {
+	c := m.collections[at.Collection]
+	if c == nil {
+		c = &collection{resource: at.Resource, held: m.Holds(at.Resource), watchers: map[string]map[*Watcher]struct{}{}}
+		m.collections[at.Collection] = c
+		cachemetrics.WatchCacheCapacity.WithLabelValues(c.resource.Group, c.resource.Resource).Set(0)
+	}
+	return c
+}
+
+// Change is a write to one key. Old is nil for a creation, and New for a deletion.
+type Change struct {
+	Revision int64
+	Old, New *Record
+}
+
+// Key returns the key that changed.
+func (c Change) Key() string { return cmp.Or(c.New, c.Old).Key }
+
+// Subscriber hears of each change before any reader can see it. It runs under the mirror's
+// lock, so it must be quick, and must not call the mirror.
+type Subscriber func(keys.Location, Change)
+
+// Subscribe tells subscriber of every later change, until the function that it returns is called.
+// What the first load finds comes as creations.
+func (m *Mirror) Subscribe(subscriber Subscriber) (unsubscribe func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.subscribers[&subscriber] = struct{}{}
+	return func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		delete(m.subscribers, &subscriber)
+	}
+}

@@ -1,0 +1,84 @@
+package mirror
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+	"weak"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+)
+
+// shareFor bounds how long a decoded object can outlive the key that decrypted it, or the converter that made it.
+const shareFor = 5 * time.Second
+
+// Record is one version of one key. It is shared, and must not be changed.
+type Record struct {
+	Key string
+	// Revision is the one that wrote this version.
+	Revision int64
+	Size     int64
+
+	value []byte // Nil if the mirror does not hold this resource's values.
+	// shared is weak, so what requests have decoded is never part of the live heap for long.
+	shared atomic.Pointer[weak.Pointer[shelf]]
+}
+
+func newRecord(kv *mvccpb.KeyValue, hold bool) *Record {
+	record := &Record{Key: string(kv.Key), Revision: kv.ModRevision, Size: int64(len(kv.Value))}
+	if hold {
+		record.value = kv.Value
+	}
+	return record
+}
+
+// Held returns the stored bytes, if they are in memory.
+func (r *Record) Held() ([]byte, bool) { return r.value, r.value != nil || r.Size == 0 }
+
+// shelf holds what has been made from one record.
+type shelf struct {
+	made  time.Time
+	mu    sync.Mutex
+	items map[any]any // From a key to the func() (T, error) that gives its result.
+}
+
+// Share returns what build makes of a record. Callers that ask with the same key at about
+// the same time get the same result, from one call of build, and must not change it.
+//
+// A result is kept only until the next garbage collection, and a failure not at all.
+func Share[T any](record *Record, key any, build func() (T, error)) (T, error) {
+	s := record.shelf()
+	s.mu.Lock()
+	result, found := s.items[key].(func() (T, error))
+	if !found {
+		result = sync.OnceValues(build)
+		s.items[key] = result
+	}
+	s.mu.Unlock()
+
+	value, err := result()
+	if err != nil && !found {
+		s.mu.Lock()
+		delete(s.items, key)
+		s.mu.Unlock()
+	}
+	// A collection in the middle of a slow build would otherwise throw its result away.
+	runtime.KeepAlive(s)
+	return value, err
+}
+
+func (r *Record) shelf() *shelf {
+	for {
+		current := r.shared.Load()
+		if current != nil {
+			if s := current.Value(); s != nil && time.Since(s.made) < shareFor {
+				return s
+			}
+		}
+		s := &shelf{made: time.Now(), items: map[any]any{}}
+		if r.shared.CompareAndSwap(current, new(weak.Make(s))) {
+			return s
+		}
+	}
+}

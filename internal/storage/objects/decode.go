@@ -1,0 +1,150 @@
+package objects
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"strconv"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/runtime/serializer/cbor"
+	"k8s.io/apimachinery/pkg/runtime/serializer/cbor/direct"
+	"k8s.io/apimachinery/pkg/runtime/serializer/recognizer"
+	"k8s.io/apiserver/pkg/storage/value"
+
+	"github.com/tenantplane/tenantplane/internal/metrics"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// decoder makes one resource's records into objects of one version.
+type decoder struct {
+	mirror      *mirror.Mirror
+	resource    schema.GroupResource
+	transformer value.Transformer
+	codec       runtime.Decoder
+	newObject   func() runtime.Object
+	// finish is the last step for each object, after any conversion.
+	finish func(metav1.Object, keys.Location)
+	// private is set for a reader that keeps or changes what it is given, and so shares nothing.
+	private bool
+}
+
+// asStored fills in whatever type it is given, with no conversion and no defaults. Its scheme is empty for that reason.
+var asStored = recognizer.NewDecoder(
+	unregisteredCBOR{Serializer: cbor.NewSerializer(nil, nil)}, serializer.NewCodecFactory(runtime.NewScheme()).UniversalDeserializer())
+
+// unregisteredCBOR does as the other encodings' serializers do. Upstream's for CBOR refuses a type that its scheme lacks.
+type unregisteredCBOR struct{ cbor.Serializer }
+
+func (unregisteredCBOR) Decode(data []byte, _ *schema.GroupVersionKind, into runtime.Object) (runtime.Object, *schema.GroupVersionKind, error) {
+	return into, nil, direct.Unmarshal(data, into)
+}
+
+// Stamp marks obj as belonging to the project of s, or else to the platform.
+func Stamp(obj metav1.Object, s scope.Scope) {
+	project := ""
+	if s.Type == scope.Project {
+		project = s.Name
+	}
+	annotations := obj.GetAnnotations()
+	if current, ok := annotations[scope.ProjectAnnotation]; ok && current == project {
+		return
+	}
+	// The map may be shared with other requests, or be a copy, as an Unstructured's is.
+	stamped := make(map[string]string, len(annotations)+1)
+	maps.Copy(stamped, annotations)
+	stamped[scope.ProjectAnnotation] = project
+	obj.SetAnnotations(stamped)
+}
+
+// stampFromKey overrules whatever the stored object, or a converter, says of its project.
+func stampFromKey(obj metav1.Object, at keys.Location) {
+	if at.Segment != "" {
+		Stamp(obj, at.Scope())
+	}
+}
+
+func (d *decoder) locate(record *mirror.Record) keys.Location { return d.mirror.Root.Parse(record.Key) }
+
+// decodeInto takes a record that holds its value. It fails only with an *unreadableError.
+func (d *decoder) decodeInto(ctx context.Context, record *mirror.Record, into runtime.Object) error {
+	at := d.locate(record)
+	plain, err := decrypt(ctx, d.transformer, record)
+	if err == nil {
+		_, _, err = d.codec.Decode(plain, nil, into)
+	}
+	if err != nil {
+		metrics.UnreadableObjects.WithLabelValues(d.resource.Group, d.resource.Resource).Inc()
+		return &unreadableError{at: at, cause: err}
+	}
+	object := into.(metav1.Object)
+	setRevision(object, record.Revision)
+	d.finish(object, at)
+	return nil
+}
+
+// decode returns an object that other requests may hold too, and that must not be changed.
+func (d *decoder) decode(ctx context.Context, record *mirror.Record) (runtime.Object, error) {
+	build := func() (runtime.Object, error) {
+		object := d.newObject()
+		return object, d.decodeInto(ctx, record, object)
+	}
+	if d.private {
+		return build()
+	}
+	return mirror.Share(record, d, build)
+}
+
+func decrypt(ctx context.Context, transformer value.Transformer, record *mirror.Record) ([]byte, error) {
+	stored, _ := record.Held()
+	// A request that gives up must not make a sound object look unreadable. A key service has its own timeout.
+	plain, _, err := transformer.TransformFromStorage(context.WithoutCancel(ctx), stored, value.DefaultContext(record.Key))
+	if err == nil && len(plain) == 0 {
+		// The decoders would make an empty object of it.
+		return nil, errors.New("its value is empty")
+	}
+	return plain, err
+}
+
+func setRevision(object metav1.Object, revision int64) {
+	object.SetResourceVersion(strconv.FormatInt(revision, 10))
+}
+
+func (s Source) transformerOf(resource schema.GroupResource) value.Transformer {
+	if s.Transformers == nil {
+		return noEncryption
+	}
+	return s.Transformers.TransformerForResource(resource)
+}
+
+// Metadata reads only a record's metadata, which needs no converter.
+// If the mirror does not hold the value, the answer is from etcd and may be newer.
+func (s Source) Metadata(ctx context.Context, record *mirror.Record) (*metav1.ObjectMeta, error) {
+	if _, held := record.Held(); !held {
+		latest, _, err := s.Mirror.GetFromEtcd(ctx, record.Key, 0)
+		if latest == nil {
+			return nil, cmp.Or(err, errors.New("it has just been deleted"))
+		}
+		record = latest
+	}
+	return metadataOf(ctx, s.transformerOf(s.Mirror.Root.Parse(record.Key).Resource), record)
+}
+
+func metadataOf(ctx context.Context, transformer value.Transformer, record *mirror.Record) (*metav1.ObjectMeta, error) {
+	plain, err := decrypt(ctx, transformer, record)
+	if err != nil {
+		return nil, err
+	}
+	var object metav1.PartialObjectMetadata
+	if _, _, err := asStored.Decode(plain, nil, &object); err != nil {
+		return nil, err
+	}
+	setRevision(&object, record.Revision)
+	return &object.ObjectMeta, nil
+}

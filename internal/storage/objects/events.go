@@ -1,0 +1,165 @@
+package objects
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net/http"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
+)
+
+// version is one side of a change, as a watch sees it.
+type version struct {
+	record *mirror.Record // With its value. Nil if there is no such side.
+	object runtime.Object
+	// selected is true if the object could be read, and the watch's selectors match it.
+	selected bool
+	// problem is why the object could not be read.
+	problem error
+}
+
+// look takes a revision at which the record was current.
+func (w *stream) look(ctx context.Context, record *mirror.Record, revision int64) (v version, err error) {
+	if record == nil {
+		return version{}, nil
+	}
+	v.record, err = w.mirror.WithValue(ctx, record, revision)
+	if err != nil {
+		return version{}, err
+	}
+	v.object, v.problem = w.decode(ctx, v.record)
+	v.selected = v.problem == nil && matches(w.predicate, v.object)
+	return v, nil
+}
+
+// sendChange sends the event that a change makes for this watch, if any. Other watches are likely to want a live one too.
+func (w *stream) sendChange(ctx context.Context, change mirror.Change, live bool) error {
+	if !w.keeps(change.New) && !w.keeps(change.Old) {
+		return nil
+	}
+	after, err := w.look(ctx, change.New, change.Revision)
+	if err != nil {
+		return err
+	}
+	if after.problem != nil {
+		return w.sendUnreadable(ctx, after, change)
+	}
+	if after.selected && change.Old != nil && w.predicate.Empty() {
+		return w.send(ctx, w.event(ctx, watch.Modified, after, after.record.Revision, live))
+	}
+	before, err := w.look(ctx, change.Old, change.Revision-1)
+	switch {
+	case err != nil:
+		return err
+	case after.selected && before.selected:
+		return w.send(ctx, w.event(ctx, watch.Modified, after, after.record.Revision, live))
+	case after.selected:
+		return w.send(ctx, w.event(ctx, watch.Added, after, after.record.Revision, live))
+	case before.selected:
+		return w.send(ctx, w.event(ctx, watch.Deleted, before, change.Revision, live))
+	case before.problem != nil && change.New == nil:
+		return w.sendUnreadable(ctx, before, change)
+	default:
+		return nil
+	}
+}
+
+// sendUnreadable never says that an object has gone while it is still stored, except to withdraw a grant.
+func (w *stream) sendUnreadable(ctx context.Context, v version, change mirror.Change) error {
+	treatment, gone := w.treat(ctx, true), change.New == nil
+	switch {
+	case treatment == Fail:
+		message := v.problem.Error()
+		if gone {
+			message = "saw a DELETED event, but object data is corrupt: " + message // Upstream's words.
+		}
+		failure := apistatus.Errorf(http.StatusInternalServerError, "%s", message)
+		failure.ErrStatus.Reason = metav1.StatusReasonStoreReadError
+		return failure
+	case gone && treatment != Conceal, treatment == Withdraw && change.Old != nil:
+		outline, _ := w.outline(ctx, v.record)
+		setRevision(outline.(metav1.Object), change.Revision)
+		return w.send(ctx, watch.Event{Type: watch.Deleted, Object: outline})
+	default:
+		return nil
+	}
+}
+
+func (w *stream) event(ctx context.Context, kind watch.EventType, v version, revision int64, live bool) watch.Event {
+	if w.private {
+		setRevision(v.object.(metav1.Object), revision)
+		return watch.Event{Type: kind, Object: v.object}
+	}
+	return watch.Event{Type: kind, Object: &eventObject{ctx: ctx, decoder: w.decoder, record: v.record, revision: revision, live: live}}
+}
+
+// eventObject is an event's object while it waits to be sent. It holds only the stored bytes, which can be
+// a fortieth of the decoded object, and finds that again on the record's shelf.
+type eventObject struct {
+	ctx     context.Context
+	decoder *decoder
+	record  *mirror.Record
+	// revision differs from the record's for a deletion.
+	revision int64
+	live     bool
+}
+
+var _ runtime.CacheableObject = &eventObject{}
+
+func (e *eventObject) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
+
+func (e *eventObject) DeepCopyObject() runtime.Object { return e.GetObject() }
+
+func (e *eventObject) GetObject() runtime.Object {
+	object, err := e.ownCopy()
+	if err != nil {
+		return statusOf(err)
+	}
+	return object
+}
+
+func (e *eventObject) ownCopy() (runtime.Object, error) {
+	shared, err := e.decoder.decode(e.ctx, e.record)
+	if err != nil {
+		return nil, err
+	}
+	object := shared.DeepCopyObject()
+	setRevision(object.(metav1.Object), e.revision)
+	return object, nil
+}
+
+// CacheEncode encodes a live event once for all the watches that want it in the same form.
+func (e *eventObject) CacheEncode(form runtime.Identifier, encode func(runtime.Object, io.Writer) error, out io.Writer) error {
+	encodeTo := func(out io.Writer) error {
+		object, err := e.ownCopy()
+		if err != nil {
+			return err
+		}
+		return encode(object, out)
+	}
+	if !e.live {
+		return encodeTo(out)
+	}
+	type encoding struct {
+		decoder  *decoder
+		form     runtime.Identifier
+		revision int64
+	}
+	encoded, err := mirror.Share(e.record, encoding{decoder: e.decoder, form: form, revision: e.revision}, func() ([]byte, error) {
+		var buffer bytes.Buffer
+		err := encodeTo(&buffer)
+		return buffer.Bytes(), err
+	})
+	if err != nil {
+		return err
+	}
+	_, err = out.Write(encoded)
+	return err
+}

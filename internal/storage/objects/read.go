@@ -1,0 +1,247 @@
+package objects
+
+import (
+	"context"
+	"errors"
+	"math"
+	"strconv"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/storage"
+	cachemetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
+	etcdmetrics "k8s.io/apiserver/pkg/storage/etcd3/metrics"
+
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
+)
+
+// freshTimeout is how long a read waits for the mirror, as it would for upstream's watch cache.
+const freshTimeout = 3 * time.Second
+
+// Get reads from the mirror if the caller names a resourceVersion. Otherwise it reads
+// from etcd, where one key costs no more than asking for the revision would.
+func (s *Store) Get(ctx context.Context, key string, opts storage.GetOptions, out runtime.Object) error {
+	span, err := s.span(key, false)
+	if err != nil {
+		return err
+	}
+	record, err := s.find(ctx, span.Key, opts.ResourceVersion)
+	switch {
+	case err != nil:
+		return err
+	case record == nil && opts.IgnoreNotFound:
+		return runtime.SetZeroValue(out)
+	case record == nil:
+		return storage.NewKeyNotFoundError(span.Key, 0)
+	}
+	problem := s.decodeInto(ctx, record, out)
+	if problem == nil {
+		return nil
+	}
+	standIn, err := s.standIn(ctx, record, s.treat(ctx, false), problem)
+	if err != nil {
+		return err
+	}
+	if s.resource == kinds.Namespaces {
+		// Upstream would first mark it as terminating, and that write needs the whole object.
+		standIn.(metav1.Object).SetDeletionTimestamp(new(metav1.Now()))
+	}
+	overwrite(out, standIn)
+	return nil
+}
+
+func (s *Store) find(ctx context.Context, key, resourceVersion string) (*mirror.Record, error) {
+	atLeast, err := parseRevision(resourceVersion)
+	if err != nil {
+		return nil, err
+	}
+	if resourceVersion != "" && s.held && s.mirror.HasSynced() {
+		if err := s.awaitRevision(ctx, atLeast); err != nil {
+			return nil, err
+		}
+		return s.mirror.Get(key), nil
+	}
+	record, revision, err := s.mirror.GetFromEtcd(ctx, key, 0)
+	if err == nil && revision < atLeast {
+		return nil, tooLarge(atLeast, revision)
+	}
+	return record, err
+}
+
+func parseRevision(resourceVersion string) (int64, error) {
+	revision, err := storage.APIObjectVersioner{}.ParseResourceVersion(resourceVersion)
+	return int64(min(revision, math.MaxInt64)), err
+}
+
+func tooLarge(wanted, current int64) error {
+	return storage.NewTooLargeResourceVersionError(uint64(wanted), uint64(current), 1)
+}
+
+func (s *Store) awaitRevision(ctx context.Context, revision int64) error {
+	if s.mirror.Revision() >= revision {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, freshTimeout)
+	defer cancel()
+	if s.mirror.Await(ctx, revision) != nil {
+		return tooLarge(revision, s.mirror.Revision())
+	}
+	return nil
+}
+
+// catchUp reports whether the mirror shows every write so far. If it lags, the caller asks etcd.
+func (s *Store) catchUp(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, freshTimeout)
+	defer cancel()
+	start := time.Now()
+	_, err := s.mirror.CatchUp(ctx)
+	cachemetrics.WatchCacheReadWait.WithLabelValues(s.resource.Group, s.resource.Resource).Observe(time.Since(start).Seconds())
+	cachemetrics.ConsistentReadTotal.WithLabelValues(s.resource.Group, s.resource.Resource, "true", strconv.FormatBool(err != nil)).Inc()
+	return err == nil
+}
+
+// GetList decodes only as many objects as it takes to fill the page.
+func (s *Store) GetList(ctx context.Context, key string, opts storage.ListOptions, list runtime.Object) error {
+	span, err := s.span(key, opts.Recursive)
+	if err != nil {
+		return err
+	}
+	query := mirror.Query{Span: span, Wanted: max(opts.Predicate.Limit, 0)}
+	query.Revision, query.From, err = storage.ValidateListOptions(span.Key, storage.APIObjectVersioner{}, opts)
+	if err != nil {
+		return err
+	}
+	start := time.Now()
+	snapshot, inMemory, err := s.snapshot(ctx, query, opts.ResourceVersion)
+	if err != nil {
+		return s.explainListError(err, query)
+	}
+	page, err := s.fillPage(ctx, snapshot, opts.Predicate)
+	if err != nil {
+		return s.explainListError(err, query)
+	}
+	etcdmetrics.RecordListLatency(s.resource, false, start)
+	if inMemory {
+		cachemetrics.RecordListCacheMetrics(s.resource, "", page.examined, len(page.items))
+	} else {
+		etcdmetrics.RecordStorageListMetrics(s.resource, "", page.examined, page.examined, len(page.items))
+	}
+
+	next, remaining, err := storage.PrepareContinueToken(page.lastKey, span.Key, snapshot.Revision, snapshot.Count, page.hasMore, opts)
+	if err != nil {
+		return err
+	}
+	if s.keep != nil || page.examined != len(page.items) {
+		remaining = nil // The count includes keys that give no item.
+	}
+	if err := meta.SetList(list, page.items); err != nil {
+		return err
+	}
+	opts.Predicate.SetShardInfoOnList(list)
+	return storage.APIObjectVersioner{}.UpdateList(list, uint64(snapshot.Revision), next, remaining)
+}
+
+// snapshot uses the mirror, which has only the present, unless the query is for an exact revision or a later page.
+func (s *Store) snapshot(ctx context.Context, query mirror.Query, resourceVersion string) (_ mirror.Snapshot, inMemory bool, _ error) {
+	atLeast, err := parseRevision(resourceVersion)
+	if err != nil {
+		return mirror.Snapshot{}, false, err
+	}
+	if query.Revision == 0 && query.From == "" && s.held && s.mirror.HasSynced() && (resourceVersion != "" || s.catchUp(ctx)) {
+		if err := s.awaitRevision(ctx, atLeast); err != nil {
+			return mirror.Snapshot{}, false, err
+		}
+		return mirror.SnapshotOf(s.mirror.List(query.Span)), true, nil
+	}
+	snapshot, err := s.mirror.ReadEtcd(ctx, query)
+	if err == nil && snapshot.Revision < atLeast {
+		err = tooLarge(atLeast, snapshot.Revision)
+	}
+	return snapshot, false, err
+}
+
+type page struct {
+	items    []runtime.Object
+	examined int
+	lastKey  string
+	hasMore  bool
+}
+
+func (s *Store) fillPage(ctx context.Context, snapshot mirror.Snapshot, predicate storage.SelectionPredicate) (p page, _ error) {
+	skipped := 0
+	for record, err := range snapshot.Records {
+		if err != nil {
+			return p, err
+		}
+		if ctx.Err() != nil {
+			return p, storage.NewTimeoutError(s.resourcePrefix, "request did not complete within requested timeout")
+		}
+		p.examined++
+		if !s.keeps(record) {
+			continue
+		}
+		object, problem := s.decode(ctx, record)
+		switch treatment := s.treatIf(ctx, problem); {
+		case problem == nil && !matches(predicate, object), treatment == Conceal:
+			continue
+		case treatment == Skip, treatment == Withdraw:
+			skipped++
+			if skipped <= maxWarnings {
+				warnOfSkipped(ctx, problem)
+			}
+			continue
+		case problem != nil && !predicate.Empty():
+			// Nobody can tell whether the selector means this object.
+			return p, storage.NewInternalError(problem)
+		case problem != nil:
+			object, err = s.standIn(ctx, record, treatment, problem)
+			if err != nil {
+				return p, err
+			}
+		}
+		p.items, p.lastKey = append(p.items, object), record.Key
+		if int64(len(p.items)) == predicate.Limit {
+			p.hasMore = int64(p.examined) < snapshot.Count
+			break
+		}
+	}
+	return p, nil
+}
+
+// treatIf spares the objects that can be read the cost of asking.
+func (s *Store) treatIf(ctx context.Context, problem error) Treatment {
+	if problem == nil {
+		return Fail
+	}
+	return s.treat(ctx, true)
+}
+
+func matches(predicate storage.SelectionPredicate, object runtime.Object) bool {
+	matched, err := predicate.Matches(object)
+	return matched && err == nil
+}
+
+// explainListError starts its messages as upstream does, because clients look for those words.
+func (s *Store) explainListError(err error, query mirror.Query) error {
+	switch {
+	case errors.Is(err, rpctypes.ErrFutureRev):
+		return tooLarge(query.Revision, s.mirror.Revision())
+	case !errors.Is(err, rpctypes.ErrCompacted):
+		return err
+	case query.From == "":
+		return apierrors.NewResourceExpired("The resourceVersion for the provided list is too old.")
+	}
+	expired := apierrors.NewResourceExpired("The provided continue parameter is too old to display a consistent list result. " +
+		"Start the list again, or go on with the token in this response and accept that later pages show later changes.")
+	// A revision of -1 asks for the latest.
+	expired.ErrStatus.Continue, err = storage.EncodeContinue(query.From, query.Span.Key, -1)
+	if err != nil {
+		return err
+	}
+	return expired
+}

@@ -1,0 +1,123 @@
+// Package objects turns the mirror's bytes into API objects, in the request that asked for them.
+//
+// Its Store is upstream's storage interface. Reads and watches come from the mirror, and
+// writes go through upstream's etcd store. An object that cannot be read fails one request at most.
+package objects
+
+import (
+	"cmp"
+	"context"
+	"path"
+	"strings"
+
+	"go.etcd.io/etcd/client/v3/kubernetes"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/storage"
+	cachemetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
+	"k8s.io/apiserver/pkg/storage/etcd3"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+	"k8s.io/apiserver/pkg/storage/value"
+	"k8s.io/apiserver/pkg/storage/value/encrypt/identity"
+
+	"github.com/tenantplane/tenantplane/internal/metrics"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
+)
+
+// Source is where every store's objects are.
+type Source struct {
+	Etcd   *kubernetes.Client
+	Mirror *mirror.Mirror
+	// Transformers decrypt each resource. It is nil without encryption.
+	Transformers value.ResourceTransformers
+}
+
+// Config describes one resource in one version.
+type Config struct {
+	*storagebackend.ConfigForResource
+	ResourcePrefix     string
+	NewObject, NewList func() runtime.Object
+	// Treat says what a request gets in place of an object that cannot be read. It asks for one object, or for many.
+	Treat func(ctx context.Context, many bool) Treatment
+}
+
+// Store stores one resource. It takes the keys as they are stored, and knows nothing of who may see them.
+type Store struct {
+	// The writer's own Get, GetList, Watch and Stats are never called.
+	storage.Interface
+	*decoder
+
+	source         Source
+	prefix         string // Of the stored keys.
+	resourcePrefix string // Below prefix, with a slash at each end.
+	held           bool
+	treat          func(ctx context.Context, many bool) Treatment
+	dispatchTimes  *cachemetrics.WatcherMetricsObservers
+	// keep, if set, narrows lists and watches before anything is decoded.
+	keep func(keys.Location, *mirror.Record) bool
+	// alive ends when the store is destroyed, as it is whenever its CRD changes.
+	alive context.Context
+}
+
+// NewStore returns a store, and a function that ends its watches.
+func NewStore(source Source, config Config) (*Store, func(), error) {
+	transformer := cmp.Or(config.Transformer, noEncryption)
+	versioner := storage.APIObjectVersioner{}
+	writer, err := etcd3.New(source.Etcd, nil, config.Codec, config.NewObject, config.NewList, config.Prefix, config.ResourcePrefix,
+		config.GroupResource, transformer, config.LeaseManagerConfig, etcd3.NewDefaultDecoder(config.Codec, versioner), versioner)
+	if err != nil {
+		return nil, nil, err
+	}
+	prefix := string(keys.NewRoot(config.Prefix))
+	collection := path.Join(prefix, config.ResourcePrefix) + "/"
+	source.Mirror.Expect(collection)
+	// A series that starts at zero lets an alert see the first one.
+	metrics.UnreadableObjects.WithLabelValues(config.GroupResource.Group, config.GroupResource.Resource).Add(0)
+	alive, destroy := context.WithCancel(context.Background())
+	return &Store{
+		Interface: writer,
+		decoder: &decoder{
+			mirror: source.Mirror, resource: config.GroupResource, transformer: transformer, codec: config.Codec,
+			newObject: config.NewObject, finish: stampFromKey,
+		},
+		source: source, prefix: prefix, resourcePrefix: config.ResourcePrefix + "/",
+		held:  source.Mirror.Holds(source.Mirror.Root.Parse(collection).Resource),
+		treat: config.Treat, alive: alive, dispatchTimes: cachemetrics.NewWatcherMetricsObservers(config.GroupResource),
+	}, destroy, nil
+}
+
+// noEncryption refuses a value that is encrypted, as upstream's does.
+var noEncryption = identity.NewEncryptCheckTransformer()
+
+// Where returns a view whose lists and watches pass over the records that keep refuses.
+func (s *Store) Where(keep func(keys.Location, *mirror.Record) bool) *Store {
+	view := *s
+	view.keep = keep
+	return &view
+}
+
+func (s *Store) keeps(record *mirror.Record) bool {
+	return record != nil && (s.keep == nil || s.keep(s.locate(record), record))
+}
+
+func (s *Store) span(key string, recursive bool) (mirror.Span, error) {
+	key, err := storage.PrepareKey(s.resourcePrefix, key, recursive)
+	return mirror.Span{Key: s.prefix + strings.TrimPrefix(key, "/"), IsPrefix: recursive}, err
+}
+
+// Stats counts the objects of every tenant.
+func (s *Store) Stats(context.Context) (storage.Stats, error) {
+	span, err := s.span(s.resourcePrefix, true)
+	if err != nil {
+		return storage.Stats{}, err
+	}
+	// Upstream asks once at the start, and then not for a minute.
+	if err := s.mirror.Await(s.alive, 0); err != nil {
+		return storage.Stats{}, err
+	}
+	stats := s.mirror.StatsOf(span.Key)
+	return storage.Stats{ObjectCount: stats.Objects, EstimatedAverageObjectSizeBytes: stats.Bytes / max(stats.Objects, 1)}, nil
+}
+
+// EnableResourceSizeEstimation has nothing to do, as the mirror knows every size.
+func (s *Store) EnableResourceSizeEstimation(storage.KeysFunc) error { return nil }

@@ -1,0 +1,225 @@
+package objects
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/storage"
+	cachemetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
+	utilflowcontrol "k8s.io/apiserver/pkg/util/flowcontrol"
+
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
+)
+
+const (
+	// outBuffer is as many events as upstream's watchers still deliver after Stop.
+	outBuffer = 10
+	// maxStall ends a watch whose client takes nothing. It may resume from its last resourceVersion.
+	maxStall = time.Minute
+
+	bookmarkEvery = time.Minute
+	// lastBookmarkLead gives a watch that is about to time out a recent revision to resume from.
+	lastBookmarkLead = 2 * time.Second
+)
+
+// errStopped means that nobody is reading any more.
+var errStopped = errors.New("the watch was stopped")
+
+// stream is one watch. Its goroutine decodes that watch's events, so a slow or failing converter holds up no other.
+type stream struct {
+	*Store
+	predicate storage.SelectionPredicate
+	out       chan watch.Event
+	stop      context.CancelFunc
+}
+
+func (w *stream) ResultChan() <-chan watch.Event { return w.out }
+
+func (w *stream) Stop() { w.stop() }
+
+// Watch follows a key or a prefix. A resourceVersion that is too old gets an error event, as from upstream.
+func (s *Store) Watch(ctx context.Context, key string, opts storage.ListOptions) (watch.Interface, error) {
+	span, err := s.span(key, opts.Recursive)
+	if err != nil {
+		return nil, err
+	}
+	since, err := parseRevision(opts.ResourceVersion)
+	if err != nil {
+		return nil, err
+	}
+	wantsInitial := since == 0
+	if opts.SendInitialEvents != nil {
+		wantsInitial = *opts.SendInitialEvents
+	}
+	if err := s.awaitStart(ctx, opts.ResourceVersion, since, wantsInitial); ctx.Err() != nil {
+		return watch.NewEmptyWatch(), nil
+	} else if err != nil {
+		return nil, err
+	}
+
+	var initial []*mirror.Record
+	var changes *mirror.Watcher
+	if wantsInitial || since == 0 {
+		initial, changes = s.mirror.ListAndWatch(span)
+	} else {
+		changes, err = s.mirror.Watch(span, since)
+	}
+	ctx, stop := context.WithCancel(ctx)
+	w := &stream{Store: s, predicate: opts.Predicate, out: make(chan watch.Event, outBuffer), stop: stop}
+	go func() {
+		defer close(w.out)
+		defer stop()
+		defer context.AfterFunc(s.alive, stop)()
+		if changes != nil {
+			defer changes.Stop()
+		}
+		if err == nil && wantsInitial {
+			err = w.sendInitial(ctx, span, initial, changes.Since, opts.SendInitialEvents != nil)
+		}
+		initial = nil
+		// Priority and fairness keeps the request's seats until now.
+		utilflowcontrol.WatchInitialized(ctx)
+		if err == nil {
+			err = w.follow(ctx, changes)
+		}
+		w.end(ctx, err)
+	}()
+	return w, nil
+}
+
+// awaitStart waits until the mirror is as fresh as a watch's start must be.
+func (s *Store) awaitStart(ctx context.Context, resourceVersion string, since int64, wantsInitial bool) error {
+	if err := s.mirror.Await(ctx, 0); err != nil {
+		return err
+	}
+	if resourceVersion == "" && !s.catchUp(ctx) {
+		return apierrors.NewTooManyRequests("storage is catching up with etcd", 1)
+	}
+	if wantsInitial {
+		return s.awaitRevision(ctx, since)
+	}
+	return nil
+}
+
+func (w *stream) sendInitial(ctx context.Context, span mirror.Span, records []*mirror.Record, revision int64, markEnd bool) error {
+	snapshot := mirror.SnapshotOf(records, revision)
+	if !w.held && len(records) > 0 {
+		var err error
+		snapshot, err = w.mirror.ReadEtcd(ctx, mirror.Query{Span: span, Revision: revision})
+		if err != nil {
+			return err
+		}
+	}
+	for record, err := range snapshot.Records {
+		if err != nil {
+			return err
+		}
+		if err := w.sendChange(ctx, mirror.Change{Revision: revision, New: record}, false); err != nil {
+			return err
+		}
+	}
+	cachemetrics.InitCounter.WithLabelValues(w.resource.Group, w.resource.Resource).Add(float64(snapshot.Count))
+	if !markEnd || !w.predicate.AllowWatchBookmarks {
+		return nil
+	}
+	end := w.bookmark(revision)
+	if err := storage.AnnotateInitialEventsEndBookmark(end.Object); err != nil {
+		return err
+	}
+	return w.send(ctx, end)
+}
+
+func (w *stream) follow(ctx context.Context, changes *mirror.Watcher) error {
+	bookmarkDue, latest := w.nextBookmark(ctx), changes.Since
+	for {
+		wantsBookmark := false
+		select {
+		case <-changes.Ready():
+		case <-bookmarkDue:
+			wantsBookmark, bookmarkDue = true, w.nextBookmark(ctx)
+		case <-ctx.Done():
+			return errStopped
+		}
+		batch, upTo, ended := changes.Take()
+		for i, change := range batch {
+			start := time.Now()
+			if err := w.sendChange(ctx, change, true); err != nil {
+				return err
+			}
+			w.dispatchTimes.ObserveStage(cachemetrics.StageCacheToWatcher, time.Since(start))
+			batch[i], latest = mirror.Change{}, change.Revision
+		}
+		if ended != nil {
+			return ended
+		}
+		if wantsBookmark {
+			if err := w.send(ctx, w.bookmark(max(upTo, latest))); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// nextBookmark returns nil if the watch gets no more.
+func (w *stream) nextBookmark(ctx context.Context) <-chan time.Time {
+	delay := bookmarkEvery
+	if deadline, ok := ctx.Deadline(); ok {
+		delay = min(delay, time.Until(deadline)-lastBookmarkLead)
+	}
+	if !w.predicate.AllowWatchBookmarks || delay <= 0 {
+		return nil
+	}
+	return time.After(delay)
+}
+
+func (w *stream) bookmark(revision int64) watch.Event {
+	empty := w.newObject()
+	setRevision(empty.(metav1.Object), revision)
+	return watch.Event{Type: watch.Bookmark, Object: empty}
+}
+
+func (w *stream) send(ctx context.Context, event watch.Event) error {
+	if ctx.Err() != nil {
+		return errStopped
+	}
+	select {
+	case w.out <- event:
+		return nil
+	default:
+	}
+	select {
+	case w.out <- event:
+		return nil
+	case <-time.After(maxStall):
+		return mirror.ErrTooSlow
+	case <-ctx.Done():
+		return errStopped
+	}
+}
+
+// end tells the client why the watch is over, unless it can simply resume.
+func (w *stream) end(ctx context.Context, reason error) {
+	switch {
+	case errors.Is(reason, errStopped):
+		return
+	case errors.Is(reason, mirror.ErrTooSlow):
+		cachemetrics.TerminatedWatchersCounter.WithLabelValues(w.resource.Group, w.resource.Resource).Inc()
+		return
+	case errors.Is(reason, mirror.ErrExpired), errors.Is(reason, rpctypes.ErrCompacted):
+		reason = apierrors.NewResourceExpired(reason.Error())
+	}
+	_ = w.send(ctx, watch.Event{Type: watch.Error, Object: statusOf(reason)}) // The watch ends either way.
+}
+
+func statusOf(err error) *metav1.Status {
+	var known apierrors.APIStatus
+	if !errors.As(err, &known) {
+		known = apierrors.NewInternalError(err)
+	}
+	return new(known.Status())
+}

@@ -1,0 +1,48 @@
+package storage
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// treatment decides what a request gets in place of an object that cannot be read.
+// The object's own tenant hears of it. Everybody else, and every deletion, goes on.
+func treatment(ctx context.Context, resource schema.GroupResource, many bool) objects.Treatment {
+	s, scoped := scope.From(ctx)
+	caller, _ := request.UserFrom(ctx)
+	info, _ := request.RequestInfoFrom(ctx)
+	deleting := info != nil && info.Resource == resource.Resource && (info.Verb == "delete" || info.Verb == "deletecollection")
+	switch {
+	case !scoped && ctx.Value(crdCleanupKey{}) != nil:
+		return objects.StandIn
+	case s.IsAllProjects():
+		return objects.Skip
+	case many && s.Type != scope.Platform && kinds.ClassOf(resource) == kinds.PlatformWide:
+		return objects.Conceal
+	case tenants.IsServer(caller) && s.IsProject() && (many || deleting):
+		// The controllers list in one project only to delete.
+		if project, _ := tenants.Pinned(ctx); project != nil && project.Phase.IsDeleting() {
+			return objects.BareStandIn
+		}
+		return objects.StandIn
+	case deleting:
+		return objects.StandIn
+	case !many || !tenants.IsServer(caller):
+		return objects.Fail
+	// What is left is the server's own informers at the platform.
+	case resource.Group == kinds.AdmissionGroup:
+		// Leaving out a webhook or a policy would let in what it refuses.
+		return objects.Fail
+	case resource.Group == kinds.RBACGroup:
+		return objects.Withdraw
+	default:
+		return objects.Skip
+	}
+}

@@ -1,0 +1,101 @@
+// Package usage counts what each tenant stores. The counts enforce limits, size requests
+// for fairness, and say which kinds a project holds.
+package usage
+
+import (
+	"slices"
+	"sync"
+	"unique"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// Amount is how much of one resource a tenant stores.
+type Amount struct{ Objects, Bytes int64 }
+
+// Ledger holds the counts. An organization is charged for its platform namespace.
+type Ledger struct {
+	mu       sync.RWMutex
+	accounts map[scope.Scope]account
+}
+
+// account is a slice because most tenants use a few kinds, and a map would cost each of them several times as much.
+type account []line
+
+type line struct {
+	resource unique.Handle[schema.GroupResource]
+	Amount
+}
+
+// NewLedger returns an empty ledger. Subscribe its Record to a mirror that has not yet run.
+func NewLedger() *Ledger { return &Ledger{accounts: map[scope.Scope]account{}} }
+
+// Record counts one change.
+func (l *Ledger) Record(at keys.Location, change mirror.Change) {
+	if at.Segment == "" {
+		return
+	}
+	var delta Amount
+	if change.New != nil {
+		delta = Amount{Objects: 1, Bytes: change.New.Size}
+	}
+	if change.Old != nil {
+		delta = Amount{Objects: delta.Objects - 1, Bytes: delta.Bytes - change.Old.Size}
+	}
+	if delta == (Amount{}) {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.charge(at.Scope(), at.Resource, delta)
+	if organization, ok := tenants.OrganizationOf(at.Namespace); ok && at.Segment == keys.PlatformSegment {
+		l.charge(scope.ForOrganization(organization), at.Resource, delta)
+	}
+}
+
+func (l *Ledger) charge(s scope.Scope, resource schema.GroupResource, delta Amount) {
+	lines := l.accounts[s]
+	at := slices.IndexFunc(lines, func(line line) bool { return line.resource.Value() == resource })
+	if at < 0 {
+		at, lines = len(lines), append(lines, line{resource: unique.Make(resource)})
+	}
+	lines[at].Objects += delta.Objects
+	lines[at].Bytes += delta.Bytes
+	if lines[at].Objects == 0 {
+		lines = slices.Delete(lines, at, at+1)
+	}
+	if len(lines) == 0 {
+		delete(l.accounts, s)
+	} else {
+		l.accounts[s] = lines
+	}
+}
+
+// Of returns what a tenant stores, by resource.
+func (l *Ledger) Of(s scope.Scope) map[schema.GroupResource]Amount {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	amounts := map[schema.GroupResource]Amount{}
+	for _, line := range l.accounts[s] {
+		amounts[line.resource.Value()] = line.Amount
+	}
+	return amounts
+}
+
+// Totals returns what a tenant stores of one resource, and its bytes of all resources.
+func (l *Ledger) Totals(s scope.Scope, resource schema.GroupResource) (amount Amount, allBytes int64) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	for _, line := range l.accounts[s] {
+		allBytes += line.Bytes
+		if line.resource.Value() == resource {
+			amount = line.Amount
+		}
+	}
+	return amount, allBytes
+}
