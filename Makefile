@@ -24,7 +24,7 @@ test-unit:
 	go test -vet=off $$(go list ./... | grep -Ev '/test/(integration|bench|faults)$$')
 
 # Every package's own tests, and the integration tests that do the most at once, on a server built with -race.
-RACE_TESTS := AgainstAModel|GarbageCollection|ProjectDeletion|RacesADeletion|PolicyFilesReload|ReadCacheAnswers|HiddenResources|ETags|BackendsOpenAPI
+RACE_TESTS := AgainstAModel|Garbage|ConverterRefuses|ProjectDeletion|RacesADeletion|PolicyFilesReload|ReadCacheAnswers|HiddenResources|ETags|BackendsOpenAPI
 test-race:
 	go test -count=1 -timeout=30m -race ./internal/... ./pkg/...
 	go test -count=1 -timeout=30m -race -run='$(RACE_TESTS)' ./test/integration

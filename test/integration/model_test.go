@@ -2,12 +2,13 @@ package integration_test
 
 import (
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"net/http"
 	"strconv"
+	"syscall"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/tenantplane/tenantplane/test/internal/harness"
@@ -17,20 +18,65 @@ import (
 type modelProject struct {
 	client   *harness.Client
 	values   map[string]string
-	watch    *harness.Watch
 	expected []string
+
+	// watch is nil while the client is away. It comes back at seen, the last resourceVersion that it heard of.
+	watch *harness.Watch
+	seen  string
+	stats *modelStats
 }
 
+type modelStats struct{ resumed, expired, recreated int }
+
+// check requires the right list, and each event once and in order unless the watch gets 410.
 func (p *modelProject) check(t *testing.T) {
-	listed := map[string]string{}
-	for _, item := range p.client.Get(configMaps).List().Items {
+	list, listed := p.client.Get(configMaps).List(), map[string]string{}
+	for _, item := range list.Items {
 		listed[item.Name] = item.Labels["value"]
 	}
 	require.Equal(t, p.values, listed)
-	for ; len(p.expected) > 0; p.expected = p.expected[1:] {
-		event := p.watch.Next()
-		require.Equal(t, p.expected[0], event.String()+"="+event.Object.Labels["value"])
+	for len(p.expected) > 0 {
+		resuming := p.watch == nil
+		if resuming {
+			p.watch = p.client.Watch(resumeFrom(configMaps, p.seen))
+		}
+		switch event, open := p.watch.TryNext(); {
+		case !open:
+			p.leave()
+		case event.Code == http.StatusGone:
+			p.leave()
+			p.expected, p.seen = nil, list.ResourceVersion
+			p.stats.expired++
+		default:
+			require.Equal(t, p.expected[0], event.String()+"="+event.Object.Labels["value"])
+			p.expected, p.seen = p.expected[1:], event.Object.ResourceVersion
+			if resuming {
+				p.stats.resumed++
+			}
+		}
 	}
+}
+
+func (p *modelProject) leave() {
+	if p.watch != nil {
+		p.watch.Stop()
+		p.watch = nil
+	}
+}
+
+// delete requires a DELETED event for each object, and then the end of the watch.
+func (p *modelProject) delete(t *testing.T, organization *harness.Client, name string) {
+	p.check(t)
+	p.leave()
+	watch := p.client.Watch(resumeFrom(configMaps, p.client.Get(configMaps).List().ResourceVersion))
+	organization.Delete(harness.Projects + "/" + name)
+	var deleted []string
+	for object := range p.values {
+		deleted = append(deleted, "DELETED "+object)
+	}
+	require.ElementsMatch(t, deleted, watch.Rest())
+	organization.AwaitCode(http.StatusNotFound, harness.Projects+"/"+name)
+	p.stats.recreated++
 }
 
 func (p *modelProject) write(random *rand.Rand, value string) {
@@ -55,33 +101,28 @@ func (p *modelProject) write(random *rand.Rand, value string) {
 	}
 }
 
-func TestAgainstAModel(t *testing.T) {
-	t.Parallel()
-	s := harness.Start(t)
+// runModel makes seeded random writes in three projects. It calls disturb now and then, with a number that counts up.
+func runModel(t *testing.T, s *harness.Server, disturb func(int)) modelStats {
 	acme, random := s.Organization("acme", "alice"), rand.New(rand.NewPCG(2026, 4))
-	model, recreated := map[string]*modelProject{}, 0
+	model, stats := map[string]*modelProject{}, &modelStats{}
 
 	for step := range 600 {
+		if step%50 == 49 {
+			disturb(step / 50)
+		}
 		name := []string{"a", "a-1", "ab"}[random.IntN(3)]
 		switch p, roll := model[name], random.IntN(100); {
 		case p == nil:
 			acme.InProject(name).Want(http.StatusNotFound, http.MethodGet, configMaps, "")
-			p = &modelProject{client: acme.Project(name), values: map[string]string{}}
-			p.watch, model[name] = p.client.Watch(configMaps), p
-			p.check(t)
+			p = &modelProject{client: acme.Project(name), values: map[string]string{}, stats: stats}
+			p.seen, model[name] = p.client.Get(configMaps).List().ResourceVersion, p
 		case roll < 2:
-			p.check(t)
-			acme.Delete(harness.Projects + "/" + name)
-			var deleted []string
-			for object := range maps.Keys(p.values) {
-				deleted = append(deleted, "DELETED "+object)
-			}
-			require.ElementsMatch(t, deleted, p.watch.Rest())
-			acme.AwaitCode(http.StatusNotFound, harness.Projects+"/"+name)
+			p.delete(t, acme, name)
 			delete(model, name)
-			recreated++
 		case roll < 20:
 			p.check(t)
+		case roll < 30:
+			p.leave()
 		default:
 			p.write(random, strconv.Itoa(step))
 		}
@@ -89,5 +130,41 @@ func TestAgainstAModel(t *testing.T) {
 	for _, p := range model {
 		p.check(t)
 	}
-	require.Greater(t, recreated, 3)
+	require.Greater(t, stats.recreated, 3)
+	require.Greater(t, stats.resumed, 3)
+	return *stats
+}
+
+func TestAgainstAModel(t *testing.T) {
+	t.Parallel()
+	assert.Zero(t, runModel(t, harness.Start(t), func(int) {}).expired, "the default history holds all of it")
+}
+
+func TestAgainstAModelWhileEtcdCompactsAndRestarts(t *testing.T) {
+	t.Parallel()
+	for _, flag := range []string{"--watch-history-bytes=4Ki", "--watch-cache=false"} {
+		t.Run(flag, func(t *testing.T) {
+			t.Parallel()
+			etcd := harness.StartEtcd(t, 1)
+			s := harness.Start(t, etcd.Flag(), flag)
+			stats := runModel(t, s, func(turn int) {
+				if turn%4 != 1 {
+					etcd.Compact()
+					return
+				}
+				// The server sleeps through a write and a compaction, so its watch cannot go on from where it was.
+				s.Signal(syscall.SIGSTOP)
+				etcd.Restart()
+				if turn > 1 {
+					etcd.Compact()
+					etcd.Compact()
+				}
+				s.Signal(syscall.SIGCONT)
+				s.Admin.AwaitCode(http.StatusOK, namespaces+"/default")
+				// A watch from now opens only once the mirror has caught up.
+				s.Admin.AwaitCode(http.StatusOK, configMaps+"?watch=true&timeoutSeconds=1")
+			})
+			assert.Positive(t, stats.expired)
+		})
+	}
 }
