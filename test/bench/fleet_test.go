@@ -29,8 +29,13 @@ type fleet struct {
 	alice *harness.Client
 }
 
-func newFleet(b *testing.B, flags ...string) *fleet {
-	s := harness.Start(b, append(flags, allGates)...)
+func newFleet(b *testing.B, flags ...string) *fleet { return newFleetOf(b, "", flags...) }
+
+// newFleetOf runs another build of the server or, given no program, this one.
+func newFleetOf(b *testing.B, program string, flags ...string) *fleet {
+	s := harness.New(b, append(flags, allGates)...)
+	s.Program = program
+	s.Start()
 	return &fleet{Server: s, b: b, alice: s.As("alice")}
 }
 
@@ -67,6 +72,12 @@ func (f *fleet) fill(i int) error {
 		err = errors.Join(err, want(http.StatusOK, project.Do(http.MethodGet, path, "")))
 	}
 	return err
+}
+
+// onBothBuilds runs a benchmark on this build, and then on release 1.
+func onBothBuilds(b *testing.B, run func(f *fleet), flags ...string) {
+	b.Run("this build", func(b *testing.B) { run(newFleet(b, flags...)) })
+	b.Run("release 1", func(b *testing.B) { run(newFleetOf(b, harness.Release1(b), flags...)) })
 }
 
 // footprint is what the server holds.

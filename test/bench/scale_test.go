@@ -47,7 +47,7 @@ func BenchmarkScale(b *testing.B) {
 			report("  %-14s %v CPU, %.2f of that at %d", l.name, costs[i], ratio(costs[i], firstCosts[i]), baseline)
 		}
 		report("  open a watch   %v, %.2f; write to event %v, %.2f", open, ratio(open, firstOpen), deliver, ratio(deliver, firstDeliver))
-		// This also clears what the measurements left in the watch caches' history.
+		// This also clears what the measurements left in the history.
 		report("  restart to ready: %v", f.restartTime())
 	}
 }
@@ -67,14 +67,14 @@ func BenchmarkLimit(b *testing.B) {
 	report("restart to ready: %v", f.restartTime())
 }
 
-// BenchmarkChurn runs a second time with no watch cache, whose history of events outlives the objects.
+// BenchmarkChurn runs a third time with a history that the first round fills, so that any later growth is a leak.
 func BenchmarkChurn(b *testing.B) {
-	for _, flag := range []string{"--watch-cache=true", "--watch-cache=false"} {
-		b.Run(flag, func(b *testing.B) { churn(b, newFleet(b, flag)) })
-	}
+	onBothBuilds(b, churn)
+	b.Run("a full history", func(b *testing.B) { churn(newFleet(b, "--watch-history-bytes=1Mi")) })
 }
 
-func churn(b *testing.B, f *fleet) {
+func churn(f *fleet) {
+	b := f.b
 	const projects = 200
 	f.Organization("o0", "alice")
 	f.Organization("o1", "alice")
