@@ -26,6 +26,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A {{ $labels.kind }} has been deleting for {{ $value | humanizeDuration }}."
+      - alert: TenantplaneUnreadableObjects
+        expr: sum by (group, resource) (increase(tenantplane_unreadable_objects_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Some stored {{ $labels.resource }} cannot be decrypted, decoded or converted."
       - alert: TenantplaneEtcdFillingUp
         expr: max(tenantplane_etcd_size_bytes / (tenantplane_etcd_quota_bytes > 0)) > 0.8
         for: 10m
