@@ -75,9 +75,9 @@ func (f *fleet) fill(i int) error {
 }
 
 // onBothBuilds runs a benchmark on this build, and then on release 1.
-func onBothBuilds(b *testing.B, run func(f *fleet), flags ...string) {
-	b.Run("this build", func(b *testing.B) { run(newFleet(b, flags...)) })
-	b.Run("release 1", func(b *testing.B) { run(newFleetOf(b, harness.Release1(b), flags...)) })
+func onBothBuilds(b *testing.B, run func(f *fleet)) {
+	b.Run("this build", func(b *testing.B) { run(newFleet(b)) })
+	b.Run("release 1", func(b *testing.B) { run(newFleetOf(b, harness.Release1(b))) })
 }
 
 // footprint is what the server holds.

@@ -111,7 +111,7 @@ func (l *List) run(ctx context.Context, part *state) error {
 	}
 	err := part.Run(ctx)
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // It was asked to stop.
+		return nil // It was asked to stop.
 	}
 	return fmt.Errorf("part %s failed: %w", part.Name, cmp.Or(err, errors.New("it stopped by itself")))
 }

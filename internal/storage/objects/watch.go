@@ -56,9 +56,11 @@ func (s *Store) Watch(ctx context.Context, key string, opts storage.ListOptions)
 	if opts.SendInitialEvents != nil {
 		wantsInitial = *opts.SendInitialEvents
 	}
-	if err := s.awaitStart(ctx, opts.ResourceVersion, since, wantsInitial); ctx.Err() != nil {
-		return watch.NewEmptyWatch(), nil
-	} else if err != nil {
+	err = s.awaitStart(ctx, opts.ResourceVersion, since, wantsInitial)
+	if ctx.Err() != nil {
+		return watch.NewEmptyWatch(), nil //nolint:nilerr // A watch whose time is up just ends.
+	}
+	if err != nil {
 		return nil, err
 	}
 
