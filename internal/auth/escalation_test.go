@@ -98,11 +98,11 @@ func TestNobodyGivesMoreThanTheyHold(t *testing.T) {
 			holds: readerOfPlatform, also: tenantstest.In("a", clusterRole("reader", rule("*", "*"))), in: projectA, creates: bind("reader"), refusal: notHeld,
 		},
 		"a Role that was made a moment ago is found": {
-			holds: readerOfA, also: tenantstest.OnlyStored(tenantstest.In("a", teamRole("new", rule("get", "secrets")))),
+			holds: readerOfA, also: tenantstest.OnlyStored(tenantstest.In("a", roleInTeam("new", rule("get", "secrets")))),
 			in: projectA, creates: bindIn("team", "Role", "new"),
 		},
 		"the platform's Role is not": {
-			holds: readerOfA, also: teamRole("new"), in: projectA, creates: bindIn("team", "Role", "new"), refusal: notFound,
+			holds: readerOfA, also: roleInTeam("new"), in: projectA, creates: bindIn("team", "Role", "new"), refusal: notFound,
 		},
 		"nor is another project's ClusterRole": {
 			holds: readerOfA, also: tenantstest.In("b", clusterRole("new")), in: projectA, creates: bind("new"), refusal: notFound,

@@ -118,7 +118,7 @@ func clusterRole(name string, rules ...rbacv1.PolicyRule) *rbacv1.ClusterRole {
 	return &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: name}, Rules: rules}
 }
 
-func teamRole(name string, rules ...rbacv1.PolicyRule) *rbacv1.Role {
+func roleInTeam(name string, rules ...rbacv1.PolicyRule) *rbacv1.Role {
 	return &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: name}, Rules: rules}
 }
 

@@ -55,10 +55,10 @@ func TestWhereAGrantHolds(t *testing.T) {
 			namespace: "organization-other", want: []scope.Scope{projectA},
 		},
 		"a binding finds its project's Role": {
-			objects: []runtime.Object{teamRole, tenantstest.In("a", teamRole("own", listRoles))}, namespace: "team", want: []scope.Scope{projectA},
+			objects: []runtime.Object{teamRole, tenantstest.In("a", roleInTeam("own", listRoles))}, namespace: "team", want: []scope.Scope{projectA},
 		},
 		"and neither another project's nor the platform's": {
-			objects: []runtime.Object{teamRole, tenantstest.In("b", teamRole("own", listRoles)), teamRole("own", listRoles)}, namespace: "team",
+			objects: []runtime.Object{teamRole, tenantstest.In("b", roleInTeam("own", listRoles)), roleInTeam("own", listRoles)}, namespace: "team",
 		},
 		"a binding finds its project's ClusterRole": {
 			objects: []runtime.Object{ownRole, tenantstest.In("a", clusterRole("own", listRoles))}, want: []scope.Scope{projectA},

@@ -9,7 +9,7 @@ import (
 	"k8s.io/client-go/restmapper"
 )
 
-// RESTMapper is client-go's mapper over the catalog as it is now. It is never stale, and a
+// RESTMapper is client-go's mapper over the catalog as it is now. It has no cache of its own to reset, and a
 // dead backend neither delays nor empties it, as it would a mapper that asks for discovery.
 //
 // It has only the methods that the garbage collector and upstream's admission policies call.
