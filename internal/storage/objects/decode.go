@@ -43,7 +43,12 @@ var asStored = recognizer.NewDecoder(
 type unregisteredCBOR struct{ cbor.Serializer }
 
 func (unregisteredCBOR) Decode(data []byte, _ *schema.GroupVersionKind, into runtime.Object) (runtime.Object, *schema.GroupVersionKind, error) {
-	return into, nil, direct.Unmarshal(data, into)
+	// Straight into a struct, it would refuse the fields that the struct lacks.
+	var fields map[string]any
+	if err := direct.Unmarshal(data, &fields); err != nil {
+		return nil, nil, err
+	}
+	return into, nil, runtime.DefaultUnstructuredConverter.FromUnstructured(fields, into)
 }
 
 // Stamp marks obj as belonging to the project of s, or else to the platform.
