@@ -3,13 +3,16 @@ package storage
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
 
+	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -41,6 +44,20 @@ func (t *Tenancy) currentFor(ctx context.Context) (*tenants.Tenant, error) {
 		return nil, apistatus.Errorf(http.StatusNotFound, "%s has been deleted", pinned.Scope)
 	}
 	return current, nil
+}
+
+// checkNotBeforeCreation keeps a list at an exact revision from showing an earlier project of the same name.
+// The mirror's history does the same for a watch.
+func (t *Tenancy) checkNotBeforeCreation(s scope.Scope, opts storage.ListOptions) error {
+	exact, _, err := storage.ValidateListOptions("/", storage.APIObjectVersioner{}, opts)
+	if err != nil || exact == 0 || !s.IsProject() {
+		return err
+	}
+	copied := t.Source.Mirror
+	if project := copied.Get(copied.Root.Collection(kinds.Projects) + s.Name); project != nil && exact < project.Created {
+		return apierrors.NewResourceExpired(fmt.Sprintf("resourceVersion %d is from before %s was created", exact, s))
+	}
+	return nil
 }
 
 func (s *projectStore) admitCreate(ctx context.Context, tenant scope.Scope, obj runtime.Object) error {

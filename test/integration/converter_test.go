@@ -123,9 +123,13 @@ func TestAnObjectThatItsConverterRefusesTroublesOnlyItsOwnProject(t *testing.T) 
 	assert.Positive(t, s.Admin.Metric("tenantplane_unreadable_objects_total", `resource="things"`))
 
 	// One that could be read before has not gone.
+	unlabelled := all.Watch(resumeFrom(thingsV2, b.Get(thingsV2).List().ResourceVersion) + "&labelSelector=!tier")
 	b.Patch(thingsV1+"/sound", `{"spec":{"bad":true}}`)
 	b.Create(thingsV2, thing("v2", "later", "spec: {}"))
 	assert.Equal(t, "ADDED later", watchAll.Next().String())
+	b.Patch(thingsV1+"/sound", `{"metadata":{"labels":{"tier":"gold"}},"spec":{"bad":null}}`)
+	assert.Equal(t, "ADDED later", unlabelled.Next().String())
+	assert.Equal(t, "DELETED sound", unlabelled.Next().String(), "it left the selector while it could not be read")
 
 	a.Delete(thingsV2 + "/spoilt")
 	assert.Empty(t, a.Get(thingsV2).Names())

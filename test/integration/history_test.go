@@ -41,12 +41,17 @@ func TestANewProjectCannotReplayTheOldOneOfItsName(t *testing.T) {
 	s := harness.Start(t)
 	a, b := twoStrangers(s)
 	start := a.Get(secrets).List().ResourceVersion
-	a.Create(secrets, named("private"))
+	stored := a.Create(secrets, named("private")).Object().ResourceVersion
+	a.Create(secrets, named("second"))
+	nextPage := a.Get(secrets + "?limit=1").List().Continue
 	s.Admin.Delete(harness.Projects + "/a")
 	s.Admin.AwaitCode(http.StatusNotFound, harness.Projects+"/a")
 
 	reborn := b.In(scope.ForOrganization("other")).Project("a")
 	assert.Equal(t, http.StatusGone, reborn.Watch(resumeFrom(secrets, start)).Next().Code)
+	for _, query := range []string{"resourceVersionMatch=Exact&resourceVersion=" + stored, "limit=9&resourceVersion=" + stored, "continue=" + nextPage} {
+		reborn.Want(http.StatusGone, http.MethodGet, secrets+"?"+query, "")
+	}
 }
 
 func TestAServedCRDCostsFewGoroutines(t *testing.T) {

@@ -155,3 +155,42 @@ func TestANamespaceOrAProjectThatCannotBeReadCanBeDeleted(t *testing.T) {
 	s.Admin.Delete(harness.Projects + "/a")
 	s.Admin.AwaitCode(http.StatusNotFound, harness.Projects+"/a")
 }
+
+func TestAnOwnerThatHasLostItsMetadataIsNotAbsent(t *testing.T) {
+	t.Parallel()
+	etcd := harness.StartEtcd(t, 1)
+	s := harness.Start(t, etcd.Flag())
+	a := s.Organization("acme", "alice").Project("a")
+	owner := a.Create(secrets, named("owner")).Object()
+	etcd.Put("/registry/secrets/a/default/owner", "{}")
+	a.Create(configMaps, dependentOf("dependent", owner))
+
+	owner.Name = "absent"
+	a.Create(configMaps, dependentOf("probe", owner))
+	a.AwaitCode(http.StatusNotFound, configMaps+"/probe")
+	a.Get(configMaps + "/dependent")
+}
+
+func TestOrphaningWaitsForAKeyServiceThatIsAway(t *testing.T) {
+	t.Parallel()
+	etcd := harness.StartEtcd(t, 1)
+	s := harness.Start(t, etcd.Flag())
+	a := s.Organization("acme", "alice").Project("a")
+	owner := a.Create(configMaps, named("owner")).Object()
+	a.Create(secrets, dependentOf("dependent", owner))
+	const key = "/registry/secrets/a/default/dependent"
+	sound, err := etcd.Client.Get(t.Context(), key)
+	require.NoError(t, err)
+
+	etcd.Put(key, "k8s:enc:kms:v2:away:")
+	a.Delete(configMaps + "/owner?propagationPolicy=Orphan")
+	owner.Name = "absent"
+	a.Create(configMaps, dependentOf("probe", owner))
+	a.AwaitCode(http.StatusNotFound, configMaps+"/probe")
+	a.Get(configMaps + "/owner")
+	a.Want(http.StatusInternalServerError, http.MethodDelete, secrets+"/dependent", "")
+
+	etcd.Put(key, string(sound.Kvs[0].Value))
+	a.AwaitCode(http.StatusNotFound, configMaps+"/owner")
+	assert.Empty(t, a.Get(secrets+"/dependent").Object().OwnerReferences)
+}

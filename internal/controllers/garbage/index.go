@@ -2,15 +2,16 @@ package garbage
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash/maphash"
 	"slices"
-	"strconv"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
 )
 
 // tenant is what the collector knows of one project, or of the platform.
@@ -26,6 +27,8 @@ type tenant struct {
 	owned map[string][]nameHash
 	// finalizing are being deleted, and wait for the collector to deal with their dependents.
 	finalizing sets.Set[string]
+	// unread could not be read for a reason that may pass. Any of them may be somebody's dependent.
+	unread sets.Set[string]
 	// due need their owners checked, and dueToFinalize their dependents.
 	due, dueToFinalize sets.Set[string]
 }
@@ -45,12 +48,13 @@ func hashOf(name string) nameHash { return nameHash(maphash.String(hashSeed, nam
 func newTenant() *tenant {
 	return &tenant{
 		changes: map[string]pending{}, retries: sets.New[string](),
-		owned: map[string][]nameHash{}, finalizing: sets.New[string](), due: sets.New[string](), dueToFinalize: sets.New[string](),
+		owned: map[string][]nameHash{}, finalizing: sets.New[string](), unread: sets.New[string](),
+		due: sets.New[string](), dueToFinalize: sets.New[string](),
 	}
 }
 
 func (t *tenant) isIdle() bool {
-	return len(t.changes)+len(t.retries)+len(t.owned)+len(t.finalizing)+len(t.due) == 0
+	return len(t.changes)+len(t.retries)+len(t.owned)+len(t.finalizing)+len(t.unread)+len(t.due) == 0
 }
 
 // index takes in changes, and marks as due each object that changed or whose owner may be going.
@@ -59,6 +63,7 @@ func (c *collector) index(ctx context.Context, t *tenant, changes map[string]pen
 	for key, change := range changes {
 		delete(t.owned, key)
 		t.finalizing.Delete(key)
+		t.unread.Delete(key)
 		if change.wasDeleted {
 			going.Insert(hashOf(c.locate(key).Name))
 		}
@@ -67,6 +72,9 @@ func (c *collector) index(ctx context.Context, t *tenant, changes map[string]pen
 			continue
 		}
 		object, err := c.Source.Metadata(ctx, change.record)
+		if errors.Is(err, objects.ErrMayPass) {
+			t.unread.Insert(key)
+		}
 		if err != nil {
 			c.settle(ctx, key, fmt.Errorf("%w: %w", errLookAgain, err))
 			continue
@@ -75,9 +83,7 @@ func (c *collector) index(ctx context.Context, t *tenant, changes map[string]pen
 			t.owned[key] = append(t.owned[key], hashOf(owner.Name))
 			t.due.Insert(key)
 		}
-		// Metadata from etcd may be newer than the index, which would then lack some dependents. That change is still to come.
-		current := object.ResourceVersion == strconv.FormatInt(change.record.Revision, 10)
-		if current && (isOrphaning(object) || isWaitingForDependents(object)) {
+		if isOrphaning(object) || isWaitingForDependents(object) {
 			t.finalizing.Insert(key)
 			going.Insert(hashOf(object.Name))
 		} else if len(object.OwnerReferences) == 0 {

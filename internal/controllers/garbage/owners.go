@@ -3,6 +3,7 @@ package garbage
 import (
 	"context"
 	"fmt"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -13,6 +14,9 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 )
+
+// lookupTimeout bounds how long one object's owners can keep a worker.
+const lookupTimeout = 5 * time.Second
 
 type ownerState int
 
@@ -29,7 +33,10 @@ const (
 //
 // The mirror is enough for that. Nobody knew the owner's UID before it was stored, so a
 // mirror that has the dependent has seen the owner's creation too.
-func (p *pass) stateOf(ctx context.Context, dependent keys.Location, reference metav1.OwnerReference) (ownerState, error) {
+func (p *pass) stateOf(ctx context.Context, dependent keys.Location, reference metav1.OwnerReference, read map[string]*node) (ownerState, error) {
+	if err := ctx.Err(); err != nil {
+		return absent, fmt.Errorf("%w: %w", errLookAgain, err)
+	}
 	mapping, err := p.mappingOf(schema.FromAPIVersionAndKind(reference.APIVersion, reference.Kind))
 	if err != nil {
 		return absent, fmt.Errorf("%w: %w", errLookAgain, err)
@@ -47,8 +54,11 @@ func (p *pass) stateOf(ctx context.Context, dependent keys.Location, reference m
 	case kinds.ClassOf(resource) == kinds.Unstored:
 		return absent, fmt.Errorf("%w: its owner's kind is never stored", errLookAgain)
 	}
-	owner, err := p.read(ctx, p.Source.Mirror.Root.Prefix(resource, p.scope, namespace)+reference.Name)
-	switch {
+	key := p.Source.Mirror.Root.Prefix(resource, p.scope, namespace) + reference.Name
+	if read[key] == nil {
+		read[key], err = p.read(ctx, key)
+	}
+	switch owner := read[key]; {
 	case err != nil:
 		return absent, err
 	case owner == nil || owner.UID != reference.UID:
@@ -79,8 +89,6 @@ func (c *collector) mappingOf(kind schema.GroupVersionKind) (*meta.RESTMapping, 
 }
 
 func (p *pass) askBackend(ctx context.Context, resource schema.GroupVersionResource, namespace string, reference metav1.OwnerReference) (ownerState, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
 	owner, err := p.Client.Resource(resource).Namespace(namespace).Get(ctx, reference.Name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err), err == nil && owner.UID != reference.UID:

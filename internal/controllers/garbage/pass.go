@@ -14,6 +14,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -76,7 +77,11 @@ func (p *pass) dependentsOf(ctx context.Context, owner *node) iter.Seq2[*node, m
 	}
 	return func(yield func(*node, metav1.OwnerReference) bool) {
 		for _, key := range p.byOwnerName[hashOf(owner.Name)] {
-			dependent, _ := p.read(ctx, key)
+			dependent, err := p.read(ctx, key)
+			if errors.Is(err, objects.ErrMayPass) {
+				p.unread.Insert(key)
+				p.settle(ctx, key, err)
+			}
 			if dependent == nil {
 				continue
 			}
@@ -95,11 +100,15 @@ func (p *pass) examine(ctx context.Context, key string) error {
 	if object == nil || object.DeletionTimestamp != nil || len(object.OwnerReferences) == 0 {
 		return err
 	}
+	// An object may have thousands of references, so its owners share one time limit, and none is read twice.
+	lookups, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	read := map[string]*node{}
 	var kept []metav1.OwnerReference
 	var someoneWaits bool
 	var outcome error
 	for _, reference := range object.OwnerReferences {
-		state, err := p.stateOf(ctx, object.at, reference)
+		state, err := p.stateOf(lookups, object.at, reference, read)
 		switch {
 		case err != nil:
 			return err
@@ -189,6 +198,10 @@ func (p *pass) orphanDependents(ctx context.Context, owner *node) error {
 		if p.isOver() {
 			return nil // That change brings the next turn.
 		}
+	}
+	if len(p.unread) > 0 {
+		// One that kept its reference would be deleted as soon as it could be read. Its retry brings the next turn.
+		return nil
 	}
 	return p.patch(ctx, owner, clients.MetadataPatch{Finalizers: clients.Without(owner.Finalizers, metav1.FinalizerOrphanDependents)})
 }

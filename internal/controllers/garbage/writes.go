@@ -14,7 +14,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 )
 
-// requestTimeout keeps a hung backend or webhook from keeping a worker.
+// requestTimeout keeps a hung webhook from keeping a worker.
 const requestTimeout = 15 * time.Second
 
 // Each write names the resourceVersion that was read, so it fails if its reason no longer holds.

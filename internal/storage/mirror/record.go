@@ -16,9 +16,9 @@ const shareFor = 5 * time.Second
 // Record is one version of one key. It is shared, and must not be changed.
 type Record struct {
 	Key string
-	// Revision is the one that wrote this version.
-	Revision int64
-	Size     int64
+	// Revision is the one that wrote this version, and Created the one that made the key.
+	Revision, Created int64
+	Size              int64
 
 	value []byte // Nil if the mirror does not hold this resource's values.
 	// shared is weak, so what requests have decoded is never part of the live heap for long.
@@ -26,7 +26,7 @@ type Record struct {
 }
 
 func newRecord(kv *mvccpb.KeyValue, hold bool) *Record {
-	record := &Record{Key: string(kv.Key), Revision: kv.ModRevision, Size: int64(len(kv.Value))}
+	record := &Record{Key: string(kv.Key), Revision: kv.ModRevision, Created: kv.CreateRevision, Size: int64(len(kv.Value))}
 	if hold {
 		record.value = kv.Value
 	}

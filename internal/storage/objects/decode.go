@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"strconv"
 
@@ -128,17 +129,24 @@ func (s Source) transformerOf(resource schema.GroupResource) value.Transformer {
 	return s.Transformers.TransformerForResource(resource)
 }
 
+// ErrMayPass marks a failure to read that says nothing about the object, such as a key service that is away.
+var ErrMayPass = errors.New("it cannot be read just now")
+
 // Metadata reads only a record's metadata, which needs no converter.
-// If the mirror does not hold the value, the answer is from etcd and may be newer.
 func (s Source) Metadata(ctx context.Context, record *mirror.Record) (*metav1.ObjectMeta, error) {
 	if _, held := record.Held(); !held {
 		latest, _, err := s.Mirror.GetFromEtcd(ctx, record.Key, 0)
-		if latest == nil {
-			return nil, cmp.Or(err, errors.New("it has just been deleted"))
+		if latest == nil || latest.Revision != record.Revision {
+			// A newer object may name an owner that the mirror has yet to see.
+			return nil, fmt.Errorf("%w: %w", ErrMayPass, cmp.Or(err, errors.New("it has just changed")))
 		}
 		record = latest
 	}
-	return metadataOf(ctx, s.transformerOf(s.Mirror.Root.Parse(record.Key).Resource), record)
+	object, err := metadataOf(ctx, s.transformerOf(s.Mirror.Root.Parse(record.Key).Resource), record)
+	if err != nil && needsKeyService(record) {
+		return nil, fmt.Errorf("%w: %w", ErrMayPass, err)
+	}
+	return object, err
 }
 
 func metadataOf(ctx context.Context, transformer value.Transformer, record *mirror.Record) (*metav1.ObjectMeta, error) {
@@ -149,6 +157,9 @@ func metadataOf(ctx context.Context, transformer value.Transformer, record *mirr
 	var object metav1.PartialObjectMetadata
 	if _, _, err := asStored.Decode(plain, nil, &object); err != nil {
 		return nil, err
+	}
+	if object.UID == "" {
+		return nil, errors.New("it has no UID")
 	}
 	setRevision(&object, record.Revision)
 	return &object.ObjectMeta, nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -66,6 +67,9 @@ func (w *stream) sendChange(ctx context.Context, change mirror.Change, live bool
 		return w.send(ctx, w.event(ctx, watch.Deleted, before, change.Revision, live))
 	case before.problem != nil && change.New == nil:
 		return w.sendUnreadable(ctx, before, change)
+	case before.problem != nil && w.treat(ctx, true) == Skip:
+		// The client may hold a version from before the one that was skipped, and the selectors now leave the object out.
+		return w.send(ctx, w.event(ctx, watch.Deleted, after, change.Revision, live))
 	default:
 		return nil
 	}
@@ -74,6 +78,9 @@ func (w *stream) sendChange(ctx context.Context, change mirror.Change, live bool
 // sendUnreadable never says that an object has gone while it is still stored, except to withdraw a grant.
 func (w *stream) sendUnreadable(ctx context.Context, v version, change mirror.Change) error {
 	treatment, gone := w.treat(ctx, true), change.New == nil
+	if !gone && treatment != Conceal && needsKeyService(v.record) && w.recheck == nil {
+		w.awaitingKey, w.recheck = v.record, time.Tick(recheckEvery)
+	}
 	switch {
 	case treatment == Fail:
 		message := v.problem.Error()

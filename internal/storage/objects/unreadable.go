@@ -52,8 +52,10 @@ func warnOfSkipped(ctx context.Context, problem error) {
 	klog.FromContext(ctx).Info("An object was left out of a list", "reason", problem)
 }
 
-// kmsPrefix starts a value that only a key service can decrypt.
-var kmsPrefix = []byte("k8s:enc:kms:")
+func needsKeyService(record *mirror.Record) bool {
+	stored, _ := record.Held()
+	return bytes.HasPrefix(stored, []byte("k8s:enc:kms:"))
+}
 
 // standIn returns an object with only metadata, or the problem if the treatment allows none.
 func (s *Store) standIn(ctx context.Context, record *mirror.Record, treatment Treatment, problem error) (runtime.Object, error) {
@@ -61,11 +63,11 @@ func (s *Store) standIn(ctx context.Context, record *mirror.Record, treatment Tr
 		return nil, storage.NewInternalError(problem)
 	}
 	object, hasMetadata := s.outline(ctx, record)
-	switch stored, _ := record.Held(); {
+	switch {
 	case treatment == BareStandIn:
 		object.(metav1.Object).SetFinalizers(nil)
 		object.(metav1.Object).SetDeletionTimestamp(nil)
-	case !hasMetadata && bytes.HasPrefix(stored, kmsPrefix):
+	case !hasMetadata && needsKeyService(record):
 		// The service may only be away, and a deletion would skip finalizers that cannot be seen.
 		return nil, storage.NewInternalError(problem)
 	}

@@ -3,6 +3,7 @@ package objects
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -22,6 +23,7 @@ const (
 	// maxStall ends a watch whose client takes nothing. It may resume from its last resourceVersion.
 	maxStall = time.Minute
 
+	recheckEvery  = 10 * time.Second
 	bookmarkEvery = time.Minute
 	// lastBookmarkLead gives a watch that is about to time out a recent revision to resume from.
 	lastBookmarkLead = 2 * time.Second
@@ -36,6 +38,10 @@ type stream struct {
 	predicate storage.SelectionPredicate
 	out       chan watch.Event
 	stop      context.CancelFunc
+
+	// awaitingKey is the first record that was skipped because a key service failed. It is tried again at each recheck.
+	awaitingKey *mirror.Record
+	recheck     <-chan time.Time
 }
 
 func (w *stream) ResultChan() <-chan watch.Event { return w.out }
@@ -144,6 +150,10 @@ func (w *stream) follow(ctx context.Context, changes *mirror.Watcher) error {
 		case <-changes.Ready():
 		case <-bookmarkDue:
 			wantsBookmark, bookmarkDue = true, w.nextBookmark(ctx)
+		case <-w.recheck:
+			if _, err := w.decode(ctx, w.awaitingKey); err == nil {
+				return fmt.Errorf("%w: objects that were skipped can now be read", mirror.ErrExpired)
+			}
 		case <-ctx.Done():
 			return errStopped
 		}
