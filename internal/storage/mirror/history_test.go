@@ -94,7 +94,7 @@ func TestOldChangesGoOnlyWhenTheHistoryIsCrowded(t *testing.T) {
 	s, later := newScript(t, 2000), time.Now().Add(2*keepFor)
 	s.write(600, "secrets/a/n/x")
 	s.history.expire(later)
-	assert.Len(t, s.replay("secrets/a/", 1), 1)
+	assert.Equal(t, []string{"secrets/a/n/x"}, s.replay("secrets/a/", 1))
 
 	last := s.write(600, "secrets/a/n/x")
 	s.history.expire(later)
