@@ -28,7 +28,7 @@ func plain(run func(context.Context, *testing.T, upstream.Interface)) suite {
 	return func(t *testing.T, s setup) { run(t.Context(), t, newFixture(t, s)) }
 }
 
-// suites has every case that upstream runs against its watch cache, and most that it runs only against etcd.
+// suites has the cases that upstream runs against its watch cache, and most that it runs only against etcd.
 // Left out are those for what only the cache itself asks of a store: progress notifications and the compacted revision.
 var suites = map[string]suite{
 	"CreateWithKeyExist":                               plain(conformance.RunTestCreateWithKeyExist),

@@ -74,7 +74,7 @@ func TestSameNamesStayApart(t *testing.T) {
 		tenants["a"].Create(collection, body(kind, "last", "a"))
 	}
 
-	// The watch caches fill from etcd this time, and must not merge objects of the same name.
+	// The mirror loads from etcd this time, and must not merge objects of the same name.
 	require.Zero(t, s.Stop())
 	s.Start()
 	for collection := range kinds {
