@@ -16,8 +16,6 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/warning"
-	"k8s.io/client-go/informers"
-	"k8s.io/client-go/kubernetes"
 
 	"github.com/tenantplane/tenantplane/internal/admission/lanes"
 	"github.com/tenantplane/tenantplane/internal/kinds"
@@ -32,6 +30,7 @@ type write struct {
 	resource    schema.GroupResource
 	subresource string
 	object, old runtime.Object
+	options     runtime.Object
 	// webhook changes the object where upstream's mutating plugins would.
 	webhook func(metav1.Object)
 }
@@ -56,14 +55,14 @@ func (o *outcome) requireRefusal(t *testing.T, refusal string) {
 
 // admit runs the whole chain, mutation and then validation.
 func (f fixture) admit(t *testing.T, w write) *outcome {
-	upstream, err := lanes.New(func(informers.SharedInformerFactory, kubernetes.Interface) (admission.Interface, error) {
+	upstream, err := lanes.New(func(lanes.Sources) (admission.Interface, error) {
 		return admission.NewChainHandler(mutator(func(_ context.Context, a admission.Attributes) error {
 			if w.webhook != nil {
 				w.webhook(a.GetObject().(metav1.Object))
 			}
 			return nil
 		})), nil
-	}, f.informers, f.client, f.Namespaces.Get)
+	}, lanes.Sources{Informers: f.informers, Client: f.client}, f.Namespaces.Get)
 	require.NoError(t, err)
 	chain := NewChain(f.Dependencies, upstream)
 
@@ -80,7 +79,7 @@ func (f fixture) admit(t *testing.T, w write) *outcome {
 		name = "" // As for each item of a delete-collection.
 	}
 	a := admission.NewAttributesRecord(object, old, schema.GroupVersionKind{}, result.object.GetNamespace(), name,
-		w.resource.WithVersion("v1"), w.subresource, operation, nil, false, w.by)
+		w.resource.WithVersion("v1"), w.subresource, operation, w.options, false, w.by)
 	ctx := request.WithRequestInfo(tenantstest.Context(t, f.Directory, w.in, w.by), &request.RequestInfo{Verb: strings.ToLower(string(operation))})
 	ctx = warning.WithWarningRecorder(ctx, result)
 

@@ -78,7 +78,7 @@ func newFixture(t *testing.T, objects ...runtime.Object) fixture {
 		Directory:  tenantstest.Directory(t, objects...),
 		Namespaces: namespaces, RBAC: stores, Catalog: catalog.New(), MaxProjects: 3,
 	}
-	d.Authorizer = newAuthorizer(t, auth.NewRBAC(stores, d.Directory, noBackends{}))
+	d.Authorizer = newAuthorizer(t, auth.NewRBAC(stores, d.Directory, noBackends{}, 100))
 	d.Policy = policySelectingOn(t, d, "tier")
 	return fixture{Dependencies: d, client: client, informers: factory}
 }
@@ -97,9 +97,9 @@ func policySelectingOn(t *testing.T, d Dependencies, labels ...string) *livepoli
 	var content []byte
 	for _, label := range labels {
 		content = fmt.Appendf(content, `---
-{apiVersion: discovery.miloapis.com/v1alpha1, kind: DiscoveryContextPolicy, metadata: {name: %[1]s},
+{apiVersion: discovery.miloapis.com/v1alpha1, kind: DiscoveryContextPolicy, metadata: {name: %[2]s},
   spec: {projectSelector: {matchLabels: {%[1]s: gold}}, rules: []}}
-`, label)
+`, label, filepath.Base(label))
 	}
 	path := filepath.Join(t.TempDir(), "policy.yaml")
 	require.NoError(t, os.WriteFile(path, content, 0o600))

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
@@ -57,10 +58,26 @@ func (d Dependencies) checkNamespace(ctx context.Context, a admission.Attributes
 			namespace, err = d.Namespaces.Get(ctx, a.GetNamespace())
 		}
 	}
-	if err != nil || namespace.DeletionTimestamp == nil {
+	if err != nil {
 		return err
 	}
-	refusal := apierrors.NewForbidden(resource, a.GetName(),
+	return checkNotTerminating(namespace, resource, a.GetName())
+}
+
+// CheckTakes refuses a new object whose namespace has gone or is being deleted.
+func (n *Namespaces) CheckTakes(ctx context.Context, resource schema.GroupResource, namespace, name string) error {
+	found, err := n.Get(ctx, namespace)
+	if err != nil {
+		return err
+	}
+	return checkNotTerminating(found, resource, name)
+}
+
+func checkNotTerminating(namespace *corev1.Namespace, resource schema.GroupResource, name string) error {
+	if namespace.DeletionTimestamp == nil {
+		return nil
+	}
+	refusal := apierrors.NewForbidden(resource, name,
 		fmt.Errorf("unable to create new content in namespace %s because it is being terminated", namespace.Name))
 	refusal.ErrStatus.Details.Causes = []metav1.StatusCause{{
 		Type: corev1.NamespaceTerminatingCause, Field: "metadata.namespace", Message: "the namespace is being deleted",

@@ -3,13 +3,18 @@ package admission
 import (
 	"context"
 	"fmt"
+	"net/http"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/kubernetes/pkg/apis/rbac"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/kube/jsonshape"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -36,6 +41,21 @@ func (d Dependencies) protectPlatformRoleNames(ctx context.Context, a admission.
 	})
 	if decision != authorizer.DecisionAllow {
 		return forbidden(a, `the platform has a ClusterRole of this name, so creating or deleting one takes the verb "escalate"`)
+	}
+	return nil
+}
+
+// checkDepth sees the finished object, with its managed fields and whatever a webhook has added.
+func checkDepth(_ context.Context, a admission.Attributes) error {
+	depth := 0
+	switch object := a.GetObject().(type) {
+	case runtime.Unstructured:
+		depth = jsonshape.DepthOf(object.UnstructuredContent())
+	case metav1.Object:
+		depth = jsonshape.DepthOfManagedFields(object.GetManagedFields())
+	}
+	if depth > jsonshape.MaxDepth {
+		return apistatus.Errorf(http.StatusBadRequest, "the object, with its managedFields, is nested %d deep, and the limit is %d", depth, jsonshape.MaxDepth)
 	}
 	return nil
 }

@@ -4,11 +4,9 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apiserver/pkg/admission"
@@ -138,20 +136,6 @@ func (d Dependencies) checkReservedKeys(ctx context.Context, c tenantChange) err
 		return forbidden(c, fmt.Sprintf("only the platform's operators may set, change or remove %s", strings.Join(touched, " or ")))
 	}
 	return nil
-}
-
-// checkOwnerReferences keeps an organization from holding up the deletion of the
-// platform's objects, among which its own live.
-func (d Dependencies) checkOwnerReferences(ctx context.Context, a admission.Attributes) error {
-	object, ok := a.GetObject().(metav1.Object)
-	if s, _ := scope.From(ctx); s.Type != scope.Organization || !ok || len(object.GetOwnerReferences()) == 0 {
-		return nil
-	}
-	old, ok := a.GetOldObject().(metav1.Object)
-	if ok && reflect.DeepEqual(old.GetOwnerReferences(), object.GetOwnerReferences()) || d.hasPlatformGrant(ctx, a) {
-		return nil
-	}
-	return forbidden(a, "only the platform's operators may set ownerReferences in an organization's context")
 }
 
 func (d Dependencies) hasPlatformGrant(ctx context.Context, a admission.Attributes) bool {

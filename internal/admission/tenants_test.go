@@ -13,7 +13,6 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
-	"github.com/tenantplane/tenantplane/internal/storage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
@@ -185,7 +184,7 @@ func TestAnOrganizationsProjectsAreLimited(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			organization := tenantstest.Organization("busy", tenants.Active)
-			organization.Annotations = with(organization.Annotations, storage.MaxProjectsAnnotation, test.override)
+			organization.Annotations = with(organization.Annotations, tenants.MaxProjectsAnnotation, test.override)
 			objects := []runtime.Object{organization}
 			for i := range test.seen {
 				objects = append(objects, tenantstest.Project(fmt.Sprint("seen-", i), "busy", tenants.Active))
@@ -212,7 +211,11 @@ func TestTheRequestAfterADeletionSeesIt(t *testing.T) {
 
 func TestALabelCannotSplitTheProjectsIntoTooManyViews(t *testing.T) {
 	// Every combination of ten labels makes 1024 views, which is the limit.
-	keys := strings.Fields("k0 k1 k2 k3 k4 k5 k6 k7 k8 k9")
+	var keys []string
+	for i := range 10 {
+		keys = append(keys, fmt.Sprint(tenants.ReservedPrefix, "k", i))
+	}
+	const extra = tenants.ReservedPrefix + "extra"
 	var projects []runtime.Object
 	for combination := range 1 << len(keys) {
 		project := tenantstest.Project(fmt.Sprint("p", combination), "acme", tenants.Active)
@@ -224,8 +227,8 @@ func TestALabelCannotSplitTheProjectsIntoTooManyViews(t *testing.T) {
 		projects = append(projects, project)
 	}
 	f, old := newFixture(t, projects...), tenantstest.Project("a", "acme", tenants.Active)
-	f.Policy = policySelectingOn(t, f.Dependencies, append(keys, "extra")...)
-	for key, refusal := range map[string]string{"k0": "", "extra": "more than 1024 distinct views"} {
+	f.Policy = policySelectingOn(t, f.Dependencies, append(keys, extra)...)
+	for key, refusal := range map[string]string{keys[0]: "", extra: "more than 1024 distinct views"} {
 		f.admit(t, write{in: platform, by: operator, resource: kinds.Projects, old: old, object: edited(old, label(key, "gold"))}).requireRefusal(t, refusal)
 	}
 }

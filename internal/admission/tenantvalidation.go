@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/admission"
 
-	"github.com/tenantplane/tenantplane/internal/storage"
+	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -75,7 +75,7 @@ func validateFields(ctx context.Context, c tenantChange) (errs field.ErrorList) 
 	if encoded, err := c.object.MarshalJSON(); err != nil || len(encoded) > maxTenantBytes {
 		errs = append(errs, field.TooLong(metadata, "", maxTenantBytes))
 	}
-	if err := storage.ValidateOverrides(c.object.GetAnnotations()); err != nil {
+	if err := tenants.ValidateOverrides(c.object.GetAnnotations()); err != nil {
 		errs = append(errs, field.Invalid(metadata.Child("annotations"), field.OmitValueType{}, err.Error()))
 	}
 	if !c.isProject {
@@ -104,7 +104,8 @@ func (d Dependencies) checkOrganizationHasRoom(ctx context.Context, c tenantChan
 	case organization.Phase.IsDeleting():
 		return forbidden(c, fmt.Sprintf("%s is being deleted, and takes no new projects", owner))
 	}
-	limit, _ := storage.Override(organization.Annotations, storage.MaxProjectsAnnotation, d.MaxProjects) // It was validated.
+	// This spares the webhooks, and answers a dry run. Storage counts again, with the writes that are in progress.
+	limit := organization.Limit(tenants.MaxProjectsAnnotation, d.MaxProjects)
 	count := d.Directory.CountProjects(owner.Name)
 	if count+nearProjects >= limit {
 		count, err = d.Directory.CountProjectsExactly(ctx, owner.Name)
@@ -113,7 +114,8 @@ func (d Dependencies) checkOrganizationHasRoom(ctx context.Context, c tenantChan
 		}
 	}
 	if count >= limit {
-		return forbidden(c, fmt.Sprintf("%s has reached its limit of %d projects (%s)", owner, limit, storage.MaxProjectsAnnotation))
+		budget.CountRefusal(ctx, "max-projects")
+		return forbidden(c, fmt.Sprintf("%s has reached its limit of %d projects (%s)", owner, limit, tenants.MaxProjectsAnnotation))
 	}
 	return nil
 }

@@ -75,7 +75,8 @@ func (a *Authorizer) authorize(ctx context.Context, attrs authorizer.Attributes)
 	}
 	switch {
 	case IsImpersonation(attrs.GetVerb()):
-		return a.askPlatform(ctx, attrs)
+		decision, reason, err := a.askPlatform(ctx, attrs)
+		return decision, reasonFor(ctx, s, decision, reason), err
 	case s.Type == scope.Platform, !attrs.IsResourceRequest() && apipath.Parse(attrs.GetPath()).IsPublic():
 	case IsAnonymous(u):
 		return authorizer.DecisionDeny, "", nil
@@ -83,6 +84,26 @@ func (a *Authorizer) authorize(ctx context.Context, attrs authorizer.Attributes)
 		return authorizer.DecisionDeny, fmt.Sprintf("this is the context of %s", s), nil
 	}
 	return a.configured.Authorize(scope.WithScope(ctx, s), scoped{Attributes: attrs, user: InScope(u, s), namespace: attrs.GetNamespace()})
+}
+
+// reasonFor returns what a context may be told of the platform's reason. Only the audit log sees why a request was allowed.
+func reasonFor(ctx context.Context, s scope.Scope, decision authorizer.Decision, reason string) string {
+	switch {
+	case s.Type == scope.Platform:
+		return reason
+	case decision != authorizer.DecisionAllow:
+		return ""
+	case isReviewing(ctx):
+		return "allowed by a platform grant"
+	default:
+		return reason
+	}
+}
+
+// isReviewing reports whether the caller will be shown the reason for a decision that allows.
+func isReviewing(ctx context.Context) bool {
+	info, _ := request.RequestInfoFrom(ctx)
+	return info != nil && info.APIGroup == kinds.SubjectAccessReviews.Group
 }
 
 func (a *Authorizer) mayEnter(ctx context.Context, u user.Info, s scope.Scope) bool {

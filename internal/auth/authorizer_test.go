@@ -123,9 +123,10 @@ func TestATenantsReviewDoesNotNameThePlatformsBindings(t *testing.T) {
 		in    scope.Scope
 		want  string
 	}{
-		"the platform's, to a project":  {grant: adminOfPlatform, in: projectA, want: "allowed by a platform grant"},
-		"the platform's, to itself":     {grant: adminOfPlatform, in: platform, want: `ClusterRole "admin"`},
-		"a project's own, to a project": {grant: adminOfA, in: projectA, want: `ClusterRole "admin"`},
+		"the platform's, to a project":     {grant: adminOfPlatform, in: projectA, want: "allowed by a platform grant"},
+		"the platform's, to itself":        {grant: adminOfPlatform, in: platform, want: `ClusterRole "admin"`},
+		"the organization's, to a project": {grant: adminOfAcme, in: projectA, want: "allowed by a grant in the project's organization"},
+		"a project's own, to a project":    {grant: adminOfA, in: projectA, want: `ClusterRole "admin"`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			answer := newFixture(t, test.grant).review(t, test.in, to(alice, "get", "secrets", ""))

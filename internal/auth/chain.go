@@ -17,6 +17,8 @@ import (
 	"k8s.io/klog/v2"
 	kubeauthorizer "k8s.io/kubernetes/pkg/kubeapiserver/authorizer"
 	"k8s.io/kubernetes/pkg/kubeapiserver/authorizer/modes"
+
+	"github.com/tenantplane/tenantplane/internal/request/budget"
 )
 
 // Chain is the configured authorizers, with our RBAC in the place of upstream's.
@@ -96,7 +98,7 @@ func (c *Chain) use(ctx context.Context, config *kubeauthorizer.Config) error {
 		part := *config
 		part.ReloadFile, part.AuthorizationConfiguration = "", &apiserver.AuthorizationConfiguration{Authorizers: authorizers}
 		built, rules, err := part.New(ctx, c.serverID)
-		add(name, built, rules)
+		add(name, pausing(built), rules)
 		return err
 	}
 
@@ -117,6 +119,14 @@ func (c *Chain) use(ctx context.Context, config *kubeauthorizer.Config) error {
 		c.current.Store(&builtChain{config: config, authorizer: all, rules: union.NewRuleResolvers(resolvers...)})
 	}
 	return err
+}
+
+// pausing gives the request's turn back, since these authorizers may call a webhook.
+func pausing(next authorizer.Authorizer) authorizer.Authorizer {
+	return authorizer.AuthorizerFunc(func(ctx context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
+		defer budget.Pause(ctx)()
+		return next.Authorize(ctx, attrs)
+	})
 }
 
 // RulesFor lists the rules of every authorizer that can say what they are.

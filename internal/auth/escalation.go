@@ -63,7 +63,7 @@ type heldRules struct{ *RBAC }
 
 func (h heldRules) VisitRulesFor(ctx context.Context, u user.Info, namespace string, visit visitor) {
 	s, _ := scope.From(ctx)
-	if h.platformGrants(s, u, namespace).visit(ctx, visit) {
+	if h.visitPlatformGrants(ctx, s, u, namespace, visit) {
 		h.visitTenantGrants(ctx, s, u, namespace, visit)
 	}
 }

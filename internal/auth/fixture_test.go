@@ -66,7 +66,7 @@ func newFixture(t *testing.T, objects ...runtime.Object) fixture {
 		clusterRole("reader", rule("get", "secrets")),
 	}, objects...)
 	directory := tenantstest.Directory(t, objects...)
-	rbac := NewRBAC(newStores(t, objects), directory, twoBackends{})
+	rbac := NewRBAC(newStores(t, objects), directory, twoBackends{}, maxRulesInTests)
 	chain, err := NewChain(t.Context(), listing("RBAC"), rbac, "test")
 	require.NoError(t, err)
 	return fixture{Authorizer: NewAuthorizer(chain), rbac: rbac, directory: directory}
@@ -147,3 +147,5 @@ var (
 	adminOfAcme     = bindingIn("organization-acme", "ClusterRole", "admin")
 	adminOfA        = tenantstest.In("a", clusterBinding("admin", toAlice))
 )
+
+const maxRulesInTests = 20

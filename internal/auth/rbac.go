@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
-	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/kubernetes/pkg/registry/rbac/validation"
 	"k8s.io/kubernetes/plugin/pkg/auth/authorizer/rbac"
 
@@ -24,6 +23,7 @@ type RBAC struct {
 	stores    *Stores
 	directory *tenants.Directory
 	backends  Backends
+	maxRules  int64
 }
 
 // Backends knows the aggregated APIs.
@@ -32,9 +32,9 @@ type Backends interface {
 	KeepsProjectsApart(schema.GroupVersion) bool
 }
 
-// NewRBAC returns an authorizer for an Authorizer to wrap.
-func NewRBAC(stores *Stores, directory *tenants.Directory, backends Backends) *RBAC {
-	r := &RBAC{stores: stores, directory: directory, backends: backends}
+// NewRBAC returns an authorizer for an Authorizer to wrap. It reads at most maxRules of one user's rules in one tenant.
+func NewRBAC(stores *Stores, directory *tenants.Directory, backends Backends, maxRules int64) *RBAC {
+	r := &RBAC{stores: stores, directory: directory, backends: backends, maxRules: maxRules}
 	r.AuthorizerFunc = r.authorize
 	return r
 }
@@ -69,13 +69,35 @@ func (g grants) visit(ctx context.Context, visit visitor) (more bool) {
 	return more
 }
 
-// platformGrants keeps a RoleBinding at the platform, and an organization's out of it.
-func (r *RBAC) platformGrants(s scope.Scope, u user.Info, namespace string) grants {
+// visitPlatformGrants keeps a RoleBinding at the platform, and an organization's out of it.
+func (r *RBAC) visitPlatformGrants(ctx context.Context, s scope.Scope, u user.Info, namespace string, visit visitor) (more bool) {
 	if _, ofOrganization := tenants.OrganizationOf(namespace); ofOrganization || s.Type != scope.Platform {
 		namespace = ""
 	}
-	return grants{source: platformSource{Stores: r.stores, user: u}, user: u, namespace: namespace}
+	if s.Type != scope.Platform {
+		visit = unnamed(ctx, "a platform grant", visit)
+	}
+	return grants{source: platformSource{Stores: r.stores, user: u}, user: u, namespace: namespace}.visit(ctx, visit)
 }
+
+// unnamed keeps a tenant from learning the names of bindings and roles that are stored outside it.
+// The audit log still gets the binding that allowed an ordinary request.
+func unnamed(ctx context.Context, instead description, visit visitor) visitor {
+	reviewing := isReviewing(ctx)
+	return func(source fmt.Stringer, rule *rbacv1.PolicyRule, err error) bool {
+		if reviewing {
+			source = instead
+		}
+		if err != nil && !errors.As(err, &tooManyRulesError{}) {
+			return true // It names a role that is missing.
+		}
+		return visit(source, rule, err)
+	}
+}
+
+type description string
+
+func (d description) String() string { return string(d) }
 
 // visitTenantGrants visits the project's own bindings and then its organization's.
 func (r *RBAC) visitTenantGrants(ctx context.Context, s scope.Scope, u user.Info, namespace string, visit visitor) {
@@ -92,14 +114,15 @@ func (r *RBAC) visitTenantGrants(ctx context.Context, s scope.Scope, u user.Info
 	}
 	if s.Type == scope.Project {
 		source := projectSource{Stores: r.stores, project: s}
-		if !(grants{source: source, user: asKnownInProject(u), namespace: namespace}).visit(ctx, visit) {
+		if !(grants{source: source, user: asKnownInProject(u), namespace: namespace}).visitWithin(ctx, tenant, r.maxRules, visit) {
 			return
 		}
+		visit = unnamed(ctx, "a grant in the project's organization", visit)
 		tenant = r.directory.Cached(scope.ForOrganization(tenant.Organization))
 	}
 	if tenant != nil && tenant.Phase.IsServed() {
 		source := organizationSource{platformSource: platformSource{Stores: r.stores, user: u}}
-		grants{source: source, user: u, namespace: tenants.Namespace(tenant.Name)}.visit(ctx, visit)
+		grants{source: source, user: u, namespace: tenants.Namespace(tenant.Name)}.visitWithin(ctx, tenant, r.maxRules, visit)
 	}
 }
 
@@ -135,12 +158,9 @@ func (r *RBAC) authorize(ctx context.Context, attrs authorizer.Attributes) (auth
 		}
 		return allowedBy == ""
 	}
-	r.platformGrants(s, attrs.GetUser(), attrs.GetNamespace()).visit(ctx, check)
+	r.visitPlatformGrants(ctx, s, attrs.GetUser(), attrs.GetNamespace(), check)
 	if allowedBy == "" && r.tenantMayGrant(s, attrs) {
 		r.visitTenantGrants(ctx, s, attrs.GetUser(), attrs.GetNamespace(), check)
-	} else if info, ok := request.RequestInfoFrom(ctx); ok && allowedBy != "" && s.Type != scope.Platform && info.APIGroup == kinds.SubjectAccessReviews.Group {
-		// A tenant's access review must not list the platform's bindings.
-		allowedBy = "a platform grant"
 	}
 	switch {
 	case allowedBy != "":
@@ -171,7 +191,7 @@ func (r *RBAC) RulesFor(
 		}
 	}
 	s, _ := scope.From(ctx)
-	r.platformGrants(s, u, namespace).visit(ctx, collect(true))
+	r.visitPlatformGrants(ctx, s, u, namespace, collect(true))
 	r.visitTenantGrants(ctx, s, u, namespace, collect(false))
-	return resources, urls, false, err
+	return resources, urls, errors.As(err, &tooManyRulesError{}), err
 }

@@ -2,6 +2,7 @@ package auth
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -169,4 +170,34 @@ func TestARequestsOwnTenantLendsNoGrantsToAnother(t *testing.T) {
 	decision, _, err := f.Authorize(scope.WithScope(ctx, theirs), to(alice, "get", "secrets", ""))
 	require.NoError(t, err)
 	assert.Equal(t, authorizer.DecisionNoOpinion, decision)
+}
+
+func TestTheRulesOfOneUserAreBounded(t *testing.T) {
+	// large has just over half as many rules as a user may have. Only its last grants anything.
+	large := func(name, resource string) runtime.Object {
+		filler := slices.Repeat([]rbacv1.PolicyRule{rule("get", "filler")}, maxRulesInTests/2)
+		return tenantstest.In("a", clusterRole(name, append(filler, rule("get", resource))...))
+	}
+	bound := func(name, role string) runtime.Object {
+		binding := clusterBinding(role, toAlice)
+		binding.Name = name
+		return tenantstest.In("a", binding)
+	}
+	long := rule("get", "secrets")
+	long.Verbs = append(long.Verbs, strings.Repeat("x", ruleBytes*maxRulesInTests))
+	for name, test := range map[string]struct {
+		objects []runtime.Object
+		allowed bool
+	}{
+		"one role, bound many times, counts once": {objects: []runtime.Object{
+			large("x", "leases"), bound("1", "x"), bound("2", "x"), bound("3", "x"), bound("4", "reader"),
+		}, allowed: true},
+		"different roles add up":        {objects: []runtime.Object{large("x", "leases"), large("y", "secrets"), bound("1", "x"), bound("2", "y")}},
+		"a long rule counts as several": {objects: []runtime.Object{tenantstest.In("a", clusterRole("x", long)), bound("1", "x")}},
+		"the organization's still hold": {objects: []runtime.Object{tenantstest.In("a", clusterRole("x", long)), bound("1", "x"), adminOfAcme}, allowed: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			assert.Equal(t, test.allowed, newFixture(t, test.objects...).allows(t, projectA, to(alice, "get", "secrets", "")))
+		})
+	}
 }

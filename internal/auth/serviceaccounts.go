@@ -22,6 +22,12 @@ func HomeProject(u user.Info) (scope.Scope, bool) {
 	return scope.ForProject(project), isAccount && qualified
 }
 
+// ProjectAccount returns the user that a project's service account is, in that project.
+func ProjectAccount(project scope.Scope, namespace, name string) user.Info {
+	qualified := project.Name + "/" + namespace
+	return InScope(&user.DefaultInfo{Name: serviceaccount.MakeUsername(qualified, name), Groups: serviceaccount.MakeGroupNames(qualified)}, project)
+}
+
 // NameInProject returns the name by which a project's bindings know a user. A platform
 // service account is qualified instead, or it would pass for the project's own.
 func NameInProject(name string) string {

@@ -11,10 +11,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/kubernetes/pkg/controller/namespace/deletion"
 
+	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/controllers/fairqueue"
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
+	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/allprojects"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -45,7 +48,11 @@ func (c *Controllers) runNamespaces(ctx context.Context) {
 	for name, ofPlatform := range map[string]bool{"platform-namespace": true, "project-namespace": false} {
 		running.Go(func() {
 			loop[*corev1.Namespace]{
-				name: name, informer: c.Terminating, delay: admissionLag, reconcile: c.emptyNamespace,
+				name: name, informer: c.Terminating, delay: admissionLag, reconcile: c.emptyNamespace, ownerOf: c.ownerOfNamespace,
+				wakeOn: func(ctx context.Context, wake func(string)) {
+					c.onProgress(ctx, func(at keys.Location) { wake(allprojects.JoinName(at.Scope().Name, at.Namespace)) })
+					wakeAllWhenAPIsChange(ctx, c, c.Terminating, wake)
+				},
 				needs: func(n *corev1.Namespace) bool {
 					project, _ := allprojects.SplitName(n.Name)
 					return ofPlatform == (project == "") && slices.Contains(n.Spec.Finalizers, corev1.FinalizerKubernetes)
@@ -54,6 +61,17 @@ func (c *Controllers) runNamespaces(ctx context.Context) {
 		})
 	}
 	running.Wait()
+}
+
+func (c *Controllers) ownerOfNamespace(namespace *corev1.Namespace) fairqueue.Owner {
+	project, name := allprojects.SplitName(namespace.Name)
+	if project != "" {
+		return c.ownerOf(scope.ForProject(project))
+	}
+	if organization, ok := tenants.OrganizationOf(name); ok {
+		return fairqueue.Owner{Group: organization}
+	}
+	return fairqueue.Owner{Part: name}
 }
 
 // emptyNamespace runs upstream's deleter, whose every request carries ctx and so its scope.
@@ -66,14 +84,18 @@ func (c *Controllers) emptyNamespace(ctx context.Context, namespace *corev1.Name
 	ctx = scope.WithScope(ctx, s)
 
 	resources, undiscovered := c.contentsOf(ctx, s)
+	resources = slices.DeleteFunc(resources, func(r catalog.Resource) bool { return !r.Namespaced })
+	d := doomed{scope: s, namespace: name, key: c.Source.Mirror.Root.Prefix(kinds.Namespaces, s, "") + name}
+	if err := c.deleteForATurn(ctx, d, resources); err != nil {
+		return err
+	}
+
 	// The deleter exits the process if it is given no resources. This one has no verbs, so it is passed over.
 	lists := []*metav1.APIResourceList{{GroupVersion: "v1", APIResources: []metav1.APIResource{{Name: kinds.Namespaces.Resource}}}}
 	for _, r := range resources {
-		if r.Namespaced {
-			lists = append(lists, &metav1.APIResourceList{
-				GroupVersion: r.GroupVersion().String(), APIResources: []metav1.APIResource{{Name: r.Resource, Verbs: r.Verbs}},
-			})
-		}
+		lists = append(lists, &metav1.APIResourceList{
+			GroupVersion: r.GroupVersion().String(), APIResources: []metav1.APIResource{{Name: r.Resource, Verbs: r.Verbs}},
+		})
 	}
 	// Its constructor would log the error; only the deletion should see it.
 	var discoveryErr error
@@ -83,7 +105,7 @@ func (c *Controllers) emptyNamespace(ctx context.Context, namespace *corev1.Name
 
 	err := deleter.Delete(ctx, name)
 	if remaining := (*deletion.ResourcesRemainingError)(nil); errors.As(err, &remaining) {
-		return errWaiting
+		return c.howToWait(d, resources)
 	}
 	return err
 }

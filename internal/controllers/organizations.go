@@ -1,9 +1,11 @@
 package controllers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -12,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 )
@@ -19,6 +22,7 @@ import (
 func (c *Controllers) runOrganizations(ctx context.Context) {
 	loop[*resourcemanager.Organization]{
 		name: "organization", informer: c.Directory.Organizations, reconcile: c.reconcileOrganization,
+		ownerOf: ownerOfOrganization, wakeOn: c.wakeOrganizations,
 		needs: func(o *resourcemanager.Organization) bool {
 			if isDeleting(o) {
 				return slices.Contains(o.Finalizers, tenants.OrganizationFinalizer)
@@ -26,6 +30,25 @@ func (c *Controllers) runOrganizations(ctx context.Context) {
 			return needsSetUp(tenants.FromOrganization(o))
 		},
 	}.run(ctx)
+}
+
+// wakeOrganizations names an organization when its namespace goes, or one of its projects.
+func (c *Controllers) wakeOrganizations(ctx context.Context, wake func(name string)) {
+	c.onProgress(ctx, func(at keys.Location) {
+		if organization, ok := tenants.OrganizationOf(at.Name); ok && at.Resource == kinds.Namespaces && at.Segment == keys.PlatformSegment {
+			wake(organization)
+		}
+	})
+	c.Directory.Projects.OnDelete(ctx, func(project *resourcemanager.Project) {
+		if project != nil && project.Spec.OwnerRef.Name != "" {
+			wake(project.Spec.OwnerRef.Name)
+			return
+		}
+		// A Project that could not be read does not say whose it was.
+		for _, organization := range c.Directory.Organizations.All() {
+			wake(organization.Name)
+		}
+	})
 }
 
 func (c *Controllers) reconcileOrganization(ctx context.Context, cached *resourcemanager.Organization) error {
@@ -82,21 +105,34 @@ func (c *Controllers) checkNoBindings(ctx context.Context, namespace string) err
 
 // emptyOrganization deletes the namespace last, so that the owners can unblock their projects.
 func (c *Controllers) emptyOrganization(ctx context.Context, organization string) (waitingFor string, err error) {
-	own := labels.Set{resourcemanager.OrganizationLabel: organization}
-	projects, err := c.Own.Projects.List(ctx, metav1.ListOptions{LabelSelector: own.String()})
-	if err != nil {
-		return "", err
+	projects := slices.DeleteFunc(c.Directory.Projects.All(), func(p *resourcemanager.Project) bool { return p.Spec.OwnerRef.Name != organization })
+	waiting := errWaiting
+	if len(projects) == 0 {
+		// Only storage can say that there are none. One that the informer lacks might come and go unheard.
+		own := labels.Set{resourcemanager.OrganizationLabel: organization}
+		stored, err := c.Own.Projects.List(ctx, metav1.ListOptions{LabelSelector: own.String()})
+		if err != nil {
+			return "", err
+		}
+		for i := range stored.Items {
+			projects, waiting = append(projects, &stored.Items[i]), errPolling
+		}
 	}
 	var blockers []string
-	for i := range projects.Items {
-		project := &projects.Items[i]
+	ends := time.Now().Add(deletionTurn)
+	for _, project := range projects {
 		blockers = append(blockers, "project "+project.Name)
-		if !isDeleting(project) {
-			err = errors.Join(err, ignore(apierrors.IsNotFound, c.Own.Projects.Delete(ctx, project.Name, deleteExactly(project))))
+		if isDeleting(project) {
+			continue
+		}
+		err = errors.Join(err, ignore(apierrors.IsNotFound, c.Own.Projects.Delete(ctx, project.Name, deleteExactly(project))))
+		if err == nil && time.Now().After(ends) {
+			return "", errUnfinished
 		}
 	}
 	if len(blockers) > 0 {
-		return describeWait(blockers), err
+		slices.Sort(blockers)
+		return describeWait(blockers), cmp.Or(err, waiting)
 	}
 	namespace, err := c.Platform.CoreV1().Namespaces().Get(ctx, tenants.Namespace(organization), metav1.GetOptions{})
 	if err != nil {
@@ -105,5 +141,5 @@ func (c *Controllers) emptyOrganization(ctx context.Context, organization string
 	if !isDeleting(namespace) {
 		err = c.Platform.CoreV1().Namespaces().Delete(ctx, namespace.Name, deleteExactly(namespace))
 	}
-	return describeWait([]string{"namespace " + namespace.Name}), err
+	return describeWait([]string{"namespace " + namespace.Name}), cmp.Or(err, errWaiting)
 }

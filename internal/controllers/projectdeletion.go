@@ -1,6 +1,7 @@
 package controllers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -45,7 +47,11 @@ func phaseOf(resource catalog.Resource) int {
 
 func (c *Controllers) runProjectDeletion(ctx context.Context) {
 	loop[*resourcemanager.Project]{
-		name: "project-deletion", informer: c.Directory.Projects, reconcile: c.deleteProject,
+		name: "project-deletion", informer: c.Directory.Projects, reconcile: c.deleteProject, ownerOf: ownerOfProject,
+		wakeOn: func(ctx context.Context, wake func(string)) {
+			c.onProgress(ctx, func(at keys.Location) { wake(at.Segment) })
+			wakeAllWhenAPIsChange(ctx, c, c.Directory.Projects, wake)
+		},
 		needs: func(p *resourcemanager.Project) bool {
 			return isDeleting(p) && slices.Contains(p.Finalizers, tenants.ProjectFinalizer)
 		},
@@ -55,19 +61,24 @@ func (c *Controllers) runProjectDeletion(ctx context.Context) {
 // deleteProject keeps no state between passes, so it resumes after a crash.
 func (c *Controllers) deleteProject(ctx context.Context, cached *resourcemanager.Project) error {
 	writer := c.projectWriter(cached)
+	s := scope.ForProject(cached.Name)
+	d := doomed{scope: s, key: c.Source.Mirror.Root.Collection(kinds.Projects) + cached.Name}
 	return writer.cleanUp(ctx, func() (string, error) {
-		s := scope.ForProject(cached.Name)
 		resources, undiscovered := c.contentsOf(ctx, s)
 		for phase := range phases {
-			blockers, err := c.sweep(scope.WithScope(ctx, s), resources, phase)
+			ofPhase := slices.DeleteFunc(slices.Clone(resources), func(r catalog.Resource) bool { return phaseOf(r) != phase })
+			if err := c.deleteForATurn(scope.WithScope(ctx, s), d, ofPhase); err != nil {
+				return "", err
+			}
+			blockers, err := c.sweep(scope.WithScope(ctx, s), ofPhase)
 			if err := errors.Join(err, undiscovered); err != nil || len(blockers) > 0 {
-				return describeWait(blockers), err
+				return describeWait(blockers), cmp.Or(err, c.howToWait(d, ofPhase))
 			}
 		}
 		// The purge ignores finalizers, so it waits until etcd itself agrees that only unserved kinds are left.
 		left, err := c.contentsOf(ctx, s)
 		if at := slices.IndexFunc(left, func(r catalog.Resource) bool { return !c.Backends.Serves(r.GroupVersion()) }); at >= 0 {
-			return describeWait([]string{left[at].GroupResource().String() + " that are stored but not listed"}), err
+			return describeWait([]string{left[at].GroupResource().String() + " that are stored but not listed"}), cmp.Or(err, errPolling)
 		}
 		if err != nil {
 			return "", err
@@ -77,11 +88,8 @@ func (c *Controllers) deleteProject(ctx context.Context, cached *resourcemanager
 }
 
 // sweep deletes the objects of one phase, and returns those that are still there.
-func (c *Controllers) sweep(ctx context.Context, resources []catalog.Resource, phase int) (blockers []string, err error) {
+func (c *Controllers) sweep(ctx context.Context, resources []catalog.Resource) (blockers []string, err error) {
 	for _, resource := range resources {
-		if phaseOf(resource) != phase {
-			continue
-		}
 		client := c.Metadata.Resource(resource.GroupVersionResource)
 		each := func(visit func(metav1.Object) error) error {
 			list := pager.New(func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {

@@ -18,7 +18,7 @@ import (
 // runProjectSetup has a queue of its own, so that no large deletion delays a new project.
 func (c *Controllers) runProjectSetup(ctx context.Context) {
 	loop[*resourcemanager.Project]{
-		name: "project-setup", informer: c.Directory.Projects, reconcile: c.setUpProject,
+		name: "project-setup", informer: c.Directory.Projects, reconcile: c.setUpProject, ownerOf: ownerOfProject,
 		needs: func(p *resourcemanager.Project) bool { return needsSetUp(tenants.FromProject(p)) },
 	}.run(ctx)
 }

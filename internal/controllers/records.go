@@ -12,7 +12,7 @@ import (
 
 func (c *Controllers) runOrganizationRecords(ctx context.Context) {
 	loop[*resourcemanager.Organization]{
-		name: "organization-record", informer: c.Directory.Organizations,
+		name: "organization-record", informer: c.Directory.Organizations, ownerOf: ownerOfOrganization,
 		needs: func(o *resourcemanager.Organization) bool { return needsRecord(tenants.FromOrganization(o)) },
 		reconcile: func(ctx context.Context, o *resourcemanager.Organization) error {
 			return c.organizationWriter(o).recordInitialized(ctx)
@@ -22,7 +22,7 @@ func (c *Controllers) runOrganizationRecords(ctx context.Context) {
 
 func (c *Controllers) runProjectRecords(ctx context.Context) {
 	loop[*resourcemanager.Project]{
-		name: "project-record", informer: c.Directory.Projects,
+		name: "project-record", informer: c.Directory.Projects, ownerOf: ownerOfProject,
 		needs: func(p *resourcemanager.Project) bool { return needsRecord(tenants.FromProject(p)) },
 		reconcile: func(ctx context.Context, p *resourcemanager.Project) error {
 			return c.projectWriter(p).recordInitialized(ctx)

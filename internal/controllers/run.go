@@ -68,7 +68,9 @@ func (c *Controllers) Run(ctx context.Context) {
 		clusterroleaggregation.NewClusterRoleAggregation(c.ClusterRoles, c.Platform.RbacV1()).Run(ctx, 1)
 	})
 	running.Go(func() {
-		garbage.Collect(ctx, garbage.Options{Source: c.Source, Client: c.Metadata, Catalog: c.Catalog, IsBackend: c.Backends.Serves, AsStored: c.asStored})
+		garbage.Collect(ctx, garbage.Options{
+			Source: c.Source, Client: c.Metadata, Catalog: c.Catalog, IsBackend: c.Backends.Serves, AsStored: c.asStored, OwnerOf: c.ownerOf,
+		})
 	})
 }
 

@@ -1,6 +1,7 @@
 package controllers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -89,7 +90,7 @@ func (w tenantWriter[T]) patch(ctx context.Context, patch clients.MetadataPatch)
 	return err
 }
 
-// cleanUp runs one pass of a deletion. The pass returns what it still waits for.
+// cleanUp runs one pass of a deletion. With any error, the pass says what it still waits for.
 func (w tenantWriter[T]) cleanUp(ctx context.Context, pass func() (waitingFor string, err error)) error {
 	const condition = resourcemanager.ConditionResourceCleanup
 	if meta.FindStatusCondition(*w.conditions, condition) == nil {
@@ -98,14 +99,14 @@ func (w tenantWriter[T]) cleanUp(ctx context.Context, pass func() (waitingFor st
 		}
 	}
 	waitingFor, err := pass()
-	if err != nil {
-		waitingFor = strings.TrimPrefix(waitingFor+"; "+err.Error(), "; ")
+	if errors.Is(err, errUnfinished) {
+		return err
 	}
-	if waitingFor != "" {
-		if statusErr := w.setCondition(ctx, condition, metav1.ConditionTrue, resourcemanager.ReasonCleanupAwaitingCompletion, waitingFor); statusErr != nil || err != nil {
-			return errors.Join(err, statusErr)
+	if err != nil {
+		if !errors.Is(err, errWaiting) && !errors.Is(err, errPolling) {
+			waitingFor = strings.TrimPrefix(waitingFor+"; "+err.Error(), "; ")
 		}
-		return errWaiting
+		return cmp.Or(w.setCondition(ctx, condition, metav1.ConditionTrue, resourcemanager.ReasonCleanupAwaitingCompletion, waitingFor), err)
 	}
 	if err := w.setCondition(ctx, condition, metav1.ConditionFalse, resourcemanager.ReasonCleanupComplete, "nothing is left"); err != nil {
 		return err

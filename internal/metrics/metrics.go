@@ -24,6 +24,11 @@ var (
 	HistoryBytes      = gauge("watch_history_bytes", "The size of the history that watches resume from.")
 	UnreadableObjects = counterVec("unreadable_objects_total", "Times that a stored object could not be decrypted, decoded or converted.", "group", "resource")
 
+	BudgetInUse    = gaugeVec("budget_in_use", "How much of a budget all tenants together are using.", "budget")
+	BudgetWaits    = counterVec("budget_waits_total", "Times that a request waited because its tenant was at a limit.", "budget")
+	BudgetRefusals = counterVec("budget_refusals_total", "Requests and watches that a limit refused or ended.", "budget")
+	StalledClients = counter("stalled_clients_total", "Answers that were cut off because the client stopped reading.")
+
 	ControllerLeader = gauge("controller_leader", "1 on the replica that runs the controllers.")
 	OldestDeletion   = gaugeVec("oldest_deletion_age_seconds", "How long the oldest unfinished deletion has run.", "kind")
 	EtcdSize         = gauge("etcd_size_bytes", "The size of etcd's database.")

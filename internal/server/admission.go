@@ -6,49 +6,87 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	upstreamadmission "k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/admission/initializer"
+	webhookinitializer "k8s.io/apiserver/pkg/admission/plugin/webhook/initializer"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/apiserver/pkg/util/webhook"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/informers"
-	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	kubeoptions "k8s.io/kubernetes/pkg/kubeapiserver/options"
 
 	"github.com/tenantplane/tenantplane/internal/admission"
 	"github.com/tenantplane/tenantplane/internal/admission/lanes"
 	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/request/budget"
 )
 
-func (a *assembly) newAdmission(options *kubeoptions.AdmissionOptions, initializers []upstreamadmission.PluginInitializer) (upstreamadmission.Interface, error) {
+func (a *assembly) newAdmission(
+	options *kubeoptions.AdmissionOptions, initializers []upstreamadmission.PluginInitializer, webhookAuth webhook.AuthenticationInfoResolverWrapper,
+) (upstreamadmission.Interface, error) {
 	dynamicClient, err := dynamic.NewForConfig(a.generic.LoopbackClientConfig)
 	if err != nil {
 		return nil, err
 	}
 	template := *a.generic
-	initializers = append(slices.Clone(initializers), mapperInitializer{mapper: catalog.RESTMapper{Catalog: a.catalog}})
-	build := func(factory informers.SharedInformerFactory, client kubernetes.Interface) (upstreamadmission.Interface, error) {
+	initializers = append(slices.Clone(initializers), ownInitializer{mapper: catalog.RESTMapper{Catalog: a.catalog}, webhookAuth: webhookAuth})
+	build := func(from lanes.Sources) (upstreamadmission.Interface, error) {
 		// ApplyTo writes to its options and to a config. The hook that it adds only refreshes the mapper that we replace.
 		config, generic := template, *options.GenericAdmission
 		config.PostStartHooks = map[string]genericapiserver.PostStartHookConfigEntry{}
+		config.Authorization.Authorizer = from.Authorizer
 		own := kubeoptions.AdmissionOptions{GenericAdmission: &generic, PluginNames: options.PluginNames}
-		if err := own.ApplyTo(&config, factory, client, dynamicClient, utilfeature.DefaultFeatureGate, config.EffectiveVersion, initializers...); err != nil {
+		if err := own.ApplyTo(&config, from.Informers, from.Client, dynamicClient, utilfeature.DefaultFeatureGate, config.EffectiveVersion, initializers...); err != nil {
 			return nil, err
 		}
 		return config.AdmissionControl, nil
 	}
-	upstream, err := lanes.New(build, a.informers, a.platform, a.namespaces.Get)
+	upstream, err := lanes.New(build, lanes.Sources{Informers: a.informers, Client: a.platform, Authorizer: a.authorizer}, a.namespaces.Get)
 	if err != nil {
 		return nil, err
 	}
 	return admission.NewChain(admission.Dependencies{
 		Directory: a.directory, Namespaces: a.namespaces, Authorizer: a.authorizer, RBAC: a.rbacStores,
-		Policy: a.policy, Catalog: a.catalog, MaxProjects: a.options.maxProjects,
+		Policy: a.policy, Catalog: a.catalog, MaxProjects: a.options.limits.Projects,
 	}, upstream), nil
 }
 
-type mapperInitializer struct{ mapper meta.RESTMapper }
+// ownInitializer runs after upstream's initializers, and replaces what they have set.
+type ownInitializer struct {
+	mapper      meta.RESTMapper
+	webhookAuth webhook.AuthenticationInfoResolverWrapper
+}
 
-func (i mapperInitializer) Initialize(plugin upstreamadmission.Interface) {
+func (i ownInitializer) Initialize(plugin upstreamadmission.Interface) {
 	if wants, ok := plugin.(initializer.WantsRESTMapper); ok {
 		wants.SetRESTMapper(i.mapper)
 	}
+	if wants, ok := plugin.(webhookinitializer.WantsAuthenticationInfoResolverWrapper); ok {
+		wants.SetAuthenticationInfoResolverWrapper(func(next webhook.AuthenticationInfoResolver) webhook.AuthenticationInfoResolver {
+			return waitingOutside{next: i.webhookAuth(next)}
+		})
+	}
+}
+
+// waitingOutside makes a request give up its lane and its turn while it calls a webhook.
+type waitingOutside struct {
+	next webhook.AuthenticationInfoResolver
+}
+
+func (w waitingOutside) ClientConfigFor(hostPort string) (*rest.Config, error) {
+	return w.wrap(w.next.ClientConfigFor(hostPort))
+}
+
+func (w waitingOutside) ClientConfigForService(name, namespace string, port int) (*rest.Config, error) {
+	return w.wrap(w.next.ClientConfigForService(name, namespace, port))
+}
+
+func (waitingOutside) wrap(config *rest.Config, err error) (*rest.Config, error) {
+	if err != nil {
+		return nil, err
+	}
+	config = rest.CopyConfig(config)
+	// In this order it has its turn back before its lane, and so never waits for a turn inside one.
+	config.Wrap(budget.Transport)
+	config.Wrap(lanes.Transport)
+	return config, nil
 }

@@ -22,6 +22,10 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 	return func(handler http.Handler, original *genericapiserver.Config) http.Handler {
 		config := *original
 
+		fair := a.newFairness(&config)
+		config.FlowControl = fair
+
+		handler = fairness.PauseForBackends(handler, a.backends.Serves)
 		handler = backends.WithStatusErrors(handler, a.backends)
 		if a.readCache != nil {
 			handler = a.readCache.Wrap(handler)
@@ -31,10 +35,7 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 			handler = guard.WithHiddenResources(handler, a.policy.ViewOf, a.catalog, config.FeatureGate.Enabled(featuregates.DiscoveryContextEnforcement))
 		}
 		handler = a.streams.Track(handler, config.LongRunningFunc)
-		if config.FlowControl != nil {
-			perProject := fairness.New(config.FlowControl, a.usage, a.streams.Count, a.options.fairness)
-			config.FlowControl, handler = perProject, perProject.NoteMembers(handler)
-		}
+		handler = fair.WithCharges(handler, config.LongRunningFunc, a.bodyLimits(&config))
 		handler = guard.WithGuard(handler, a.backends.Serves)
 
 		config.Authentication.Authenticator = withGrownStack(guard.Authenticator(config.Authentication.Authenticator), config.LongRunningFunc)
@@ -42,8 +43,28 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 		handler = stock(handler, &config)
 
 		handler = guard.WithPin(handler, a.directory, a.synced.Load)
+		handler = fair.WithAnswers(handler)
 		return filters.WithScope(handler)
 	}
+}
+
+func (a *assembly) newFairness(config *genericapiserver.Config) *fairness.Controller {
+	seats := config.FlowControl
+	if seats == nil {
+		seats = fairness.PlainSeats(config.MaxRequestsInFlight, config.MaxMutatingRequestsInFlight)
+	}
+	return fairness.New(seats, a.options.budgets.forFairness(), fairness.Dependencies{
+		Book: a.budgets, Directory: a.directory, Usage: a.usage, Watchers: a.streams.Count,
+		IsBackend: a.backends.Serves, Authorizer: a.authorizer, Stopping: a.stopping,
+	})
+}
+
+func (a *assembly) bodyLimits(config *genericapiserver.Config) fairness.BodyLimits {
+	limits := fairness.BodyLimits{RequestBytes: config.MaxRequestBodyBytes, StoredBytes: maxOutsideValue}
+	if a.embedded != nil {
+		limits.StoredBytes = maxEmbeddedValue
+	}
+	return limits
 }
 
 // withGrownStack uses authentication as the first of our steps in a request's own goroutine.

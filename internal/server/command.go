@@ -21,6 +21,8 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/cli/datacmd"
 	"github.com/tenantplane/tenantplane/internal/cli/policycmd"
+	"github.com/tenantplane/tenantplane/internal/cli/topcmd"
+	"github.com/tenantplane/tenantplane/internal/datadir"
 	"github.com/tenantplane/tenantplane/internal/server/version"
 )
 
@@ -49,7 +51,7 @@ func NewCommand() *cobra.Command {
 		},
 	}
 	command.CompletionOptions.HiddenDefaultCmd = true
-	command.AddCommand(policycmd.New())
+	command.AddCommand(policycmd.New(), topcmd.New(datadir.Dir(defaultDataDir).Join("admin.kubeconfig")))
 	command.AddCommand(datacmd.New(defaultDataDir)...)
 
 	sections := o.flags()

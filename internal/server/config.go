@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -19,6 +20,7 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 	aggregatorapiserver "k8s.io/kube-aggregator/pkg/apiserver"
 	aggregatorscheme "k8s.io/kube-aggregator/pkg/apiserver/scheme"
@@ -40,6 +42,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/request/guard"
 	"github.com/tenantplane/tenantplane/internal/server/version"
 	"github.com/tenantplane/tenantplane/internal/storage"
@@ -56,6 +59,9 @@ type assembly struct {
 	credentials *credentials.Files
 	out         io.Writer
 	embedded    *embeddedetcd.Embedded // Nil with --etcd-servers.
+	budgets     *budget.Book
+	// stopping ends when a shutdown can wait for requests no longer.
+	stopping context.Context
 
 	// configureGeneric
 	generic     *genericapiserver.Config
@@ -140,9 +146,7 @@ func (a *assembly) configureGeneric() (storageFactory *serverstorage.DefaultStor
 		return nil, err
 	}
 	a.generic.EffectiveVersion = version.Effective{EffectiveVersion: a.generic.EffectiveVersion}
-	if a.generic.ShutdownSendRetryAfter {
-		a.generic.SecureServing.Listener = withHangUp(a.generic.SecureServing.Listener)
-	}
+	a.generic.SecureServing.Listener = withHangUp(a.stopping, a.generic.SecureServing.Listener, a.generic.ShutdownSendRetryAfter, a.options.budgets.stallTimeout)
 	// Tokens in Secrets are never issued here, so there are none to track.
 	a.generic.DisabledPostStartHooks.Insert("start-legacy-token-tracking-controller")
 	return storageFactory, nil
@@ -156,7 +160,9 @@ func (noAddresses) ServerAddressByClientCIDRs(net.IP) []metav1.ServerAddressByCl
 }
 
 func (a *assembly) connect() error {
-	loopback := a.generic.LoopbackClientConfig
+	loopback := rest.CopyConfig(a.generic.LoopbackClientConfig)
+	// A request that calls the server gives its turn back, since the call may need that very turn.
+	loopback.Wrap(budget.Transport)
 	routed := scope.RouteByContext(loopback)
 	var errs [5]error
 	a.platform, errs[0] = kubernetes.NewForConfig(loopback)
@@ -173,7 +179,10 @@ func (a *assembly) createComponents(files *livepolicy.Files) error {
 	gates := utilfeature.DefaultFeatureGate
 	a.catalog = catalog.New()
 	a.policy = livepolicy.New(gates.Enabled(featuregates.DiscoveryContextFilter), files, a.own, a.catalog, a.directory)
-	a.tenancy = &storage.Tenancy{Source: a.source, Current: a.directory.Cached, Sees: a.policy.Sees, Usage: a.usage, Limits: a.options.limits}
+	a.tenancy = &storage.Tenancy{
+		Source: a.source, Current: a.directory.Cached, Sees: a.policy.Sees, CheckNamespace: a.namespaces.CheckTakes,
+		Usage: a.usage, Projects: a.directory, Limits: a.options.limits,
+	}
 
 	var enforced guard.ViewOf
 	if gates.Enabled(featuregates.DiscoveryContextEnforcement) {

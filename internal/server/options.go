@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"runtime"
 	"slices"
 	"time"
 
@@ -21,7 +20,6 @@ import (
 	"github.com/tenantplane/tenantplane/internal/admission"
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/backends/readcache"
-	"github.com/tenantplane/tenantplane/internal/request/fairness"
 	"github.com/tenantplane/tenantplane/internal/storage"
 )
 
@@ -38,8 +36,7 @@ type options struct {
 	historyBytes    resource.QuantityValue
 	limits          storage.Limits
 	maxProjectBytes resource.QuantityValue
-	maxProjects     int64
-	fairness        fairness.Options
+	budgets         budgetOptions
 	readCache       readcache.Options
 }
 
@@ -82,12 +79,9 @@ func (o *options) flags() (sections cliflag.NamedFlagSets) {
 	fs.Var(&o.historyBytes, "watch-history-bytes", "How much memory holds recent changes, from which watches resume. The tenant that writes most loses its history first.")
 	fs.Int64Var(&o.limits.ObjectsPerKind, "max-objects-per-kind", 20_000, "How many objects of one kind a project may hold.")
 	fs.Var(&o.maxProjectBytes, "max-project-bytes", "How many bytes a project may store.")
-	fs.Int64Var(&o.maxProjects, "max-projects-per-organization", 10_000, "How many projects an organization may hold.")
+	fs.Int64Var(&o.limits.Projects, "max-projects-per-organization", 10_000, "How many projects an organization may hold.")
 	fs.Int64Var(&o.limits.OrganizationGrants, "max-bindings-per-organization", 1000, "How many RoleBindings, and how many Roles, an organization may hold.")
-	fs.IntVar(&o.fairness.Turns, "project-concurrency", max(1, runtime.GOMAXPROCS(0)/2),
-		"How many requests one project may start at once while other projects are active, or 0 for no limit. The default is half the cores.")
-	fs.IntVar(&o.fairness.MaxInFlight, "max-requests-inflight-per-flow", 64,
-		"How many requests one project, or outside projects one user, may have in flight, or 0 for no limit. The rest wait.")
+	o.budgets.addFlags(fs)
 	fs.IntVar(&o.readCache.MaxInformers, "backend-read-cache-max-informers", 256, "How many pairs of tenant and resource the backend read cache may follow.")
 	fs.DurationVar(&o.readCache.IdleTimeout, "backend-read-cache-idle-timeout", 5*time.Minute, "How long the backend read cache keeps an informer that nobody reads.")
 
@@ -103,7 +97,7 @@ func (o *options) flags() (sections cliflag.NamedFlagSets) {
 
 // validate reports every mistake in the flags that upstream does not know to be one.
 func (o *options) validate() error {
-	var errs []error
+	errs := []error{o.budgets.validate()}
 	check := func(bad bool, format string, args ...any) {
 		if bad {
 			errs = append(errs, fmt.Errorf(format, args...))
@@ -117,16 +111,16 @@ func (o *options) validate() error {
 		{flag: "watch-history-bytes", value: o.historyBytes.Value()},
 		{flag: "max-objects-per-kind", value: o.limits.ObjectsPerKind},
 		{flag: "max-project-bytes", value: o.maxProjectBytes.Value()},
-		{flag: "max-projects-per-organization", value: o.maxProjects},
+		{flag: "max-projects-per-organization", value: o.limits.Projects},
 		{flag: "max-bindings-per-organization", value: o.limits.OrganizationGrants},
+		{flag: "organization-budget-factor", value: o.budgets.organizationFactor},
+		{flag: "client-stall-timeout", value: int64(o.budgets.stallTimeout)},
 		{flag: "backend-read-cache-max-informers", value: int64(o.readCache.MaxInformers)},
 		{flag: "backend-read-cache-idle-timeout", value: int64(o.readCache.IdleTimeout)},
 	} {
 		check(limit.value <= 0, "--%s must be more than zero", limit.flag)
 	}
 	gates := utilfeature.DefaultFeatureGate
-	check(o.fairness.Turns < 0, "--project-concurrency must be zero or more")
-	check(o.fairness.MaxInFlight < 0, "--max-requests-inflight-per-flow must be zero or more")
 	check(o.dataDir == "", "--data-dir must not be empty")
 	check(o.upstream.PeerCAFile != "", "--peer-ca-file is not supported: the peer proxy would forward a tenant's request without its prefix")
 	check(len(o.upstream.Etcd.EtcdServersOverrides) > 0, "--etcd-servers-overrides is not supported: limits and deletion need all of a project in one etcd")

@@ -12,8 +12,12 @@ import (
 	"github.com/tenantplane/tenantplane/internal/datadir/credentials"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
+	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/storage"
 )
+
+// drainFor is how long a shutdown lets requests finish. Kubernetes kills a Pod after 30 seconds.
+const drainFor = 15 * time.Second
 
 // run serves until ctx ends, and then drains.
 func run(ctx context.Context, o *options, out io.Writer) (err error) {
@@ -53,7 +57,14 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 	}
 	utilfeature.DefaultMutableFeatureGate.AddMetrics()
 
-	a := &assembly{options: o, completed: completed, credentials: keys, out: out, embedded: embedded}
+	stopping, stopRequests := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopRequests()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(completed.GenericServerRunOptions.ShutdownDelayDuration+drainFor, stopRequests) })()
+
+	a := &assembly{
+		options: o, completed: completed, credentials: keys, out: out, embedded: embedded,
+		budgets: budget.NewBook(limitMemory()), stopping: stopping,
+	}
 	storageFactory, err := a.configureGeneric()
 	if err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyset"
+	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/server/parts"
 )
 
@@ -17,6 +18,7 @@ import (
 func (a *assembly) serve(ctx context.Context) error {
 	server := a.aggregator.GenericAPIServer
 	server.Handler.NonGoRestfulMux.Handle(policyset.Path, a.policy)
+	server.Handler.NonGoRestfulMux.Handle(budget.TopPath, a.budgets)
 	// The parts' readiness checks must be added before PrepareRun, and OpenAPI is installed after it.
 	a.monitor = &backends.Monitor{Caller: a.caller, Client: a.apiServices, APIServices: a.backends.APIServices, OpenAPI: &backends.OpenAPI{CRDs: a.crds}}
 	list, err := parts.NewList(a.startOrder()...)

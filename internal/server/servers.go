@@ -28,7 +28,8 @@ func (a *assembly) createServers(storageFactory *serverstorage.DefaultStorageFac
 	if err != nil {
 		return err
 	}
-	a.generic.AdmissionControl, err = a.newAdmission(admissionOptions, initializers)
+	webhookAuth := webhook.NewDefaultAuthenticationInfoResolverWrapper(builtIn.ProxyTransport, a.generic.EgressSelector, a.generic.LoopbackClientConfig, a.generic.TracerProvider)
+	a.generic.AdmissionControl, err = a.newAdmission(admissionOptions, initializers, webhookAuth)
 	if err != nil {
 		return err
 	}
@@ -38,7 +39,6 @@ func (a *assembly) createServers(storageFactory *serverstorage.DefaultStorageFac
 	if a.embedded != nil {
 		replicas = 1
 	}
-	webhookAuth := webhook.NewDefaultAuthenticationInfoResolverWrapper(builtIn.ProxyTransport, a.generic.EgressSelector, a.generic.LoopbackClientConfig, a.generic.TracerProvider)
 	extensions, err := controlplaneapiserver.CreateAPIExtensionsConfig(*a.generic, a.informers, initializers, a.completed, replicas, resolver, webhookAuth)
 	if err != nil {
 		return err

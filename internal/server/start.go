@@ -35,6 +35,7 @@ func (a *assembly) startOrder() []parts.Part {
 		list = append(list, parts.Part{Name: "read-cache", Run: parts.Forever(a.readCache.Run)})
 	}
 	list = append(list, []parts.Part{
+		{Name: "budgets", Run: parts.Forever(a.budgets.Run)},
 		{Name: "etcd-space", Run: parts.Forever(a.reportSpace)},
 		{Name: "certificates", Run: parts.Forever(a.renewCertificates)},
 		{Name: "etcd-compactor", Run: parts.Forever(a.compactEtcd)},

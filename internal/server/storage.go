@@ -41,7 +41,7 @@ func (a *assembly) connectEtcd() (err error) {
 	if a.embedded != nil {
 		a.embedded.Bypass(a.etcd.Client)
 	}
-	a.etcd.KV = etcd3.NewETCDLatencyTracker(a.etcd.KV)
+	a.etcd.KV = etcdclient.Pausing(etcd3.NewETCDLatencyTracker(a.etcd.KV))
 	return nil
 }
 

@@ -60,17 +60,22 @@ func (t *Tenancy) checkNotBeforeCreation(s scope.Scope, opts storage.ListOptions
 	return nil
 }
 
-func (s *projectStore) admitCreate(ctx context.Context, tenant scope.Scope, obj runtime.Object) error {
+// checkHomeOf refuses a new object whose tenant or namespace is going. Admission has checked both, but a webhook may have taken long since.
+func (s *projectStore) checkHomeOf(ctx context.Context, obj runtime.Object) error {
 	if err := s.tenancy.checkAcceptsObjects(ctx); err != nil {
 		return err
 	}
-	return s.checkRoomFor(ctx, tenant, obj)
+	object := obj.(metav1.Object)
+	if object.GetNamespace() == "" || s.tenancy.CheckNamespace == nil {
+		return nil
+	}
+	return s.tenancy.CheckNamespace(ctx, s.resource, object.GetNamespace(), object.GetName())
 }
 
-// undoIfTenantLeft removes an object whose write raced its tenant's deletion, since the
+// undoIfHomeLeft removes an object whose write raced the deletion of its tenant or its namespace, since the
 // cleanup may already have passed its key. The write was never acknowledged.
-func (s *projectStore) undoIfTenantLeft(ctx context.Context, key string, created runtime.Object) error {
-	refusal := s.tenancy.checkAcceptsObjects(ctx)
+func (s *projectStore) undoIfHomeLeft(ctx context.Context, key string, created runtime.Object) error {
+	refusal := s.checkHomeOf(ctx, created)
 	if refusal == nil {
 		return nil
 	}

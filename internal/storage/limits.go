@@ -2,34 +2,29 @@ package storage
 
 import (
 	"context"
-	"fmt"
-	"net/http"
+	"time"
 
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/storage"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
-	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
+	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 const (
-	// The annotations on a Project or an Organization that override the limits.
-	maxObjectsAnnotation = tenants.ReservedPrefix + "max-objects-per-kind"
-	maxBytesAnnotation   = tenants.ReservedPrefix + "max-bytes"
-	// MaxProjectsAnnotation overrides the limit on an organization's projects.
-	MaxProjectsAnnotation = tenants.ReservedPrefix + "max-projects"
-
-	// Further than this from a limit, the mirror's lag cannot matter and no object is measured.
-	nearObjects = 100
-	nearBytes   = 16 << 20
-
 	// bookkeepingBytes lets a full project delete objects and drop finalizers, which
 	// adds timestamps and managed fields.
 	bookkeepingBytes = 1 << 10
+	// countTimeout bounds how long a finished write keeps its claim, while the counts catch up with it.
+	countTimeout = time.Second
 )
 
 // Limits cap what one tenant stores.
@@ -38,119 +33,148 @@ type Limits struct {
 	ObjectsPerKind, Bytes int64
 	// OrganizationGrants caps an organization's Roles, and its RoleBindings. Bytes caps both together.
 	OrganizationGrants int64
+	// Projects caps an organization's.
+	Projects int64
 }
 
-// ValidateOverrides reports a limit annotation that cannot be read.
-func ValidateOverrides(annotations map[string]string) error {
-	for _, name := range []string{maxObjectsAnnotation, maxBytesAnnotation, MaxProjectsAnnotation} {
-		if _, err := Override(annotations, name, 0); err != nil {
-			return err
-		}
-	}
-	return nil
+// ProjectCounts counts each organization's projects.
+type ProjectCounts interface {
+	CountProjects(organization string) int64
+	CountProjectsExactly(ctx context.Context, organization string) (int64, error)
 }
 
-// Override returns the limit that an annotation sets, or else fallback.
-func Override(annotations map[string]string, name string, fallback int64) (int64, error) {
-	text, ok := annotations[name]
-	if !ok {
-		return fallback, nil
-	}
-	quantity, err := resource.ParseQuantity(text)
-	if err != nil || quantity.Sign() < 0 {
-		return fallback, fmt.Errorf("annotation %s is %q, but must be a quantity such as 5000 or 1Gi", name, text)
-	}
-	return quantity.Value(), nil
+// limited refuses a write that would take its tenant past a limit, and delays one that comes too fast.
+type limited struct {
+	storage.Interface
+	tenancy  *Tenancy
+	resource schema.GroupResource
 }
 
-// allowance is what one tenant may store of one resource.
-type allowance struct {
-	account        scope.Scope
-	objects, bytes int64
+// limitedWrite is one call, which may make several attempts.
+type limitedWrite struct {
+	limited
+	object metav1.Object
+	// startsDeletion happens once in an object's life. advancesDeletion may happen for each of its finalizers.
+	startsDeletion, advancesDeletion bool
+	claim                            *usage.Claim
 }
 
-// allowanceFor reports false for a write that no limit applies to.
-func (s *projectStore) allowanceFor(ctx context.Context, tenant scope.Scope) (allowance, bool) {
+func (s limited) begin(ctx context.Context) (context.Context, *limitedWrite) {
+	w := &limitedWrite{limited: s}
 	if caller, _ := request.UserFrom(ctx); caller == nil || tenants.IsServer(caller) {
-		return allowance{}, false
+		return ctx, w
 	}
-	a := allowance{account: tenant, objects: s.tenancy.Limits.ObjectsPerKind, bytes: s.tenancy.Limits.Bytes}
-	if tenant.Type != scope.Project {
-		organization, ok := tenants.OrganizationOf(request.NamespaceValue(ctx))
-		if !ok || s.resource != kinds.Roles && s.resource != kinds.RoleBindings {
-			return allowance{}, false
-		}
-		a.account, a.objects = scope.ForOrganization(organization), s.tenancy.Limits.OrganizationGrants
-	}
-	if owner := s.tenancy.Current(a.account); owner != nil {
-		// Admission has refused unreadable values.
-		a.objects, _ = Override(owner.Annotations, maxObjectsAnnotation, a.objects)
-		a.bytes, _ = Override(owner.Annotations, maxBytesAnnotation, a.bytes)
-	}
-	return a, true
+	return objects.WithPutCheck(ctx, w.claimRoom), w
 }
 
-func (s *projectStore) checkRoomFor(ctx context.Context, tenant scope.Scope, obj runtime.Object) error {
-	a, limited := s.allowanceFor(ctx, tenant)
-	if !limited {
-		return nil
+func (s limited) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {
+	ctx, w := s.begin(ctx)
+	defer w.endClaim(ctx)
+	w.object = obj.(metav1.Object)
+	return s.Interface.Create(ctx, key, obj, out, ttl)
+}
+
+func (s limited) GuaranteedUpdate(
+	ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
+	preconditions *storage.Preconditions, tryUpdate storage.UpdateFunc, cached runtime.Object,
+) error {
+	ctx, w := s.begin(ctx)
+	defer w.endClaim(ctx)
+	update := func(existing runtime.Object, response storage.ResponseMeta) (runtime.Object, *uint64, error) {
+		w.endClaim(ctx) // The last attempt met a conflict.
+		// tryUpdate may change existing in place.
+		before := existing.(metav1.Object)
+		wasDeleting, finalizers := before.GetDeletionTimestamp() != nil, len(before.GetFinalizers())
+		updated, ttl, err := tryUpdate(existing, response)
+		if err == nil {
+			w.object = updated.(metav1.Object)
+			w.startsDeletion = !wasDeleting && w.object.GetDeletionTimestamp() != nil
+			w.advancesDeletion = w.startsDeletion || wasDeleting && len(w.object.GetFinalizers()) < finalizers
+		}
+		return updated, ttl, err
 	}
-	if used, bytes := s.tenancy.Usage.Totals(a.account, s.resource); used.Objects+nearObjects < a.objects && bytes+nearBytes < a.bytes {
-		return nil
-	}
-	size, err := s.sizeOf(obj)
-	if err != nil {
+	return s.Interface.GuaranteedUpdate(ctx, key, out, ignoreNotFound, preconditions, update, cached)
+}
+
+func (w *limitedWrite) claimRoom(ctx context.Context, put objects.Put) error {
+	if err := budget.Write(ctx, int64(len(put.Key))+put.Size, w.startsDeletion); err != nil {
 		return err
 	}
-	return s.checkFits(ctx, a, 1, size)
-}
-
-// growthCheck returns a check of what an update turns existing into.
-func (s *projectStore) growthCheck(ctx context.Context, tenant scope.Scope, existing runtime.Object) func(runtime.Object) error {
-	a, limited := s.allowanceFor(ctx, tenant)
-	if _, bytes := s.tenancy.Usage.Totals(a.account, s.resource); !limited || bytes+nearBytes < a.bytes {
-		return func(runtime.Object) error { return nil }
+	allowance, isLimited := w.allowanceFor(put.Key)
+	if !isLimited {
+		return nil
 	}
-	before := existing.DeepCopyObject()
-	return func(after runtime.Object) error {
-		sizeBefore, err := s.sizeOf(before)
-		if err != nil {
-			return err
-		}
-		sizeAfter, err := s.sizeOf(after)
-		if err != nil {
-			return err
-		}
-		growth := sizeAfter - sizeBefore
-		if growth <= 0 || growth <= bookkeepingBytes && movesTowardDeletion(before.(metav1.Object), after.(metav1.Object)) {
-			return nil
-		}
-		return s.checkFits(ctx, a, 0, growth)
-	}
-}
-
-func movesTowardDeletion(before, after metav1.Object) bool {
-	return after.GetDeletionTimestamp() != nil &&
-		(before.GetDeletionTimestamp() == nil || len(after.GetFinalizers()) < len(before.GetFinalizers()))
-}
-
-func (s *projectStore) checkFits(ctx context.Context, a allowance, moreObjects, moreBytes int64) error {
-	if _, err := s.tenancy.Source.Mirror.CatchUp(ctx); err != nil {
+	more, err := w.growthOf(ctx, put)
+	if err != nil || more.Objects == 0 && (more.Bytes <= 0 || more.Bytes <= bookkeepingBytes && w.advancesDeletion) {
 		return err
 	}
-	const advice = "delete something, or ask the platform's operators to raise it"
-	switch used, bytes := s.tenancy.Usage.Totals(a.account, s.resource); {
-	case moreObjects > 0 && used.Objects+moreObjects > a.objects:
-		return apistatus.Errorf(http.StatusForbidden, "%s has reached its limit of %d %s (%s): %s",
-			a.account, a.objects, s.resource, maxObjectsAnnotation, advice)
-	case bytes+moreBytes > a.bytes:
-		return apistatus.Errorf(http.StatusForbidden, "%s stores %d bytes, and %d more would pass its limit of %d (%s): %s",
-			a.account, bytes, moreBytes, a.bytes, maxBytesAnnotation, advice)
-	}
-	return nil
+	w.claim, err = w.tenancy.claims.Claim(ctx, allowance, more)
+	return err
 }
 
-func (s *projectStore) sizeOf(obj runtime.Object) (int64, error) {
-	encoded, err := runtime.Encode(s.codec, obj)
-	return int64(len(encoded)), err
+func (w *limitedWrite) endClaim(ctx context.Context) {
+	if w.claim != nil {
+		// The write may have happened although its client has gone.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), countTimeout)
+		defer cancel()
+		w.claim.End(ctx)
+		w.claim = nil
+	}
+}
+
+func (w *limitedWrite) growthOf(ctx context.Context, put objects.Put) (usage.Amount, error) {
+	if put.Replaces == 0 {
+		return usage.Amount{Objects: 1, Bytes: put.Size}, nil
+	}
+	copied := w.tenancy.Source.Mirror
+	if err := copied.Await(ctx, put.Replaces); err != nil {
+		return usage.Amount{}, err
+	}
+	if old := copied.Get(put.Key); old != nil && old.Revision == put.Replaces {
+		return usage.Amount{Bytes: put.Size - old.Size}, nil
+	}
+	return usage.Amount{}, nil // The key has changed, so etcd will refuse this attempt.
+}
+
+// allowanceFor reports false for a key that no limit applies to.
+func (w *limitedWrite) allowanceFor(key string) (usage.Allowance, bool) {
+	t := w.tenancy
+	if w.resource == kinds.Projects {
+		return t.allowanceOfProjects(w.object.GetLabels()[resourcemanager.OrganizationLabel]), true
+	}
+	at := t.Source.Mirror.Root.Parse(key)
+	account, maxObjects := at.Scope(), t.Limits.ObjectsPerKind
+	if !account.IsProject() {
+		organization, ok := tenants.OrganizationOf(at.Namespace)
+		if !ok || at.Resource != kinds.Roles && at.Resource != kinds.RoleBindings {
+			return usage.Allowance{}, false
+		}
+		account, maxObjects = scope.ForOrganization(organization), t.Limits.OrganizationGrants
+	}
+	owner := t.Current(account)
+	return usage.Allowance{
+		Account: account, Resource: at.Resource, ObjectsAnnotation: tenants.MaxObjectsAnnotation,
+		Max: usage.Amount{Objects: owner.Limit(tenants.MaxObjectsAnnotation, maxObjects), Bytes: owner.Limit(tenants.MaxBytesAnnotation, t.Limits.Bytes)},
+		Used: func() usage.Amount {
+			ofResource, allBytes := t.Usage.Totals(account, at.Resource)
+			return usage.Amount{Objects: ofResource.Objects, Bytes: allBytes}
+		},
+		CatchUp: func(ctx context.Context) error {
+			_, err := t.Source.Mirror.CatchUp(ctx)
+			return err
+		},
+	}, true
+}
+
+func (t *Tenancy) allowanceOfProjects(organization string) usage.Allowance {
+	account := scope.ForOrganization(organization)
+	return usage.Allowance{
+		Account: account, Resource: kinds.Projects, ObjectsAnnotation: tenants.MaxProjectsAnnotation,
+		Max:  usage.Amount{Objects: t.Current(account).Limit(tenants.MaxProjectsAnnotation, t.Limits.Projects), Bytes: budget.Unlimited},
+		Used: func() usage.Amount { return usage.Amount{Objects: t.Projects.CountProjects(organization)} },
+		CatchUp: func(ctx context.Context) error {
+			_, err := t.Projects.CountProjectsExactly(ctx, organization)
+			return err
+		},
+	}
 }

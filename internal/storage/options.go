@@ -30,9 +30,14 @@ type Tenancy struct {
 	// Current returns the tenant that has this name now, or nil.
 	Current func(scope.Scope) *tenants.Tenant
 	// Sees reports whether the tenant of a request is shown a resource.
-	Sees   func(context.Context, schema.GroupResource) bool
-	Usage  *usage.Ledger
-	Limits Limits
+	Sees func(context.Context, schema.GroupResource) bool
+	// CheckNamespace, if set, refuses a new object whose namespace has gone or is being deleted.
+	CheckNamespace func(ctx context.Context, resource schema.GroupResource, namespace, name string) error
+
+	Usage    *usage.Ledger
+	Projects ProjectCounts
+	Limits   Limits
+	claims   usage.Claims
 }
 
 // Holds returns which resources the mirror keeps the values of, given those that the flags leave cached.
@@ -85,9 +90,12 @@ func (t *Tenancy) newStore(
 	if err != nil {
 		return nil, nil, err
 	}
-	var store storage.Interface = depthLimit{Interface: spaceErrors{Interface: stored}}
+	var store storage.Interface = spaceErrors{Interface: stored}
+	if perProject || resource == kinds.Projects {
+		store = limited{Interface: store, tenancy: t, resource: resource}
+	}
 	if perProject {
-		store = &projectStore{Interface: store, stored: stored, tenancy: t, resource: resource, prefix: prefix, codec: config.Codec, newObject: newObject}
+		store = &projectStore{Interface: store, stored: stored, tenancy: t, resource: resource, prefix: prefix, newObject: newObject}
 	}
 	switch resource {
 	case kinds.Projects:

@@ -21,7 +21,6 @@ type projectStore struct {
 	tenancy   *Tenancy
 	resource  schema.GroupResource
 	prefix    string
-	codec     runtime.Codec
 	newObject func() runtime.Object
 }
 
@@ -40,13 +39,13 @@ func (s *projectStore) Create(ctx context.Context, key string, obj, out runtime.
 	}
 	// Reads take the tenant from the key. Release 1 takes it from the stored stamp, and may share this etcd.
 	objects.Stamp(obj.(metav1.Object), tenant)
-	if err := s.admitCreate(ctx, tenant, obj); err != nil {
+	if err := s.checkHomeOf(ctx, obj); err != nil {
 		return err
 	}
 	if err := s.Interface.Create(ctx, key, obj, out, ttl); err != nil {
 		return err
 	}
-	return s.undoIfTenantLeft(ctx, key, obj)
+	return s.undoIfHomeLeft(ctx, key, obj)
 }
 
 func (s *projectStore) GuaranteedUpdate(
@@ -60,26 +59,21 @@ func (s *projectStore) GuaranteedUpdate(
 	var creating bool
 	update := func(existing runtime.Object, response storage.ResponseMeta) (runtime.Object, *uint64, error) {
 		creating = existing.(metav1.Object).GetResourceVersion() == ""
-		admit := func(obj runtime.Object) error { return s.admitCreate(ctx, tenant, obj) }
-		if !creating {
-			// tryUpdate may change existing in place, so it is measured first.
-			admit = s.growthCheck(ctx, tenant, existing)
-		}
 		updated, ttl, err := tryUpdate(existing, response)
 		if err != nil {
 			return nil, nil, err
 		}
 		objects.Stamp(updated.(metav1.Object), tenant)
 		// Admission ran inside tryUpdate, and a webhook can take long enough for the project to go.
-		if err := s.tenancy.checkStillExists(ctx); err != nil {
-			return nil, nil, err
+		if creating {
+			return updated, ttl, s.checkHomeOf(ctx, updated)
 		}
-		return updated, ttl, admit(updated)
+		return updated, ttl, s.tenancy.checkStillExists(ctx)
 	}
 	if err := s.Interface.GuaranteedUpdate(ctx, key, out, ignoreNotFound, preconditions, update, cached); err != nil || !creating {
 		return err
 	}
-	return s.undoIfTenantLeft(ctx, key, out)
+	return s.undoIfHomeLeft(ctx, key, out)
 }
 
 func (s *projectStore) Delete(

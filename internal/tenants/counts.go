@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/request/budget"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 )
 
@@ -80,6 +81,7 @@ func (d *Directory) CountProjectsExactly(ctx context.Context, organization strin
 	if err != nil {
 		return 0, err
 	}
+	defer budget.Pause(ctx)()
 	_ = wait.PollUntilContextTimeout(ctx, time.Millisecond, countTimeout, true, func(context.Context) (bool, error) {
 		_, revision := d.counts.read(organization)
 		return revision >= lastChange, nil

@@ -14,6 +14,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/request/budget"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -123,6 +124,7 @@ func (d *Directory) AwaitReady(ctx context.Context, s scope.Scope) (*Tenant, err
 		return true, nil
 	}
 	if done, _ := settled(ctx); !done {
+		defer budget.Pause(ctx)()
 		err = wait.PollUntilContextTimeout(ctx, readyPoll, readyTimeout, false, settled)
 	}
 	if err != nil || !tenant.Phase.IsServed() {

@@ -64,7 +64,7 @@ func (f *fleet) fill(i int) error {
 		{"/api/v1/namespaces", named("team")},
 		{"/apis/coordination.k8s.io/v1/namespaces/default/leases", `{"metadata":{"name":"x"},"spec":{"holderIdentity":"someone"}}`},
 		{configMaps, `{"metadata":{"name":"x"},"data":{"key":"value"}}`},
-		{"/api/v1/namespaces/default/secrets", `{"metadata":{"name":"x"},"stringData":{"key":"value"}}`},
+		{secrets, `{"metadata":{"name":"x"},"stringData":{"key":"value"}}`},
 	} {
 		err = errors.Join(err, want(http.StatusCreated, project.Do(http.MethodPost, create[0], create[1])))
 	}

@@ -25,6 +25,7 @@ import (
 const (
 	allGates   = "--feature-gates=DiscoveryContextFilter=true,DiscoveryContextEnforcement=true,BackendReadCache=true"
 	configMaps = "/api/v1/namespaces/default/configmaps"
+	secrets    = "/api/v1/namespaces/default/secrets"
 	// clockTick is the unit of the times in /proc/PID/stat.
 	clockTick = 10 * time.Millisecond
 )

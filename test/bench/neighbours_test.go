@@ -2,80 +2,165 @@ package bench_test
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"net/http"
+	"os"
+	"regexp"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/klog/v2"
 
 	"github.com/tenantplane/tenantplane/test/internal/harness"
 )
 
-// BenchmarkNeighbours floods with cheap lists, and then with lists that outlast a turn.
+const (
+	manyProjects = 8
+	// loadFor is longer than a leader may go without renewing its Lease.
+	loadFor = 12 * time.Second
+)
+
+var neighbourFlag = flag.String("neighbours.flag", "", "one more flag for the server of BenchmarkNeighbours")
+
+// BenchmarkNeighbours times a quiet project while another organization runs each of the nuisances.
 func BenchmarkNeighbours(b *testing.B) {
-	for _, objectBytes := range []int{0, 50_000} {
-		b.Run(fmt.Sprint("objectBytes=", objectBytes), func(b *testing.B) { floodNeighbour(b, objectBytes) })
+	for _, n := range nuisances {
+		b.Run(n.name+"/one", func(b *testing.B) { disturb(b, n, 1) })
+		b.Run(n.name+"/many", func(b *testing.B) { disturb(b, n, manyProjects) })
 	}
 }
 
-func floodNeighbour(b *testing.B, objectBytes int) {
-	const identities, workersEach, maxFlood = 64, 4, 2 * time.Minute
-	s := harness.Start(b, allGates)
-	quiet, loud := s.Organization("calm", "bob").Project("quiet"), s.Organization("acme", "alice").Project("loud")
+func disturb(b *testing.B, n nuisance, projects int) {
+	f := newFleet(b, strings.Fields(*neighbourFlag)...)
+	quiet := f.Organization("calm", "bob").Project("quiet").OnOwnConnection()
 	quiet.Create(configMaps, named("x"))
-	for i := range 50 {
-		loud.Create(configMaps, fmt.Sprintf(`{"metadata":{"name":"filler-%d"},"data":{"key":%q}}`, i, strings.Repeat("x", objectBytes)))
+	f.Organization("o0", "alice")
+	loud := &loudTenant{fleet: f}
+	for i := range projects {
+		loud.projects = append(loud.projects, f.organizationOf(i).Project(fmt.Sprint("p", i)).OnOwnConnection())
 	}
-	loud.Create(configMaps, named("x"))
-	loud.Create("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
-		"{metadata: {name: crowd}, roleRef: {kind: ClusterRole, name: cluster-admin}, subjects: [{kind: Group, name: crowd}]}")
-	s.As("user-0").InProject("loud").AwaitCode(http.StatusOK, configMaps)
+	run := n.prepare(loud)
+	awaitIdle(b, f.Server)
+	lostLease := lead(b, quiet)
+	usual := timeQuietly(b, quiet, time.After(2*time.Second))
 
-	// The quiet project's requests come a few milliseconds apart. Any answer but 200 fails the run.
-	quietLoads := readsAndWrites(quiet)
-	measure := func() (medians []time.Duration) {
-		for _, l := range quietLoads {
-			took := make([]time.Duration, 300)
-			for i := range took {
-				time.Sleep(5 * time.Millisecond)
-				took[i] = medianOf(b, 1, l.do)
-			}
-			medians = append(medians, median(took))
-		}
-		return medians
-	}
-	usual := measure()
-
-	ctx, stop := context.WithTimeout(b.Context(), maxFlood)
+	ctx, stop := context.WithCancel(b.Context())
 	defer stop()
-	var flood sync.WaitGroup
-	var served atomic.Int64
-	start := time.Now()
-	for worker := range identities * workersEach {
-		// On connections of its own, as another machine would be.
-		config := s.As(fmt.Sprint("user-", worker%identities)).InProject("loud").Config
-		config.ServerName = "localhost"
-		client := harness.NewClient(b, config)
-		loads := readsAndWrites(client)
-		flood.Go(func() {
-			for i := worker; ctx.Err() == nil; i++ {
-				if loads[i%len(loads)].do(i) == nil {
-					served.Add(1)
-				}
-			}
-		})
-	}
-	flooded := measure()
-	require.NoError(b, ctx.Err(), "the flood ended before the measurement")
-	stop()
-	flood.Wait()
+	cpuBefore, start := cpuOf(b, f.Process), time.Now()
+	var running sync.WaitGroup
+	running.Go(func() { run(ctx) })
+	// Some loads are a deletion that ends by itself, and a figure from after that would flatter the server.
+	over := make(chan time.Time)
+	go func() {
+		time.AfterFunc(loadFor, stop)
+		running.Wait()
+		close(over)
+	}()
+	var cleanUp time.Duration
+	var cleaning sync.WaitGroup
+	cleaning.Go(func() {
+		time.Sleep(time.Second)
+		cleanUp = timeCleanUp(quiet)
+	})
+	disturbed := timeQuietly(b, quiet, over)
+	took := time.Since(start)
+	cleaning.Wait()
 
-	report("%d workers as %d identities were served %.0f requests a second", identities*workersEach, identities, float64(served.Load())/time.Since(start).Seconds())
-	for i, l := range quietLoads {
-		report("quiet %-5s usually %v, in the flood %v: %.2f", l.name, usual[i], flooded[i], ratio(flooded[i], usual[i]))
+	line := ""
+	for i, name := range []string{"get", "list", "write", "event"} {
+		verdict := ""
+		if disturbed[i] > max(3*usual[i], usual[i]+10*time.Millisecond) {
+			verdict = " MISSED"
+		}
+		line += fmt.Sprintf("%s %.1f to %.1f ms%s; ", name, usual[i].Seconds()*1e3, disturbed[i].Seconds()*1e3, verdict)
 	}
+	report("%sclean-up %.1f s; leader lost: %t", line, cleanUp.Seconds(), lostLease.Load())
+	report("for %.0f s the loud were served %d and refused %d; server at %.0f%% of a core, and at most %d MiB resident",
+		took.Seconds(), loud.served.Load(), loud.refused.Load(), 100*ratio(cpuOf(b, f.Process)-cpuBefore, took), peakResidentMiB(b, f.Process))
+	if n.then != nil {
+		n.then(loud)
+	}
+}
+
+// timeQuietly returns the medians of a get, a list, a write, and a write with its event. Any answer but 200 fails the run.
+func timeQuietly(b *testing.B, c *harness.Client, until <-chan time.Time) (medians []time.Duration) {
+	watch := c.Watch(configMaps + "?resourceVersion=" + c.Get(configMaps).List().ResourceVersion)
+	defer watch.Stop()
+	loads := readsAndWrites(c)
+	took := make([][]time.Duration, len(loads)+1)
+	for {
+		var start time.Time
+		for i, l := range loads {
+			time.Sleep(5 * time.Millisecond)
+			start = time.Now()
+			require.NoError(b, l.do(0))
+			took[i] = append(took[i], time.Since(start))
+		}
+		watch.Next()
+		took[len(loads)] = append(took[len(loads)], time.Since(start))
+		select {
+		case <-until:
+			for _, times := range took {
+				medians = append(medians, median(times))
+			}
+			return medians
+		default:
+		}
+	}
+}
+
+// timeCleanUp returns the longer of the times that an owned object and a namespace take to go.
+func timeCleanUp(c *harness.Client) (longest time.Duration) {
+	const namespace = namespaces + "/brief"
+	owner := c.Create(secrets, named("owner")).Object()
+	c.Create(secrets, ownedBy(owner, "dependent"))
+	c.Create(namespaces, named("brief"))
+	c.Create(namespace+"/configmaps", named("x"))
+	for deleted, gone := range map[string]string{secrets + "/owner": secrets + "/dependent", namespace: namespace} {
+		start := time.Now()
+		c.Delete(deleted)
+		c.AwaitCode(http.StatusNotFound, gone)
+		longest = max(longest, time.Since(start))
+	}
+	return longest
+}
+
+func ownedBy(owner metav1.PartialObjectMetadata, name string) string {
+	return fmt.Sprintf(`{"metadata":{"name":%q,"ownerReferences":[{"apiVersion":"v1","kind":%q,"name":%q,"uid":%q}]}}`, name, owner.Kind, owner.Name, owner.UID)
+}
+
+// lead holds a Lease with controller-runtime's default timings, until the benchmark ends.
+func lead(b *testing.B, c *harness.Client) (lost *atomic.Bool) {
+	lost, leading := &atomic.Bool{}, make(chan struct{})
+	go leaderelection.RunOrDie(klog.NewContext(b.Context(), logr.Discard()), leaderelection.LeaderElectionConfig{
+		Lock: &resourcelock.LeaseLock{
+			LeaseMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "leader"},
+			Client:    c.Kube().CoordinationV1(), LockConfig: resourcelock.ResourceLockConfig{Identity: "quiet"},
+		},
+		LeaseDuration: 15 * time.Second, RenewDeadline: 10 * time.Second, RetryPeriod: 2 * time.Second,
+		Callbacks: leaderelection.LeaderCallbacks{
+			OnStartedLeading: func(context.Context) { close(leading) },
+			OnStoppedLeading: func() { lost.Store(true) },
+		},
+	})
+	<-leading
+	return lost
+}
+
+func peakResidentMiB(b *testing.B, p *harness.Process) int {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
+	require.NoError(b, err)
+	kibibytes, err := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))
+	require.NoError(b, err)
+	return kibibytes >> 10
 }

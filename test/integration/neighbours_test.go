@@ -25,7 +25,7 @@ func TestLimits(t *testing.T) {
 		t.Helper()
 		assert.Contains(t, c.Want(http.StatusForbidden, method, path, body).Body, limit)
 	}
-	holding := func(bytes int) string { return "data: {k: " + strings.Repeat("x", bytes) + "}" }
+	ofSize := func(bytes int) string { return "data: {k: " + strings.Repeat("x", bytes) + "}" }
 
 	for _, name := range []string{"x", "y", "z"} {
 		a.Create(configMaps, held(name))
@@ -35,15 +35,15 @@ func TestLimits(t *testing.T) {
 	a.Create(secrets, named("another-kind"))
 	b.Create(configMaps, named("another-project"))
 
-	a.Patch(configMaps+"/x", holding(15_000))
-	refused(a, http.MethodPatch, configMaps+"/y", holding(15_000), "limit of 20480")
+	a.Patch(configMaps+"/x", ofSize(15_000))
+	refused(a, http.MethodPatch, configMaps+"/y", ofSize(15_000), "limit of 20480")
 	s.Admin.Patch(harness.Projects+"/a", "metadata: {annotations: {tenantplane.io/max-bytes: '1'}}")
 	growth := 0
 	harness.Until(t, "the override", func() bool {
 		growth++
-		return a.Do(http.MethodPatch, configMaps+"/z", holding(growth)).Code == http.StatusForbidden
+		return a.Do(http.MethodPatch, configMaps+"/z", ofSize(growth)).Code == http.StatusForbidden
 	})
-	a.Patch(configMaps+"/x", holding(10))
+	a.Patch(configMaps+"/x", ofSize(10))
 	a.Delete(configMaps + "/y")
 	a.Patch(configMaps+"/y", release)
 	assert.Equal(t, []string{"x", "z"}, a.Get(configMaps).Names())
@@ -134,10 +134,7 @@ func TestAWatcherThatStopsReadingHurtsNobody(t *testing.T) {
 	s := harness.Start(t)
 	acme := s.Organization("acme", "alice")
 	stuck, busy := acme.Project("stuck"), s.Organization("other", "bob").Project("busy")
-	stuck.Config.NextProtos = []string{"http/1.1"} // So that no shared connection buffers for it.
-	unread, err := harness.NewClient(t, stuck.Config).Open(t.Context(), http.MethodGet, configMaps+"?watch=true", "")
-	require.NoError(t, err)
-	defer unread.Body.Close()
+	require.Equal(t, http.StatusOK, stuck.OverSlowLink().LeaveUnread(configMaps+watchQuery))
 
 	watch := busy.Watch(configMaps)
 	stuck.Create(configMaps, named("big"))

@@ -21,7 +21,7 @@ const module = "github.com/tenantplane/tenantplane/"
 // that are not listed themselves. A package may import only what comes before it.
 var layers = strings.Fields(`
 	config featuregates pkg/scope pkg/apis pkg/allprojects
-	internal/kinds internal/kube internal/metrics internal/discoverypolicy/policyfile pkg/discovery
+	internal/kinds internal/kube internal/metrics internal/request/budget internal/discoverypolicy/policyfile pkg/discovery
 	internal/datadir internal/storage/etcdclient internal/datadir/embeddedetcd internal/datadir/credentials
 	internal/catalog internal/tenants internal/storage internal/discoverypolicy internal/backends
 	internal/auth internal/admission internal/request pkg/server/filters internal/controllers

@@ -1,7 +1,8 @@
-// Package lanes runs upstream's admission plugins against the namespaces of the request's own project.
+// Package lanes runs upstream's admission plugins against the namespaces and service accounts of the request's own project.
 package lanes
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"sync"
@@ -9,81 +10,118 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 // maxLanes bounds the copies of upstream's plugins. Each compiles every CEL policy.
 const maxLanes = 16
 
-// BuildPlugins makes one copy of upstream's plugins.
-type BuildPlugins func(informers.SharedInformerFactory, kubernetes.Interface) (admission.Interface, error)
+// Sources are where upstream's plugins look things up.
+type Sources struct {
+	Informers  informers.SharedInformerFactory
+	Client     kubernetes.Interface
+	Authorizer authorizer.Authorizer
+}
 
-// Lanes makes upstream's plugins match a namespaceSelector against the project's own namespace.
+// BuildPlugins makes one copy of upstream's plugins. Their calls to webhooks must go through Transport.
+type BuildPlugins func(Sources) (admission.Interface, error)
+
+// Lanes makes upstream's plugins match a namespaceSelector against the project's own namespace,
+// and makes CEL's authorizer.serviceAccount() mean the project's own account.
 //
-// They look a namespace up by its name alone, with no context. So a request first takes
-// a lane: a copy of the plugins that answers for that name with the request's labels
-// until the request leaves. Requests that agree on the labels which selectors read share
-// a lane, so a second is built only when same-named namespaces differ at the same moment.
+// The plugins look both up by name alone, with no context. So a request first enters a lane: a copy of the
+// plugins that answers for the request while it is inside. Requests that would get the same answers share a lane.
+// A request steps out while it calls a webhook, so it keeps others out only while it computes.
 type Lanes struct {
 	build     BuildPlugins
-	informers informers.SharedInformerFactory
-	client    kubernetes.Interface
+	sources   Sources
 	namespace GetNamespace
-	selected  func() []string
+	needs     func() needs
 
 	mu      sync.Mutex
 	lanes   []*lane
-	vacated chan struct{} // Closed when a name is freed, if anyone waits for that.
+	vacated chan struct{} // Closed when a request leaves a lane, if anyone waits for that.
 }
 
 type lane struct {
 	plugins func() (admission.Interface, error)
-	names   map[string]*occupancy
+	visits  map[*visit]struct{}
 }
 
-// occupancy is how a lane answers for one name.
-type occupancy struct {
-	labels   map[string]string
-	missing  bool
-	requests int
+// identity is what a lane must answer for a request.
+type identity struct {
+	project scope.Scope // The platform, outside projects.
+	// projectMatters is true if some expression may ask about a service account.
+	projectMatters bool
+	namespace      string
+	// labels are only those that some selector reads.
+	labels  map[string]string
+	missing bool
+}
+
+func (i identity) conflictsWith(other identity) bool {
+	return (i.projectMatters || other.projectMatters) && i.project != other.project ||
+		i.namespace == other.namespace && (i.missing != other.missing || !maps.Equal(i.labels, other.labels))
 }
 
 // New builds the first lane at once, which registers the informers that all lanes share.
-func New(build BuildPlugins, factory informers.SharedInformerFactory, client kubernetes.Interface, namespace GetNamespace) (*Lanes, error) {
+func New(build BuildPlugins, sources Sources, namespace GetNamespace) (*Lanes, error) {
 	// The plugins wait for this informer, but ask for it only at their first request, when it is too late to start it.
-	factory.Core().V1().Namespaces().Informer()
-	l := &Lanes{build: build, informers: factory, client: client, namespace: namespace, selected: selectedLabels(factory)}
+	sources.Informers.Core().V1().Namespaces().Informer()
+	l := &Lanes{build: build, sources: sources, namespace: namespace, needs: needsOf(sources.Informers)}
 	_, err := l.addLane().plugins()
 	return l, err
 }
 
 func (l *Lanes) addLane() *lane {
-	added := &lane{names: map[string]*occupancy{}}
+	added := &lane{visits: map[*visit]struct{}{}}
 	added.plugins = sync.OnceValues(func() (admission.Interface, error) {
 		get := func(ctx context.Context, name string) (*corev1.Namespace, error) {
 			// A policy's namespaceObject is fetched with the request's context, and a selector's labels are not.
 			if _, ok := scope.From(ctx); ok {
 				return l.namespace(ctx, name)
 			}
-			return l.occupant(added, name)
+			return l.namespaceIn(added, name)
 		}
-		return l.build(withoutNamespaces{SharedInformerFactory: l.informers}, withNamespaces{Interface: l.client, get: get})
+		return l.build(Sources{
+			Informers:  withoutNamespaces{SharedInformerFactory: l.sources.Informers},
+			Client:     withNamespaces{Interface: l.sources.Client, get: get},
+			Authorizer: withProjectsAccounts(l.sources.Authorizer, func() (scope.Scope, bool) { return l.projectIn(added) }),
+		})
 	})
 	l.lanes = append(l.lanes, added)
 	return added
 }
 
-func (l *Lanes) occupant(in *lane, name string) (*corev1.Namespace, error) {
+func (l *Lanes) namespaceIn(in *lane, name string) (*corev1.Namespace, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if occupied := in.names[name]; occupied != nil && !occupied.missing {
-		return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: occupied.labels}}, nil
+	for v := range in.visits {
+		if v.place == inside && v.namespace == name && !v.missing {
+			return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: v.labels}}, nil
+		}
 	}
 	return nil, namespaceNotFound(name)
+}
+
+// projectIn reports false unless all the requests in a lane are of one project. They are, but for the moment when a policy changes.
+func (l *Lanes) projectIn(in *lane) (project scope.Scope, known bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for v := range in.visits {
+		if v.place != inside {
+			continue
+		}
+		if known && v.project != project {
+			return scope.Scope{}, false
+		}
+		project, known = v.project, true
+	}
+	return project, known
 }
 
 // Handles leaves the choice to the plugins.
@@ -91,101 +129,56 @@ func (*Lanes) Handles(admission.Operation) bool { return true }
 
 // Admit runs the mutating plugins.
 func (l *Lanes) Admit(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
-	return l.run(ctx, a, func(plugins admission.Interface) error { return plugins.(admission.MutationInterface).Admit(ctx, a, o) })
+	return l.run(ctx, a, true, func(ctx context.Context, plugins admission.Interface) error {
+		return plugins.(admission.MutationInterface).Admit(ctx, a, o)
+	})
 }
 
-// Validate runs the validating plugins.
+// Validate runs the validating plugins. Webhooks come last, and upstream matches them all before it calls any.
 func (l *Lanes) Validate(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
-	return l.run(ctx, a, func(plugins admission.Interface) error {
+	return l.run(ctx, a, false, func(ctx context.Context, plugins admission.Interface) error {
 		return plugins.(admission.ValidationInterface).Validate(ctx, a, o)
 	})
 }
 
-func (l *Lanes) run(ctx context.Context, a admission.Attributes, call func(admission.Interface) error) error {
-	wanted, err := l.labelsFor(ctx, a.GetNamespace())
+func (l *Lanes) run(ctx context.Context, a admission.Attributes, returns bool, call func(context.Context, admission.Interface) error) error {
+	who, err := l.identityOf(ctx, a.GetNamespace())
 	if err != nil {
 		return err
 	}
-	taken, err := l.enter(ctx, a.GetNamespace(), wanted)
+	v := &visit{identity: who, lanes: l, ctx: ctx, returns: returns}
+	defer v.leave()
+	if err := v.enter(); err != nil {
+		return err
+	}
+	plugins, err := v.lane.plugins()
 	if err != nil {
 		return err
 	}
-	defer l.leave(taken, a.GetNamespace())
-	plugins, err := taken.plugins()
-	if err != nil {
-		return err
-	}
-	return call(plugins)
+	err = call(context.WithValue(ctx, visitKey{}, v), plugins)
+	// If it could not get back in, a webhook that fails open has let it go on with another's answers.
+	return cmp.Or(v.lost, err)
 }
 
-func (l *Lanes) labelsFor(ctx context.Context, name string) (occupancy, error) {
-	keys := l.selected()
-	if name == "" || len(keys) == 0 {
-		return occupancy{}, nil
+func (l *Lanes) identityOf(ctx context.Context, name string) (identity, error) {
+	needed := l.needs()
+	who := identity{project: scope.ForPlatform(), projectMatters: needed.serviceAccounts, namespace: name}
+	if s, _ := scope.From(ctx); s.IsProject() {
+		who.project = s
+	}
+	if name == "" || len(needed.labels) == 0 {
+		return who, nil
 	}
 	namespace, err := l.namespace(ctx, name)
 	if err != nil {
-		return occupancy{missing: true}, ignoreNotFound(err)
+		who.missing = true
+		return who, ignoreNotFound(err)
 	}
-	wanted := occupancy{labels: map[string]string{}}
-	for _, key := range keys {
+	who.labels = map[string]string{}
+	for _, key := range needed.labels {
 		if value, ok := namespace.Labels[key]; ok {
-			wanted.labels[key] = value
+			who.labels[key] = value
 		}
 	}
-	return wanted, nil
-}
-
-func (l *Lanes) enter(ctx context.Context, name string, wanted occupancy) (*lane, error) {
-	for {
-		taken, vacated := l.tryEnter(name, wanted)
-		if taken != nil {
-			return taken, nil
-		}
-		select {
-		case <-vacated:
-		case <-ctx.Done():
-			return nil, apistatus.Unavailable("admission is busy with other namespaces named %q", name)
-		}
-	}
-}
-
-func (l *Lanes) tryEnter(name string, wanted occupancy) (taken *lane, vacated <-chan struct{}) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, candidate := range l.lanes {
-		switch occupied := candidate.names[name]; {
-		case occupied == nil && taken == nil:
-			taken = candidate
-		case occupied != nil && occupied.missing == wanted.missing && maps.Equal(occupied.labels, wanted.labels):
-			occupied.requests++
-			return candidate, nil
-		}
-	}
-	if taken == nil && len(l.lanes) == maxLanes {
-		if l.vacated == nil {
-			l.vacated = make(chan struct{})
-		}
-		return nil, l.vacated
-	}
-	if taken == nil {
-		taken = l.addLane()
-	}
-	wanted.requests = 1
-	taken.names[name] = &wanted
-	return taken, nil
-}
-
-func (l *Lanes) leave(taken *lane, name string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	taken.names[name].requests--
-	if taken.names[name].requests > 0 {
-		return
-	}
-	delete(taken.names, name)
-	if l.vacated != nil {
-		close(l.vacated)
-		l.vacated = nil
-	}
+	return who, nil
 }

@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -18,7 +21,6 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/admission/plugin/webhook/predicates/namespace"
 	"k8s.io/client-go/informers"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/fake"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
@@ -33,10 +35,22 @@ type plugin struct {
 
 type attributes struct {
 	admission.Attributes
-	inside func(*namespace.Matcher)
+	// webhook, if set, is called first, as upstream calls one.
+	webhook webhook
+	inside  func(*namespace.Matcher)
 }
 
-func (p plugin) Admit(_ context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
+type webhook func()
+
+func (w webhook) RoundTrip(*http.Request) (*http.Response, error) {
+	w()
+	return nil, nil
+}
+
+func (p plugin) Admit(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
+	if hook := a.(attributes).webhook; hook != nil {
+		_, _ = Transport(hook).RoundTrip((&http.Request{}).WithContext(ctx)) //nolint:bodyclose // There is no response.
+	}
 	a.(attributes).inside(p.matcher)
 	return nil
 }
@@ -72,9 +86,9 @@ func newLanes(t *testing.T) *Lanes {
 		&registrationv1.MutatingWebhookConfiguration{Webhooks: []registrationv1.MutatingWebhook{
 			{NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"colour": "red"}}},
 		}}))
-	l, err := New(func(factory informers.SharedInformerFactory, client kubernetes.Interface) (admission.Interface, error) {
-		return plugin{matcher: &namespace.Matcher{NamespaceLister: factory.Core().V1().Namespaces().Lister(), Client: client}}, nil
-	}, factory, client, teamOf)
+	l, err := New(func(from Sources) (admission.Interface, error) {
+		return plugin{matcher: &namespace.Matcher{NamespaceLister: from.Informers.Core().V1().Namespaces().Lister(), Client: from.Client}}, nil
+	}, Sources{Informers: factory, Client: client}, teamOf)
 	require.NoError(t, err)
 	return l
 }
@@ -123,7 +137,7 @@ func TestEachRequestIsMatchedAgainstItsOwnNamespace(t *testing.T) {
 			assert.Equal(t, test.want, together(t, l, test.projects, func() {}))
 			assert.Len(t, l.lanes, test.lanes)
 			for _, lane := range l.lanes {
-				assert.Empty(t, lane.names, "nothing is kept once the requests have left")
+				assert.Empty(t, lane.visits, "nothing is kept once the requests have left")
 			}
 		})
 	}
@@ -163,5 +177,29 @@ func TestARequestWaitsWhileEveryLaneIsTaken(t *testing.T) {
 			assert.True(t, apierrors.IsServiceUnavailable(err), "a caller who gave up got %v", err)
 		})
 		assert.Equal(t, "red", <-seen)
+	})
+}
+
+func TestARequestLeavesItsLaneToOthersWhileItCallsAWebhook(t *testing.T) {
+	l := newLanes(t)
+	synctest.Test(t, func(t *testing.T) {
+		answered := make(chan struct{})
+		var requests sync.WaitGroup
+		for i := range 3 * maxLanes {
+			colour := fmt.Sprint("shade", i)
+			requests.Go(func() {
+				assert.NoError(t, l.Admit(scope.WithScope(t.Context(), scope.ForProject(colour)), attributes{
+					Attributes: inTeam, webhook: func() { <-answered },
+					inside: func(matcher *namespace.Matcher) {
+						time.Sleep(time.Millisecond) // Those that share its lane are coming back too.
+						assert.Equal(t, colour, colourSeenBy(matcher), "for the next webhook's selector")
+					},
+				}, nil))
+			})
+			synctest.Wait()
+		}
+		assert.Equal(t, []string{"red"}, together(t, l, []string{"red"}, func() {}))
+		close(answered)
+		requests.Wait()
 	})
 }

@@ -3,6 +3,7 @@ package lanes
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,9 +11,16 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// selectedLabels returns a function that lists the labels which any namespaceSelector
-// reads. It reads the very stores that feed the plugins, so it is never behind them.
-func selectedLabels(factory informers.SharedInformerFactory) func() []string {
+// needs is what the webhooks and policies look up with no context.
+type needs struct {
+	// labels are those that any namespaceSelector reads.
+	labels []string
+	// serviceAccounts is true if any expression may call authorizer.serviceAccount().
+	serviceAccounts bool
+}
+
+// needsOf returns a function that reads the very stores that feed the plugins, so it is never behind them.
+func needsOf(factory informers.SharedInformerFactory) func() needs {
 	registration := factory.Admissionregistration().V1()
 	stores := []cache.Store{
 		registration.MutatingWebhookConfigurations().Informer().GetStore(),
@@ -22,46 +30,81 @@ func selectedLabels(factory informers.SharedInformerFactory) func() []string {
 		registration.ValidatingAdmissionPolicies().Informer().GetStore(),
 		registration.ValidatingAdmissionPolicyBindings().Informer().GetStore(),
 	}
-	return func() (keys []string) {
+	return func() (n needs) {
 		for _, store := range stores {
 			for _, configuration := range store.List() {
-				for _, selector := range namespaceSelectors(configuration) {
-					if selector == nil {
-						continue
-					}
-					keys = slices.AppendSeq(keys, maps.Keys(selector.MatchLabels))
-					for _, requirement := range selector.MatchExpressions {
-						keys = append(keys, requirement.Key)
-					}
-				}
+				n.add(configuration)
 			}
 		}
-		return keys
+		return n
 	}
 }
 
-func namespaceSelectors(configuration any) (selectors []*metav1.LabelSelector) {
-	var match *registrationv1.MatchResources
+func (n *needs) add(configuration any) {
 	switch c := configuration.(type) {
 	case *registrationv1.MutatingWebhookConfiguration:
 		for _, webhook := range c.Webhooks {
-			selectors = append(selectors, webhook.NamespaceSelector)
+			n.addSelector(webhook.NamespaceSelector)
+			n.addConditions(webhook.MatchConditions, nil)
 		}
 	case *registrationv1.ValidatingWebhookConfiguration:
 		for _, webhook := range c.Webhooks {
-			selectors = append(selectors, webhook.NamespaceSelector)
+			n.addSelector(webhook.NamespaceSelector)
+			n.addConditions(webhook.MatchConditions, nil)
 		}
 	case *registrationv1.MutatingAdmissionPolicy:
-		match = c.Spec.MatchConstraints
-	case *registrationv1.MutatingAdmissionPolicyBinding:
-		match = c.Spec.MatchResources
+		n.addMatch(c.Spec.MatchConstraints)
+		n.addConditions(c.Spec.MatchConditions, c.Spec.Variables)
+		for _, mutation := range c.Spec.Mutations {
+			if mutation.ApplyConfiguration != nil {
+				n.addExpression(mutation.ApplyConfiguration.Expression)
+			}
+			if mutation.JSONPatch != nil {
+				n.addExpression(mutation.JSONPatch.Expression)
+			}
+		}
 	case *registrationv1.ValidatingAdmissionPolicy:
-		match = c.Spec.MatchConstraints
+		n.addMatch(c.Spec.MatchConstraints)
+		n.addConditions(c.Spec.MatchConditions, c.Spec.Variables)
+		for _, validation := range c.Spec.Validations {
+			n.addExpression(validation.Expression)
+		}
+		for _, annotation := range c.Spec.AuditAnnotations {
+			n.addExpression(annotation.ValueExpression)
+		}
+	case *registrationv1.MutatingAdmissionPolicyBinding:
+		n.addMatch(c.Spec.MatchResources)
 	case *registrationv1.ValidatingAdmissionPolicyBinding:
-		match = c.Spec.MatchResources
+		n.addMatch(c.Spec.MatchResources)
 	}
+}
+
+func (n *needs) addMatch(match *registrationv1.MatchResources) {
 	if match != nil {
-		selectors = append(selectors, match.NamespaceSelector)
+		n.addSelector(match.NamespaceSelector)
 	}
-	return selectors
+}
+
+func (n *needs) addSelector(selector *metav1.LabelSelector) {
+	if selector == nil {
+		return
+	}
+	n.labels = slices.AppendSeq(n.labels, maps.Keys(selector.MatchLabels))
+	for _, requirement := range selector.MatchExpressions {
+		n.labels = append(n.labels, requirement.Key)
+	}
+}
+
+func (n *needs) addConditions(conditions []registrationv1.MatchCondition, variables []registrationv1.Variable) {
+	for _, condition := range conditions {
+		n.addExpression(condition.Expression)
+	}
+	for _, variable := range variables {
+		n.addExpression(variable.Expression)
+	}
+}
+
+// addExpression may mistake a field for the function, which costs only more lanes.
+func (n *needs) addExpression(expression string) {
+	n.serviceAccounts = n.serviceAccounts || strings.Contains(expression, "serviceAccount")
 }

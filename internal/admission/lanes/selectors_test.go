@@ -22,8 +22,8 @@ func TestEverySelectorsLabelsAreRead(t *testing.T) {
 	byExpression := &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: "expression"}}}
 
 	factory := informers.NewSharedInformerFactory(fake.NewSimpleClientset(), 0)
-	selected, v1 := selectedLabels(factory), factory.Admissionregistration().V1()
-	assert.Empty(t, selected())
+	needed, v1 := needsOf(factory), factory.Admissionregistration().V1()
+	assert.Zero(t, needed())
 	require.NoError(t, errors.Join(
 		v1.MutatingWebhookConfigurations().Informer().GetStore().Add(&registrationv1.MutatingWebhookConfiguration{
 			Webhooks: []registrationv1.MutatingWebhook{{}, {NamespaceSelector: byLabel("mutating-webhook")}, {NamespaceSelector: byExpression}},
@@ -46,5 +46,33 @@ func TestEverySelectorsLabelsAreRead(t *testing.T) {
 	))
 	assert.ElementsMatch(t, []string{
 		"mutating-webhook", "expression", "validating-webhook", "mutating-policy", "mutating-binding", "validating-policy", "validating-binding",
-	}, selected())
+	}, needed().labels)
+	assert.False(t, needed().serviceAccounts)
+}
+
+func TestEveryExpressionIsReadForServiceAccounts(t *testing.T) {
+	const asks = "authorizer.serviceAccount ('a', 'b')"
+	conditions := []registrationv1.MatchCondition{{Expression: asks}}
+	validating := func(spec registrationv1.ValidatingAdmissionPolicySpec) any {
+		return &registrationv1.ValidatingAdmissionPolicy{Spec: spec}
+	}
+	mutating := func(spec registrationv1.MutatingAdmissionPolicySpec) any {
+		return &registrationv1.MutatingAdmissionPolicy{Spec: spec}
+	}
+	for _, configuration := range []any{
+		&registrationv1.MutatingWebhookConfiguration{Webhooks: []registrationv1.MutatingWebhook{{MatchConditions: conditions}}},
+		&registrationv1.ValidatingWebhookConfiguration{Webhooks: []registrationv1.ValidatingWebhook{{MatchConditions: conditions}}},
+		validating(registrationv1.ValidatingAdmissionPolicySpec{MatchConditions: conditions}),
+		validating(registrationv1.ValidatingAdmissionPolicySpec{Variables: []registrationv1.Variable{{Expression: asks}}}),
+		validating(registrationv1.ValidatingAdmissionPolicySpec{Validations: []registrationv1.Validation{{Expression: asks}}}),
+		validating(registrationv1.ValidatingAdmissionPolicySpec{AuditAnnotations: []registrationv1.AuditAnnotation{{ValueExpression: asks}}}),
+		mutating(registrationv1.MutatingAdmissionPolicySpec{MatchConditions: conditions}),
+		mutating(registrationv1.MutatingAdmissionPolicySpec{Variables: []registrationv1.Variable{{Expression: asks}}}),
+		mutating(registrationv1.MutatingAdmissionPolicySpec{Mutations: []registrationv1.Mutation{{JSONPatch: &registrationv1.JSONPatch{Expression: asks}}}}),
+		mutating(registrationv1.MutatingAdmissionPolicySpec{Mutations: []registrationv1.Mutation{{ApplyConfiguration: &registrationv1.ApplyConfiguration{Expression: asks}}}}),
+	} {
+		var needed needs
+		needed.add(configuration)
+		assert.True(t, needed.serviceAccounts, "%v", configuration)
+	}
 }

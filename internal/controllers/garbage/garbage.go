@@ -21,6 +21,7 @@ import (
 	upstreammetrics "k8s.io/kubernetes/pkg/controller/garbagecollector/metrics"
 
 	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/controllers/fairqueue"
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
@@ -29,7 +30,6 @@ import (
 )
 
 const (
-	workers = 8
 	// turn is how long a worker stays with one tenant before the others have theirs.
 	turn = 200 * time.Millisecond
 
@@ -47,6 +47,7 @@ type Options struct {
 	IsBackend func(schema.GroupVersion) bool
 	// AsStored picks the version of a resource that needs no conversion.
 	AsStored func(schema.GroupVersionResource) schema.GroupVersionResource
+	OwnerOf  func(scope.Scope) fairqueue.Owner
 }
 
 type collector struct {
@@ -65,7 +66,7 @@ type collector struct {
 func Collect(ctx context.Context, options Options) {
 	c := &collector{
 		Options: options,
-		queue:   workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[scope.Scope]{Name: "garbage-collector"}),
+		queue:   fairqueue.New("garbage-collector", options.OwnerOf),
 		retries: workqueue.NewTypedRateLimitingQueueWithConfig(
 			workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, lastRetry),
 			workqueue.TypedRateLimitingQueueConfig[string]{Name: "garbage-collector-retries"}),
@@ -86,7 +87,7 @@ func Collect(ctx context.Context, options Options) {
 			c.retries.Done(key)
 		}
 	})
-	for range workers {
+	for range fairqueue.Workers {
 		running.Go(func() {
 			for s, shutdown := c.queue.Get(); !shutdown; s, shutdown = c.queue.Get() {
 				c.takeTurn(ctx, s)

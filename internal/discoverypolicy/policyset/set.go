@@ -5,11 +5,15 @@ package policyset
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -79,6 +83,9 @@ func (s Set) SelectsOn(label string) bool {
 
 // CheckLimits refuses a set with too many policies, or one that splits the projects
 // into too many views. It asks for the projects' labels only if that is possible.
+//
+// It counts by the labels that only operators can ever have set. A tenant may have set any other
+// before a policy came to select on it, and must not be able to use up the views that way.
 func (s Set) CheckLimits(projects func() []labels.Set) error {
 	if len(s.Policies) > maxPolicies {
 		return fmt.Errorf("there would be %d discovery policies, and the limit is %d", len(s.Policies), maxPolicies)
@@ -94,10 +101,18 @@ func (s Set) CheckLimits(projects func() []labels.Set) error {
 	}
 	resolver, views := s.Resolver(), map[discovery.View]bool{}
 	for _, projectLabels := range projects() {
-		views[resolver.View(anyProject, projectLabels)] = true
+		views[resolver.View(anyProject, operatorsLabels(projectLabels))] = true
 		if len(views) > maxViews {
 			return fmt.Errorf("the policies' selectors would split the projects into more than %d distinct views: use fewer combinations of labels", maxViews)
 		}
 	}
 	return nil
+}
+
+func operatorsLabels(all labels.Set) labels.Set {
+	own := maps.Clone(all)
+	maps.DeleteFunc(own, func(key, _ string) bool {
+		return !strings.HasPrefix(key, tenants.ReservedPrefix) && key != resourcemanager.OrganizationLabel
+	})
+	return own
 }

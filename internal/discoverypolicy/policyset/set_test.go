@@ -34,22 +34,24 @@ func TestSuggest(t *testing.T) {
 }
 
 func TestLimitOnViews(t *testing.T) {
-	var set policyset.Set
-	for bit := range 11 {
-		set.Policies = append(set.Policies, discovery.Policy{DiscoveryContextPolicy: &v1alpha1.DiscoveryContextPolicy{
-			Spec: v1alpha1.PolicySpec{ProjectSelector: &metav1.LabelSelector{MatchLabels: labels.Set{fmt.Sprint("bit", bit): "1"}}},
-		}})
-	}
-	allDifferent := func(n int) func() []labels.Set {
-		projects := make([]labels.Set, n)
-		for i := range projects {
-			projects[i] = labels.Set{}
+	// check has eleven selectors, and projects that each match another combination of them.
+	check := func(label string, projects int) error {
+		var set policyset.Set
+		for bit := range 11 {
+			set.Policies = append(set.Policies, discovery.Policy{DiscoveryContextPolicy: &v1alpha1.DiscoveryContextPolicy{
+				Spec: v1alpha1.PolicySpec{ProjectSelector: &metav1.LabelSelector{MatchLabels: labels.Set{fmt.Sprint(label, bit): "1"}}},
+			}})
+		}
+		all := make([]labels.Set, projects)
+		for i := range all {
+			all[i] = labels.Set{}
 			for bit := range 11 {
-				projects[i][fmt.Sprint("bit", bit)] = fmt.Sprint(i >> bit & 1)
+				all[i][fmt.Sprint(label, bit)] = fmt.Sprint(i >> bit & 1)
 			}
 		}
-		return func() []labels.Set { return projects }
+		return set.CheckLimits(func() []labels.Set { return all })
 	}
-	require.NoError(t, set.CheckLimits(allDifferent(1024)))
-	require.ErrorContains(t, set.CheckLimits(allDifferent(1025)), "more than 1024 distinct views")
+	require.NoError(t, check("tenantplane.io/bit", 1024))
+	require.ErrorContains(t, check("tenantplane.io/bit", 1025), "more than 1024 distinct views")
+	require.NoError(t, check("chosen-by-a-tenant", 1025))
 }

@@ -75,11 +75,20 @@ func (i Informer[T]) All() []T {
 // OnChange calls changed with the name of each object that is added, updated or deleted.
 // It stops when ctx ends, or when the informer does.
 func (i Informer[T]) OnChange(ctx context.Context, changed func(name string)) {
-	registration, err := i.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[T]{
+	i.handle(ctx, cache.TypedResourceEventHandlerFuncs[T]{
 		AddFunc:    func(object T) { changed(object.GetName()) },
 		UpdateFunc: func(_, object T) { changed(object.GetName()) },
 		DeleteFunc: func(deleted cache.DeletedObject[T]) { changed(deleted.GetName()) },
 	})
+}
+
+// OnDelete is OnChange for deletions only. It gives the object's last known state, which may be nil.
+func (i Informer[T]) OnDelete(ctx context.Context, gone func(T)) {
+	i.handle(ctx, cache.TypedResourceEventHandlerFuncs[T]{DeleteFunc: func(deleted cache.DeletedObject[T]) { gone(deleted.OptionalObj) }})
+}
+
+func (i Informer[T]) handle(ctx context.Context, handler cache.TypedResourceEventHandlerFuncs[T]) {
+	registration, err := i.AddTypedEventHandler(handler)
 	if err == nil {
 		context.AfterFunc(ctx, func() { _ = i.RemoveEventHandler(registration) }) // It fails only for a foreign handle.
 	}

@@ -11,6 +11,8 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	etcdmetrics "k8s.io/apiserver/pkg/storage/etcd3/metrics"
+
+	"github.com/tenantplane/tenantplane/internal/request/budget"
 )
 
 // What the mirror cannot answer is read from etcd, in the same form.
@@ -48,7 +50,18 @@ type Query struct {
 // ReadEtcd reads the first page at once, and each later one when the snapshot's records reach it.
 func (m *Mirror) ReadEtcd(ctx context.Context, q Query) (Snapshot, error) {
 	resource := m.Root.Parse(q.Span.Key).Resource
-	read := func(from string, limit int64) (*clientv3.GetResponse, error) {
+	var held int64
+	release := func() {
+		budget.Release(ctx, held)
+		held = 0
+	}
+	read := func(from string, wanted int64) (*clientv3.GetResponse, error) {
+		release()
+		limit, bytes := m.sizePage(q, from, wanted)
+		if err := budget.Hold(ctx, bytes); err != nil {
+			return nil, err
+		}
+		held = bytes
 		start, operation := time.Now(), "get"
 		options := []clientv3.OpOption{clientv3.WithRev(q.Revision)}
 		if q.Span.IsPrefix {
@@ -64,6 +77,7 @@ func (m *Mirror) ReadEtcd(ctx context.Context, q Query) (Snapshot, error) {
 	}
 	q.Revision = cmp.Or(q.Revision, page.Header.Revision)
 	return Snapshot{Revision: q.Revision, Count: page.Count, Records: func(yield func(*Record, error) bool) {
+		defer release()
 		for err == nil {
 			for _, kv := range page.Kvs {
 				if !yield(newRecord(kv, true), nil) {
@@ -77,6 +91,31 @@ func (m *Mirror) ReadEtcd(ctx context.Context, q Query) (Snapshot, error) {
 		}
 		yield(nil, err)
 	}}, nil
+}
+
+// sizePage returns how many keys to read so that a page is about pageBytes at most, and what that page will take.
+func (m *Mirror) sizePage(q Query, from string, wanted int64) (limit, bytes int64) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	m.records.AscendGreaterOrEqual(&Record{Key: from}, func(record *Record) bool {
+		if !q.Span.contains(record.Key) {
+			return false
+		}
+		limit, bytes = limit+1, bytes+record.Size
+		return limit < wanted && bytes < pageBytes
+	})
+	if bytes < pageBytes {
+		limit = wanted
+	}
+	at := m.Root.Parse(from)
+	if l := m.history.logs[logName(at)]; q.Revision != 0 && q.Span.IsPrefix && l != nil {
+		// An earlier revision may have large values that the mirror no longer has.
+		if largest := l.largest[m.collections[at.Collection]]; largest > 0 {
+			limit = min(limit, 1+pageBytes/largest)
+			bytes = max(bytes, limit*largest)
+		}
+	}
+	return limit, bytes
 }
 
 // GetFromEtcd returns the record under a key, or nil, at a revision or, given zero, now.
@@ -98,10 +137,11 @@ func (m *Mirror) WithValue(ctx context.Context, record *Record, revision int64) 
 	if _, held := record.Held(); held {
 		return record, nil
 	}
+	defer budget.Pause(ctx)()
 	type fromEtcd struct{}
 	return Share(record, fromEtcd{}, func() (*Record, error) {
 		// Others may be waiting for this read.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), readTimeout)
+		ctx, cancel := context.WithTimeout(budget.Detach(context.WithoutCancel(ctx)), readTimeout)
 		defer cancel()
 		found, _, err := m.GetFromEtcd(ctx, record.Key, revision)
 		if errors.Is(err, rpctypes.ErrCompacted) || err == nil && found == nil {

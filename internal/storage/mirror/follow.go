@@ -30,6 +30,8 @@ const (
 
 	// valuesPage bounds a page of the largest objects to what a small machine can hold.
 	valuesPage = 250
+	// pageBytes bounds a page that a request reads, as far as the mirror can tell its size.
+	pageBytes = 4 << 20
 )
 
 // keysPage is large, because etcd counts every later key for each page that has a limit.

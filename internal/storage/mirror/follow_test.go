@@ -15,6 +15,7 @@ import (
 	"k8s.io/apiserver/pkg/storage/etcd3/testserver"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 )
 
@@ -82,7 +83,7 @@ func TestAMirrorThatCannotGoOnLoadsAgain(t *testing.T) {
 			}
 			require.NoError(t, m.load(t.Context()))
 			same := m.Get("/registry/secrets/a/n/same")
-			_, w := m.ListAndWatch(Prefix("/registry/secrets/a/"))
+			_, w := m.ListAndWatch(Prefix("/registry/secrets/a/"), budget.Backlog{})
 			var heard []string
 			m.Subscribe(func(at keys.Location, change Change) {
 				heard = append(heard, fmt.Sprint(at.Name, " ", change.New != nil))

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/tenantplane/tenantplane/internal/request/budget"
 )
 
 // firstPatience is longer than an event usually takes to arrive.
@@ -45,6 +47,7 @@ func (m *Mirror) Await(ctx context.Context, revision int64) error {
 	if m.Revision() >= revision {
 		return nil
 	}
+	defer budget.Pause(ctx)()
 	patience := firstPatience
 	impatient := time.NewTimer(patience)
 	defer impatient.Stop()

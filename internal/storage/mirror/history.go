@@ -46,6 +46,8 @@ type log struct {
 	bytes   int64
 	// evicted is the last revision that this log may have lost.
 	evicted int64
+	// largest is the size of the largest value that a change has replaced, if that was large.
+	largest map[*collection]int64
 	// deleted is the revision at which the last project of this name was deleted.
 	deleted int64
 	// touched keeps an emptied log, and so its own value of evicted, for as long as a watch is likely to resume.
@@ -82,6 +84,12 @@ func (h *history) add(at keys.Location, c *collection, change Change, now time.T
 	l.entries = append(l.entries, entry{Change: change, collection: c, at: now})
 	h.resize(l, change.cost())
 	c.remembered++
+	if change.Old != nil && change.Old.Size > max(pageBytes/valuesPage, l.largest[c]) {
+		if l.largest == nil {
+			l.largest = map[*collection]int64{}
+		}
+		l.largest[c] = change.Old.Size
+	}
 	if at.Resource == kinds.Projects && change.New == nil {
 		// The next project of this name must not replay this one's objects.
 		h.logNamed(at.Name, now).deleted = change.Revision

@@ -11,6 +11,9 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 // script plays etcd's part by hand.
@@ -48,7 +51,7 @@ func keysOf(changes []Change) (keys []string) {
 
 // replay returns the keys that a watch from a revision starts with, or "410".
 func (s script) replay(prefix string, since int64) []string {
-	w, err := s.Watch(Prefix("/registry/"+prefix), since)
+	w, err := s.Watch(Prefix("/registry/"+prefix), since, budget.Backlog{})
 	if err != nil {
 		require.ErrorIs(s.t, err, ErrExpired)
 		return []string{"410"}
@@ -111,8 +114,8 @@ func TestAWatcherThatFallsBehindEndsBetweenTwoRevisions(t *testing.T) {
 	s := newScript(t, 1)
 	const large = maxBacklog/2 + 1
 	s.write(large, "secrets/a/n/1", "secrets/a/n/2", "secrets/a/n/3")
-	_, slow := s.ListAndWatch(Prefix("/registry/secrets/a/"))
-	_, neighbour := s.ListAndWatch(Prefix("/registry/secrets/b/"))
+	_, slow := s.ListAndWatch(Prefix("/registry/secrets/a/"), budget.Backlog{})
+	_, neighbour := s.ListAndWatch(Prefix("/registry/secrets/b/"), budget.Backlog{})
 	s.write(-1, "secrets/a/n/1", "secrets/a/n/2", "secrets/a/n/3")
 	last := s.write(1, "secrets/a/n/4", "secrets/b/n/5")
 
@@ -127,7 +130,7 @@ func TestAWatcherThatFallsBehindEndsBetweenTwoRevisions(t *testing.T) {
 
 func TestAWatchFromAheadOfTheMirrorSkipsWhatItHasSeen(t *testing.T) {
 	s := newScript(t, 1<<20)
-	w, err := s.Watch(Prefix("/registry/secrets/a/"), 2)
+	w, err := s.Watch(Prefix("/registry/secrets/a/"), 2, budget.Backlog{})
 	require.NoError(t, err)
 	_, upTo, _ := w.Take()
 	assert.EqualValues(t, 2, upTo, "a bookmark must not go back")
@@ -135,4 +138,63 @@ func TestAWatchFromAheadOfTheMirrorSkipsWhatItHasSeen(t *testing.T) {
 	s.write(1, "secrets/a/n/new")
 	changes, _, _ := w.Take()
 	assert.Equal(t, []string{"secrets/a/n/new"}, keysOf(changes))
+}
+
+func TestWatchersThatFallBehindShareTheirTenantsBudget(t *testing.T) {
+	const size, limit = 100 << 10, 1 << 20
+	s := newScript(t, 1)
+	ctx, request := budget.NewBook(budget.Unlimited).Open(t.Context(), true)
+	share := budget.Share{Name: scope.ForProject("a"), Limits: budget.Limits{budget.Watches: 1, budget.WatchBytes: limit}}
+	request.Charge(budget.Payer{Own: share, Group: share})
+	require.NoError(t, request.OpenWatch(false))
+	backlog := budget.BacklogOf(ctx)
+	watch := func() *Watcher {
+		_, w := s.ListAndWatch(Prefix("/registry/secrets/a/"), backlog)
+		return w
+	}
+	drain := func(w *Watcher) (taken int, err error) {
+		for more := true; more && err == nil; {
+			var changes []Change
+			changes, _, err = w.Take()
+			taken, more = taken+len(changes), len(changes) > 0
+		}
+		return taken, err
+	}
+	writeTimes := func(times int) {
+		for range times {
+			s.write(size, "secrets/a/n/x")
+		}
+	}
+
+	briefly := []*Watcher{watch(), watch(), watch(), watch()}
+	stalled := watch()
+	writeTimes(8)
+	for _, w := range briefly {
+		taken, err := drain(w)
+		require.NoError(t, err, "a change that five watchers hold is in memory once")
+		assert.Equal(t, 8, taken)
+		w.Stop()
+	}
+	writeTimes(8)
+	taken, err := drain(stalled)
+	require.ErrorIs(t, err, ErrTooSlow)
+	assert.Equal(t, 1, taken, "the rest is dropped, and its client resumes")
+	assert.False(t, backlog.Add(limit), "something is still charged")
+}
+
+func TestAPageFromEtcdIsBoundedInBytes(t *testing.T) {
+	s := newScript(t, 1<<30)
+	for i := range 20 {
+		s.write(1<<20, fmt.Sprint("events/large/n/", i), fmt.Sprint("events/gone/n/", i))
+		s.write(100, fmt.Sprint("events/small/n/", i))
+	}
+	earlier := s.Revision()
+	for i := range 20 {
+		s.write(-1, fmt.Sprint("events/gone/n/", i))
+	}
+	for project, want := range map[string]int64{"large": 4, "small": valuesPage, "gone": 5} {
+		span := Prefix("/registry/events/" + project + "/")
+		limit, _ := s.sizePage(Query{Span: span, Revision: earlier}, span.Key, valuesPage)
+		assert.Equal(t, want, limit, project)
+	}
 }

@@ -4,16 +4,23 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
+	"sync/atomic"
 
 	cachemetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
 	etcdmetrics "k8s.io/apiserver/pkg/storage/etcd3/metrics"
 
+	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 )
 
-// maxBacklog bounds the bytes that a watcher which does not read can keep in memory.
-const maxBacklog = 32 << 20
+const (
+	// maxBacklog bounds the bytes that one watcher which does not read can keep in memory.
+	maxBacklog = 32 << 20
+	// smallBacklog is as much as Take returns at once. A watcher with no more is never ended for its tenant's sake.
+	smallBacklog = 256 << 10
+)
 
 var (
 	// ErrExpired means that the changes after a revision are no longer known.
@@ -26,44 +33,63 @@ var (
 type Watcher struct {
 	// Since is the revision after which its changes start.
 	Since int64
+	// Replayed is how many of them came from the history.
+	Replayed int
 
 	mirror     *Mirror
 	collection *collection
 	segment    string
 	span       Span
 	ready      chan struct{}
+	payer      budget.Backlog
 
 	mu      sync.Mutex
-	backlog []Change
-	bytes   int64
+	backlog []queued
+	bytes   int64 // Of the changes that came since it started.
 	ended   error
 }
 
+// queued is a change that waits for a watcher.
+type queued struct {
+	Change
+	bytes  int64   // Zero for a change from the history.
+	charge *charge // Nil if the watcher was not behind.
+}
+
+// charge is for a change that several of a tenant's watchers hold, and so is in memory once.
+type charge struct {
+	holders atomic.Int32
+	isOver  bool
+}
+
 // Watch returns a watcher of the changes after a revision, or ErrExpired. The mirror must have loaded.
-func (m *Mirror) Watch(span Span, since int64) (*Watcher, error) {
+func (m *Mirror) Watch(span Span, since int64, payer budget.Backlog) (*Watcher, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	at := m.Root.Parse(span.Key)
 	if floor := m.history.floor(at, m.collectionLocked(at)); since < floor {
 		return nil, fmt.Errorf("%w: %d (%d)", ErrExpired, since, floor)
 	}
-	w := m.addWatcherLocked(span, since)
-	w.backlog = m.history.after(since, at, span)
+	w := m.addWatcherLocked(span, since, payer)
+	for _, change := range m.history.after(since, at, span) {
+		w.backlog = append(w.backlog, queued{Change: change})
+	}
+	w.Replayed = len(w.backlog)
 	w.signal()
 	return w, nil
 }
 
 // ListAndWatch returns a span's records, and a watcher of what happens to it next. The mirror must have loaded.
-func (m *Mirror) ListAndWatch(span Span) ([]*Record, *Watcher) {
+func (m *Mirror) ListAndWatch(span Span, payer budget.Backlog) ([]*Record, *Watcher) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.listLocked(span), m.addWatcherLocked(span, m.Revision())
+	return m.listLocked(span), m.addWatcherLocked(span, m.Revision(), payer)
 }
 
-func (m *Mirror) addWatcherLocked(span Span, since int64) *Watcher {
+func (m *Mirror) addWatcherLocked(span Span, since int64, payer budget.Backlog) *Watcher {
 	at := m.Root.Parse(span.Key)
 	c := m.collectionLocked(at)
-	w := &Watcher{Since: since, mirror: m, collection: c, segment: at.Segment, span: span, ready: make(chan struct{}, 1)}
+	w := &Watcher{Since: since, mirror: m, collection: c, segment: at.Segment, span: span, ready: make(chan struct{}, 1), payer: payer}
 	if c.watchers[w.segment] == nil {
 		c.watchers[w.segment] = map[*Watcher]struct{}{}
 	}
@@ -79,20 +105,49 @@ func (w *Watcher) Stop() {
 	if len(w.collection.watchers[w.segment]) == 0 {
 		delete(w.collection.watchers, w.segment)
 	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.dropFrom(0)
 }
 
 // Ready is signalled when Take may have something new.
 func (w *Watcher) Ready() <-chan struct{} { return w.ready }
 
-// Take returns the changes since the last call, and a revision up to which there were no others.
+// Take returns the next few changes, and a revision up to which there were no others. Ready is signalled if there are more.
 // With an error these are the last, and the revision means nothing.
 func (w *Watcher) Take() (changes []Change, upTo int64, err error) {
 	// Read first, as the mirror moves its revision only after it has handed out the changes.
 	upTo = max(w.mirror.Revision(), w.Since)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	changes, w.backlog, w.bytes = w.backlog, nil, 0
+	var taken int64
+	for i, next := range w.backlog {
+		if taken > smallBacklog && next.Revision > changes[i-1].Revision {
+			clear(w.backlog[:i])
+			w.backlog = w.backlog[i:]
+			w.signal()
+			return changes, changes[i-1].Revision, nil
+		}
+		changes, taken = append(changes, next.Change), taken+next.cost()
+		w.settle(next)
+	}
+	w.backlog = nil
 	return changes, upTo, w.ended
+}
+
+// settle stops counting a change that is leaving the backlog.
+func (w *Watcher) settle(leaving queued) {
+	w.bytes -= leaving.bytes
+	if leaving.charge != nil && leaving.charge.holders.Add(-1) == 0 {
+		w.payer.Add(-leaving.bytes)
+	}
+}
+
+func (w *Watcher) dropFrom(first int) {
+	for _, dropped := range w.backlog[first:] {
+		w.settle(dropped)
+	}
+	w.backlog = slices.Clone(w.backlog[:first])
 }
 
 func (c *collection) dispatch(at keys.Location, change Change) {
@@ -100,30 +155,57 @@ func (c *collection) dispatch(at keys.Location, change Change) {
 	cachemetrics.EventsReceivedCounter.WithLabelValues(c.resource.Group, c.resource.Resource).Inc()
 	cachemetrics.EventsCounter.WithLabelValues(c.resource.Group, c.resource.Resource).Inc()
 	cachemetrics.RecordResourceVersion(c.resource, uint64(change.Revision))
+	charges := map[budget.Backlog]*charge{}
 	for w := range c.watchers[""] {
-		w.offer(change)
+		w.offer(change, charges)
 	}
 	if at.Segment != "" {
 		for w := range c.watchers[at.Segment] {
-			w.offer(change)
+			w.offer(change, charges)
 		}
 	}
 }
 
-func (w *Watcher) offer(change Change) {
+func (w *Watcher) offer(change Change, charges map[budget.Backlog]*charge) {
 	if change.Revision <= w.Since || !w.span.contains(change.Key()) {
 		return
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	// A client resumes after a revision, so it must get all of one or none of it.
-	if w.ended == nil && w.bytes > maxBacklog && w.backlog[len(w.backlog)-1].Revision < change.Revision {
+	defer w.signal()
+	if w.ended != nil {
+		return
+	}
+	next := queued{Change: change, bytes: change.cost()}
+	if len(w.backlog) > 0 {
+		next.charge = w.chargeFor(next, charges)
+	}
+	isTooFarBehind := w.bytes > maxBacklog
+	isOverBudget := w.bytes > smallBacklog && next.charge != nil && next.charge.isOver
+	w.backlog, w.bytes = append(w.backlog, next), w.bytes+next.bytes
+	if !isTooFarBehind && !isOverBudget {
+		return
+	}
+	// A client resumes after a revision, so it must get all of one or none of it. It may have had part of the first.
+	if later := slices.IndexFunc(w.backlog, func(q queued) bool { return q.Revision > w.backlog[0].Revision }); later >= 0 {
 		w.ended = ErrTooSlow
+		w.dropFrom(later)
+		if isOverBudget {
+			w.payer.CountDropped()
+		}
 	}
-	if w.ended == nil {
-		w.backlog, w.bytes = append(w.backlog, change), w.bytes+change.cost()
+}
+
+func (w *Watcher) chargeFor(next queued, charges map[budget.Backlog]*charge) *charge {
+	shared := charges[w.payer]
+	if shared == nil {
+		shared = &charge{}
+		charges[w.payer] = shared
 	}
-	w.signal()
+	if shared.holders.Add(1) == 1 {
+		shared.isOver = w.payer.Add(next.bytes)
+	}
+	return shared
 }
 
 func (c *collection) expireWatchers() {

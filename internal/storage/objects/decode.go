@@ -78,7 +78,7 @@ func stampFromKey(obj metav1.Object, at keys.Location) {
 
 func (d *decoder) locate(record *mirror.Record) keys.Location { return d.mirror.Root.Parse(record.Key) }
 
-// decodeInto takes a record that holds its value. It fails only with an *unreadableError.
+// decodeInto takes a record that holds its value. It fails only if the object cannot be read.
 func (d *decoder) decodeInto(ctx context.Context, record *mirror.Record, into runtime.Object) error {
 	at := d.locate(record)
 	plain, err := decrypt(ctx, d.transformer, record)
@@ -87,7 +87,8 @@ func (d *decoder) decodeInto(ctx context.Context, record *mirror.Record, into ru
 	}
 	if err != nil {
 		metrics.UnreadableObjects.WithLabelValues(d.resource.Group, d.resource.Resource).Inc()
-		return &unreadableError{at: at, cause: err}
+		// The cause is not wrapped, because its status code would become the request's.
+		return fmt.Errorf("%s cannot be read: %s", at, err.Error())
 	}
 	object := into.(metav1.Object)
 	setRevision(object, record.Revision)

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 )
 
@@ -31,6 +32,7 @@ func (w *stream) look(ctx context.Context, record *mirror.Record, revision int64
 	if record == nil {
 		return version{}, nil
 	}
+	defer budget.Work(ctx)()
 	v.record, err = w.mirror.WithValue(ctx, record, revision)
 	if err != nil {
 		return version{}, err
@@ -53,23 +55,23 @@ func (w *stream) sendChange(ctx context.Context, change mirror.Change, live bool
 		return w.sendUnreadable(ctx, after, change)
 	}
 	if after.selected && change.Old != nil && w.predicate.Empty() {
-		return w.send(ctx, w.event(ctx, watch.Modified, after, after.record.Revision, live))
+		return w.send(ctx, w.event(watch.Modified, after, after.record.Revision, live))
 	}
 	before, err := w.look(ctx, change.Old, change.Revision-1)
 	switch {
 	case err != nil:
 		return err
 	case after.selected && before.selected:
-		return w.send(ctx, w.event(ctx, watch.Modified, after, after.record.Revision, live))
+		return w.send(ctx, w.event(watch.Modified, after, after.record.Revision, live))
 	case after.selected:
-		return w.send(ctx, w.event(ctx, watch.Added, after, after.record.Revision, live))
+		return w.send(ctx, w.event(watch.Added, after, after.record.Revision, live))
 	case before.selected:
-		return w.send(ctx, w.event(ctx, watch.Deleted, before, change.Revision, live))
+		return w.send(ctx, w.event(watch.Deleted, before, change.Revision, live))
 	case before.problem != nil && change.New == nil:
 		return w.sendUnreadable(ctx, before, change)
 	case before.problem != nil && w.treat(ctx, true) == Skip:
 		// The client may hold a version from before the one that was skipped, and the selectors now leave the object out.
-		return w.send(ctx, w.event(ctx, watch.Deleted, after, change.Revision, live))
+		return w.send(ctx, w.event(watch.Deleted, after, change.Revision, live))
 	default:
 		return nil
 	}
@@ -99,12 +101,12 @@ func (w *stream) sendUnreadable(ctx context.Context, v version, change mirror.Ch
 	}
 }
 
-func (w *stream) event(ctx context.Context, kind watch.EventType, v version, revision int64, live bool) watch.Event {
+func (w *stream) event(kind watch.EventType, v version, revision int64, live bool) watch.Event {
 	if w.private {
 		setRevision(v.object.(metav1.Object), revision)
 		return watch.Event{Type: kind, Object: v.object}
 	}
-	return watch.Event{Type: kind, Object: &eventObject{ctx: ctx, decoder: w.decoder, record: v.record, revision: revision, live: live}}
+	return watch.Event{Type: kind, Object: &eventObject{ctx: w.request, decoder: w.decoder, record: v.record, revision: revision, live: live}}
 }
 
 // eventObject is an event's object while it waits to be sent. It holds only the stored bytes, which can be
@@ -142,8 +144,20 @@ func (e *eventObject) ownCopy() (runtime.Object, error) {
 	return object, nil
 }
 
+// makeRoom waits until this watch may encode the object by itself.
+func (e *eventObject) makeRoom() (release func(), _ error) {
+	buffers := buffersPerByte * e.record.Size
+	if err := budget.AwaitBuffers(e.ctx, buffers); err != nil {
+		return nil, err
+	}
+	// Most objects take less than the buffers, which are kept anyway.
+	more := max(0, e.decoder.heapOf(e.record)-buffers)
+	return func() { budget.Release(e.ctx, more) }, budget.Hold(e.ctx, more)
+}
+
 // CacheEncode encodes a live event once for all the watches that want it in the same form.
 func (e *eventObject) CacheEncode(form runtime.Identifier, encode func(runtime.Object, io.Writer) error, out io.Writer) error {
+	defer budget.Work(e.ctx)()
 	encodeTo := func(out io.Writer) error {
 		object, err := e.ownCopy()
 		if err != nil {
@@ -152,6 +166,11 @@ func (e *eventObject) CacheEncode(form runtime.Identifier, encode func(runtime.O
 		return encode(object, out)
 	}
 	if !e.live {
+		release, err := e.makeRoom()
+		if err != nil {
+			return err
+		}
+		defer release()
 		return encodeTo(out)
 	}
 	type encoding struct {
@@ -160,6 +179,7 @@ func (e *eventObject) CacheEncode(form runtime.Identifier, encode func(runtime.O
 		revision int64
 	}
 	encoded, err := mirror.Share(e.record, encoding{decoder: e.decoder, form: form, revision: e.revision}, func() ([]byte, error) {
+		budget.CountBuffers(e.ctx, buffersPerByte*e.record.Size)
 		var buffer bytes.Buffer
 		err := encodeTo(&buffer)
 		return buffer.Bytes(), err

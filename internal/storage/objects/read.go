@@ -17,6 +17,7 @@ import (
 	etcdmetrics "k8s.io/apiserver/pkg/storage/etcd3/metrics"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 )
 
@@ -38,6 +39,9 @@ func (s *Store) Get(ctx context.Context, key string, opts storage.GetOptions, ou
 		return runtime.SetZeroValue(out)
 	case record == nil:
 		return storage.NewKeyNotFoundError(span.Key, 0)
+	}
+	if _, err := s.makeRoomFor(ctx, record); err != nil {
+		return err
 	}
 	problem := s.decodeInto(ctx, record, out)
 	if problem == nil {
@@ -173,7 +177,7 @@ type page struct {
 }
 
 func (s *Store) fillPage(ctx context.Context, snapshot mirror.Snapshot, predicate storage.SelectionPredicate) (p page, _ error) {
-	skipped := 0
+	skipped, pageHeap := 0, int64(0)
 	for record, err := range snapshot.Records {
 		if err != nil {
 			return p, err
@@ -183,13 +187,20 @@ func (s *Store) fillPage(ctx context.Context, snapshot mirror.Snapshot, predicat
 		}
 		p.examined++
 		if !s.keeps(record) {
+			budget.Yield(ctx)
 			continue
+		}
+		heap, err := s.makeRoomFor(ctx, record)
+		if err != nil {
+			return p, err
 		}
 		object, problem := s.decode(ctx, record)
 		switch treatment := s.treatIf(ctx, problem); {
 		case problem == nil && !matches(predicate, object), treatment == Conceal:
+			budget.Release(ctx, heap)
 			continue
 		case treatment == Skip, treatment == Withdraw:
+			budget.Release(ctx, heap)
 			skipped++
 			if skipped <= maxWarnings {
 				warnOfSkipped(ctx, problem)
@@ -204,8 +215,8 @@ func (s *Store) fillPage(ctx context.Context, snapshot mirror.Snapshot, predicat
 				return p, err
 			}
 		}
-		p.items, p.lastKey = append(p.items, object), record.Key
-		if int64(len(p.items)) == predicate.Limit {
+		p.items, p.lastKey, pageHeap = append(p.items, object), record.Key, pageHeap+heap
+		if int64(len(p.items)) == predicate.Limit || predicate.Limit > 0 && pageHeap > maxPageHeap {
 			p.hasMore = int64(p.examined) < snapshot.Count
 			break
 		}

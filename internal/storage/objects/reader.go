@@ -17,6 +17,7 @@ import (
 	cachemetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -77,6 +78,7 @@ func (r reader[P]) List(ctx context.Context, s scope.Scope, namespace string) []
 	records, _ := r.mirror.List(mirror.Prefix(r.mirror.Root.Prefix(r.resource, s, namespace)))
 	objects := make([]P, 0, len(records))
 	for _, record := range records {
+		budget.Yield(ctx)
 		if object, err := r.decode(ctx, record); err == nil {
 			objects = append(objects, object.(P))
 		}

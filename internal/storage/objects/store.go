@@ -63,7 +63,8 @@ type Store struct {
 func NewStore(source Source, config Config) (*Store, func(), error) {
 	transformer := cmp.Or(config.Transformer, noEncryption)
 	versioner := storage.APIObjectVersioner{}
-	writer, err := etcd3.New(source.Etcd, nil, config.Codec, config.NewObject, config.NewList, config.Prefix, config.ResourcePrefix,
+	client := &kubernetes.Client{Client: source.Etcd.Client, Kubernetes: checkedPuts{Interface: source.Etcd.Kubernetes}}
+	writer, err := etcd3.New(client, nil, config.Codec, config.NewObject, config.NewList, config.Prefix, config.ResourcePrefix,
 		config.GroupResource, transformer, config.LeaseManagerConfig, etcd3.NewDefaultDecoder(config.Codec, versioner), versioner)
 	if err != nil {
 		return nil, nil, err

@@ -3,7 +3,6 @@ package objects
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"reflect"
 	"strings"
 
@@ -13,7 +12,6 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 	"k8s.io/klog/v2"
 
-	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 )
 
@@ -39,13 +37,6 @@ func (t Treatment) standsIn() bool { return t == StandIn || t == BareStandIn }
 
 // maxWarnings bounds the headers of a list, and the log, when a whole kind cannot be read.
 const maxWarnings = 10
-
-type unreadableError struct {
-	at    keys.Location
-	cause error
-}
-
-func (e *unreadableError) Error() string { return fmt.Sprintf("%s cannot be read: %v", e.at, e.cause) }
 
 func warnOfSkipped(ctx context.Context, problem error) {
 	warning.AddWarning(ctx, "", "left out: "+strings.Join(strings.Fields(problem.Error()), " "))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -14,6 +15,7 @@ import (
 	cachemetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
 	utilflowcontrol "k8s.io/apiserver/pkg/util/flowcontrol"
 
+	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 )
 
@@ -22,6 +24,9 @@ const (
 	outBuffer = 10
 	// maxStall ends a watch whose client takes nothing. It may resume from its last resourceVersion.
 	maxStall = time.Minute
+
+	// shortestWatch keeps a watch that is crowded out from ending so soon that client-go would list again.
+	shortestWatch = 2 * time.Second
 
 	recheckEvery  = 10 * time.Second
 	bookmarkEvery = time.Minute
@@ -35,6 +40,8 @@ var errStopped = errors.New("the watch was stopped")
 // stream is one watch. Its goroutine decodes that watch's events, so a slow or failing converter holds up no other.
 type stream struct {
 	*Store
+	// request outlasts the stream, whose last events are encoded after it has ended.
+	request   context.Context
 	predicate storage.SelectionPredicate
 	out       chan watch.Event
 	stop      context.CancelFunc
@@ -73,16 +80,27 @@ func (s *Store) Watch(ctx context.Context, key string, opts storage.ListOptions)
 	var initial []*mirror.Record
 	var changes *mirror.Watcher
 	if wantsInitial || since == 0 {
-		initial, changes = s.mirror.ListAndWatch(span)
+		initial, changes = s.mirror.ListAndWatch(span, budget.BacklogOf(ctx))
 	} else {
-		changes, err = s.mirror.Watch(span, since)
+		changes, err = s.mirror.Watch(span, since, budget.BacklogOf(ctx))
 	}
-	ctx, stop := context.WithCancel(ctx)
-	w := &stream{Store: s, predicate: opts.Predicate, out: make(chan watch.Event, outBuffer), stop: stop}
+	var startHeap int64
+	if err == nil {
+		startHeap = heapPerPlace * int64(len(initial)+changes.Replayed)
+		if err := budget.Hold(ctx, startHeap); err != nil {
+			changes.Stop()
+			return nil, err
+		}
+	}
+	// The request has started, and gives up its seat. From here on it takes a turn for each event.
+	utilflowcontrol.WatchInitialized(ctx)
+
+	w := &stream{Store: s, request: ctx, predicate: opts.Predicate, out: make(chan watch.Event, outBuffer)}
+	ctx, w.stop = context.WithCancel(ctx)
 	go func() {
 		defer close(w.out)
-		defer stop()
-		defer context.AfterFunc(s.alive, stop)()
+		defer w.stop()
+		defer context.AfterFunc(s.alive, w.stop)()
 		if changes != nil {
 			defer changes.Stop()
 		}
@@ -90,10 +108,8 @@ func (s *Store) Watch(ctx context.Context, key string, opts storage.ListOptions)
 			err = w.sendInitial(ctx, span, initial, changes.Since, opts.SendInitialEvents != nil)
 		}
 		initial = nil
-		// Priority and fairness keeps the request's seats until now.
-		utilflowcontrol.WatchInitialized(ctx)
 		if err == nil {
-			err = w.follow(ctx, changes)
+			err = w.follow(ctx, changes, sync.OnceFunc(func() { budget.Release(ctx, startHeap) }))
 		}
 		w.end(ctx, err)
 	}()
@@ -142,11 +158,21 @@ func (w *stream) sendInitial(ctx context.Context, span mirror.Span, records []*m
 	return w.send(ctx, end)
 }
 
-func (w *stream) follow(ctx context.Context, changes *mirror.Watcher) error {
-	bookmarkDue, latest := w.nextBookmark(ctx), changes.Since
+// follow calls started once it has sent what the watch started with.
+func (w *stream) follow(ctx context.Context, changes *mirror.Watcher, started func()) error {
+	bookmarkDue, latest, toReplay := w.nextBookmark(ctx), changes.Since, changes.Replayed
+	crowdedOut := budget.CrowdedOut(ctx)
+	var endDue <-chan time.Time
 	for {
+		if toReplay <= 0 {
+			started()
+		}
 		wantsBookmark := false
 		select {
+		case <-crowdedOut:
+			crowdedOut, endDue = nil, time.After(shortestWatch)
+		case <-endDue:
+			return mirror.ErrTooSlow
 		case <-changes.Ready():
 		case <-bookmarkDue:
 			wantsBookmark, bookmarkDue = true, w.nextBookmark(ctx)
@@ -158,6 +184,7 @@ func (w *stream) follow(ctx context.Context, changes *mirror.Watcher) error {
 			return errStopped
 		}
 		batch, upTo, ended := changes.Take()
+		toReplay -= len(batch)
 		for i, change := range batch {
 			start := time.Now()
 			if err := w.sendChange(ctx, change, true); err != nil {

@@ -67,6 +67,9 @@ func (s *Store) GuaranteedUpdate(
 	if err != nil {
 		return err
 	}
+	if err := s.makeRoomToChange(ctx, span.Key); err != nil {
+		return err
+	}
 	if suggested == nil {
 		suggested = s.suggestion(ctx, span.Key)
 	}
@@ -97,6 +100,9 @@ func (s *Store) Delete(
 	if opts.ExpectTransformOrDecodeError {
 		// Upstream's own way to delete an unreadable object, which takes a special grant.
 		return s.Interface.Delete(ctx, key, out, preconditions, validate, suggested, opts)
+	}
+	if err := s.makeRoomToChange(ctx, span.Key); err != nil {
+		return err
 	}
 	if suggested == nil {
 		suggested = s.suggestion(ctx, span.Key)

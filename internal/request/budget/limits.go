@@ -1,0 +1,90 @@
+// Package budget counts what each tenant's requests use of the things that run out: processor time,
+// seats, memory, watches and etcd's log. It makes a tenant that is over a limit wait, or refuses it.
+//
+// Everything is charged twice: to a project, and to its organization, whose owner can make more projects.
+// Code that handles a request reaches its budgets through the Go context. Outside a request, and for
+// members of system:masters, every function here does nothing.
+package budget
+
+import (
+	"fmt"
+	"math"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/tenantplane/tenantplane/internal/metrics"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// Kind is one of the things that are counted.
+type Kind int
+
+// The kinds of budget.
+const (
+	// Turns is how many requests may compute at once, while other tenants are active.
+	Turns Kind = iota
+	// Requests is how many may be in progress.
+	Requests
+	// RequestBytes is the memory that their bodies and answers may hold.
+	RequestBytes
+	// Watches is how many may be open.
+	Watches
+	// WatchBytes is the memory that their queued events and their buffers may hold.
+	WatchBytes
+	// WriteRate is how many bytes may go to etcd each second.
+	WriteRate
+
+	kindCount
+)
+
+// Unlimited is a limit that nobody reaches, and that can be added to without overflow.
+const Unlimited = math.MaxInt64 / 4
+
+// Limits has a limit of each kind.
+type Limits [kindCount]int64
+
+var descriptions = [kindCount]struct{ name, unit string }{
+	Turns:        {name: "concurrency", unit: "requests computing at once"},
+	Requests:     {name: "max-requests-inflight", unit: "requests in progress"},
+	RequestBytes: {name: "max-inflight-bytes", unit: "bytes of memory for requests in progress"},
+	Watches:      {name: "max-watches", unit: "open watches"},
+	WatchBytes:   {name: "max-watch-bytes", unit: "bytes of memory for watches"},
+	WriteRate:    {name: "max-write-bytes-per-second", unit: "bytes written each second"},
+}
+
+// String is the budget's name in metrics.
+func (k Kind) String() string { return descriptions[k].name }
+
+// Annotation is the one that overrides the budget, on a Project or an Organization.
+func (k Kind) Annotation() string { return "tenantplane.io/" + k.String() }
+
+// Share is one of the two accounts that a request is charged to.
+type Share struct {
+	Name   scope.Scope
+	Limits Limits
+}
+
+// Payer says who pays for a request.
+type Payer struct {
+	// Own is a project, and Group is its organization. For an organization's own requests,
+	// and for a user who belongs to neither, the two have the same name.
+	Own, Group Share
+	// IsServer is true for the server's own work in a tenant. That takes the tenant's turns and
+	// memory, but the tenant's other requests and writes cannot hold it up.
+	IsServer bool
+}
+
+// overLimit is the refusal of a request for which share has no room.
+func overLimit(kind Kind, share Share, retryAfter time.Duration) error {
+	message := fmt.Sprintf("%s has reached its limit of %d %s (%s): try again later, or ask the platform's operators to raise it",
+		share.Name, share.Limits[kind], descriptions[kind].unit, kind.Annotation())
+	return apierrors.NewTooManyRequests(message, int(max(time.Second, retryAfter).Seconds()))
+}
+
+// refuseLocked counts a refusal, and returns it.
+func (r *Request) refuseLocked(budget string, refusal error) error {
+	metrics.BudgetRefusals.WithLabelValues(budget).Inc()
+	r.own.count(Tally{Refusals: 1})
+	return refusal
+}

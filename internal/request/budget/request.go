@@ -1,0 +1,124 @@
+package budget
+
+import (
+	"container/list"
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/tenantplane/tenantplane/internal/metrics"
+)
+
+// Request is what one request has taken from its budgets. Any of its goroutines may use it.
+type Request struct {
+	book *Book
+	// charged spares the book's lock for a request that nobody pays for.
+	charged atomic.Bool
+
+	payer Payer
+	own   *account
+	// inTenant is true if the request came to a tenant's URL. Only those make others take turns.
+	inTenant bool
+	// trusted is held to nothing but its turns and its place among the requests in progress.
+	trusted bool
+	closed  bool
+
+	// It needs a turn while some goroutine is working, and none has paused.
+	working, paused int
+	turnSince       time.Time // Zero without a turn.
+	queue           *list.List
+	place           *list.Element
+	queuedAt        time.Time
+	dequeued        chan struct{} // Nil unless a goroutine waits.
+
+	// inProgress is the account that counts it among its Requests.
+	inProgress *account
+	leaveSeat  func()
+
+	watch  *openWatch // Nil for any other request.
+	memory [kindCount]*holding
+}
+
+type requestKey struct{}
+
+// Open returns the context for a request that has just arrived. It is free until Charge says who pays.
+func (b *Book) Open(ctx context.Context, inTenant bool) (context.Context, *Request) {
+	r := &Request{book: b, inTenant: inTenant}
+	return context.WithValue(ctx, requestKey{}, r), r
+}
+
+// Detach returns a context for work that several requests share, and that must not wait on one's budget.
+func Detach(ctx context.Context) context.Context {
+	return context.WithValue(ctx, requestKey{}, (*Request)(nil))
+}
+
+// from returns nil unless somebody pays for the request.
+func from(ctx context.Context) *Request {
+	if r, _ := ctx.Value(requestKey{}).(*Request); r != nil && r.charged.Load() {
+		return r
+	}
+	return nil
+}
+
+// Charge says who pays from now on. It may be called again, until the request holds memory or is a watch.
+func (r *Request) Charge(payer Payer) {
+	b := r.book
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if r.closed {
+		return
+	}
+	now, hadTurn := time.Now(), r.hasTurn()
+	if r.own != nil {
+		b.endTurn(r, now)
+		r.own.requests--
+		r.own.lastRequest = now
+	}
+	r.payer, r.own = payer, b.accountOf(payer)
+	r.own.requests++
+	r.charged.Store(true)
+	if hadTurn {
+		b.beginTurn(r, now)
+		b.dispatch(now)
+	}
+}
+
+// Trust lifts the limits on memory, watches and writes, for a caller who runs the platform.
+func (r *Request) Trust() {
+	r.book.mu.Lock()
+	defer r.book.mu.Unlock()
+	r.trusted = true
+}
+
+// Close gives back the request's memory and its watch, once its answer has been sent.
+func (r *Request) Close() {
+	r.book.mu.Lock()
+	defer r.book.mu.Unlock()
+	r.closed = true
+	if r.own == nil {
+		return
+	}
+	r.dropMemory(RequestBytes)
+	r.dropMemory(WatchBytes)
+	r.closeWatch()
+	r.own.requests--
+	r.own.lastRequest = time.Now()
+	r.own.count(Tally{Requests: 1})
+}
+
+// CountSent notes bytes that went to the client.
+func CountSent(ctx context.Context, bytes int) { count(ctx, Tally{BytesSent: int64(bytes)}) }
+
+// CountRefusal notes a refusal by a limit that another package enforces.
+func CountRefusal(ctx context.Context, limit string) {
+	metrics.BudgetRefusals.WithLabelValues(limit).Inc()
+	count(ctx, Tally{Refusals: 1})
+}
+
+func count(ctx context.Context, more Tally) {
+	if r := from(ctx); r != nil {
+		r.book.mu.Lock()
+		defer r.book.mu.Unlock()
+		r.own.count(more)
+	}
+}

@@ -1,0 +1,200 @@
+package fairness
+
+import (
+	"bufio"
+	"context"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apiserver/pkg/endpoints/responsewriter"
+
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/metrics"
+	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+const (
+	// Upstream writes a list an item at a time. Gathering those spares each the cost of being timed.
+	bufferBytes = 32 << 10
+	// pieceBytes is how much a client must take within the stall timeout.
+	pieceBytes = 64 << 10
+	// A piece that takes longer than blockedAfter is waiting for the client, and not computing.
+	blockedAfter = 2 * time.Millisecond
+)
+
+var buffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, bufferBytes) }}
+
+// answer sends one response. While its client does not read, the request holds no turn and no seat, and in the end it is cut off.
+type answer struct {
+	http.ResponseWriter
+	ctx          context.Context
+	request      *budget.Request
+	stallTimeout time.Duration
+
+	// handling is the context that upstream's timeout ends. It is set once the request is authorized.
+	handling    atomic.Pointer[context.Context]
+	readingBody atomic.Bool
+	// refusal takes the place of upstream's 429, which would not name the limit.
+	refusal error
+
+	// Upstream never writes from two goroutines at once.
+	wroteHeader, replaced, handled bool
+	buffer                         *bufio.Writer // Nil while empty, so that an idle watch has none.
+
+	// mu guards what the timer shares.
+	mu           sync.Mutex
+	timer        *time.Timer
+	sendingSince time.Time // Zero between pieces.
+	resume       func()
+}
+
+type answerKey struct{}
+
+func answerOf(ctx context.Context) *answer { return ctx.Value(answerKey{}).(*answer) }
+
+// WithAnswers opens each request's budgets, and sends its answer. It must sit outside upstream's chain.
+func (c *Controller) WithAnswers(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		ctx, cancel := context.WithCancel(req.Context())
+		defer cancel()
+		defer context.AfterFunc(c.Stopping, cancel)()
+
+		s, _ := scope.From(ctx)
+		a := &answer{ResponseWriter: w, stallTimeout: c.StallTimeout}
+		a.ctx, a.request = c.Book.Open(ctx, s.Type != scope.Platform && !s.IsAllProjects())
+		defer a.request.Close()
+		defer a.stopReading()
+		next.ServeHTTP(responsewriter.WrapForHTTP1Or2(a), req.WithContext(context.WithValue(a.ctx, answerKey{}, a)))
+		a.handled = true
+		a.sendBuffered()
+	})
+}
+
+// stopReading frees a handler that has timed out while it waits for a body.
+func (a *answer) stopReading() {
+	if a.readingBody.Load() {
+		_ = http.NewResponseController(a.ResponseWriter).SetReadDeadline(time.Now()) // It fails only if the client has gone.
+	}
+}
+
+func (a *answer) isAbandoned() bool {
+	handling := a.handling.Load()
+	return handling != nil && (*handling).Err() != nil
+}
+
+func (a *answer) Unwrap() http.ResponseWriter { return a.ResponseWriter }
+
+func (a *answer) WriteHeader(code int) {
+	a.wroteHeader = true
+	if code == http.StatusTooManyRequests && a.refusal != nil {
+		a.replaced = true
+		apistatus.Write(a.ResponseWriter, a.refusal)
+		return
+	}
+	a.ResponseWriter.WriteHeader(code)
+}
+
+func (a *answer) Write(body []byte) (int, error) {
+	if !a.wroteHeader {
+		a.WriteHeader(http.StatusOK)
+	}
+	if a.replaced {
+		return len(body), nil
+	}
+	if a.buffer == nil {
+		a.buffer = buffers.Get().(*bufio.Writer)
+		a.buffer.Reset(inPieces{answer: a})
+	}
+	return a.buffer.Write(body)
+}
+
+func (a *answer) Flush() {
+	a.wroteHeader = true
+	defer budget.Work(a.ctx)()
+	a.sendBuffered()
+	a.send(a.ResponseWriter.(http.Flusher).Flush)
+}
+
+func (a *answer) sendBuffered() {
+	if a.buffer != nil {
+		_ = a.buffer.Flush() // A failure ends the request's context, and every later write fails too.
+		a.buffer.Reset(nil)
+		buffers.Put(a.buffer)
+		a.buffer = nil
+	}
+}
+
+type inPieces struct{ *answer }
+
+func (p inPieces) Write(body []byte) (sent int, err error) {
+	defer func() { budget.CountSent(p.ctx, sent) }()
+	for piece := range slices.Chunk(body, pieceBytes) {
+		// Upstream's timeout waits for a write to end, however slowly that goes.
+		if sent > 0 && p.isAbandoned() {
+			p.cutOff()
+			return sent, http.ErrHandlerTimeout
+		}
+		var written int
+		p.send(func() { written, err = p.ResponseWriter.Write(piece) })
+		sent += written
+		if err != nil {
+			break
+		}
+	}
+	return sent, err
+}
+
+// send runs a write that may block.
+func (a *answer) send(write func()) {
+	patience := a.stallTimeout
+	// What is left once the handler has returned is small, and takes no turn.
+	if !a.handled {
+		patience = blockedAfter
+		defer budget.Work(a.ctx)()
+	}
+	a.mu.Lock()
+	a.sendingSince = time.Now()
+	if a.timer == nil {
+		a.timer = time.AfterFunc(patience, a.checkOnClient)
+	} else {
+		a.timer.Reset(patience)
+	}
+	a.mu.Unlock()
+
+	write()
+
+	a.mu.Lock()
+	a.timer.Stop()
+	resume := a.resume
+	a.sendingSince, a.resume = time.Time{}, nil
+	a.mu.Unlock()
+	if resume != nil {
+		resume()
+	}
+}
+
+func (a *answer) checkOnClient() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.sendingSince.IsZero() {
+		return
+	}
+	left := a.stallTimeout - time.Since(a.sendingSince)
+	if left <= 0 {
+		metrics.StalledClients.Inc()
+		a.cutOff()
+		return
+	}
+	if a.resume == nil {
+		a.resume = budget.StandAside(a.ctx)
+	}
+	a.timer.Reset(left)
+}
+
+func (a *answer) cutOff() {
+	_ = http.NewResponseController(a.ResponseWriter).SetWriteDeadline(time.Now().Add(-time.Second)) // It fails only if the client has gone.
+}

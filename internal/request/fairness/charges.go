@@ -1,0 +1,72 @@
+package fairness
+
+import (
+	"net/http"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/kube/apipath"
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// WithCharges makes an authorized request its tenant's, counts it if it is a watch, and reads its body.
+// It must sit inside the guard.
+func (c *Controller) WithCharges(next http.Handler, longRunning request.LongRunningRequestCheck, bodies BodyLimits) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		ctx := req.Context()
+		info, _ := request.RequestInfoFrom(ctx)
+		answer := answerOf(ctx)
+		answer.handling.Store(&ctx)
+
+		var err error
+		switch isLong := longRunning(req, info); {
+		case !info.IsResourceRequest:
+		case c.charge(req, info, answer.request) && isLong:
+			caller, _ := request.UserFrom(ctx)
+			err = answer.request.OpenWatch(c.Authorizer.HasPlatformGrant(ctx, caller, info.Verb, resourceOf(info), info.Name))
+		case isWrite(info) && !isLong && !c.IsBackend(schema.GroupVersion{Group: info.APIGroup, Version: info.APIVersion}):
+			req, err = bodies.withCheckedBody(req, info, answer)
+		}
+		if err != nil {
+			apistatus.Write(w, err)
+			return
+		}
+		next.ServeHTTP(w, req)
+	})
+}
+
+// charge reports whether the request is held to every budget.
+func (c *Controller) charge(req *http.Request, info *request.RequestInfo, r *budget.Request) bool {
+	s, _ := scope.From(req.Context())
+	caller, _ := request.UserFrom(req.Context())
+	switch {
+	case kinds.IsSelfReview(resourceOf(info)):
+		// These are open to everyone, as discovery is, so they prove nothing.
+		return true
+	case s.Type == scope.Platform, s.IsAllProjects():
+		r.Trust()
+		return false
+	case tenants.HasObject(s):
+		c.noteMember(s, caller)
+	}
+	payer, pays := c.payerOf(s, caller, true)
+	if pays {
+		r.Charge(payer)
+	}
+	return pays
+}
+
+// PauseForBackends gives a request's turn back while a backend answers it. It must sit just outside the proxy.
+func PauseForBackends(next http.Handler, isBackend func(schema.GroupVersion) bool) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if isBackend(apipath.Parse(req.URL.Path).GroupVersion()) {
+			defer budget.Delegate(req.Context())()
+		}
+		next.ServeHTTP(w, req)
+	})
+}

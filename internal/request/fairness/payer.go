@@ -1,0 +1,71 @@
+package fairness
+
+import (
+	"slices"
+	"time"
+
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/tenantplane/tenantplane/internal/auth"
+	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// A request waits its turn before it is authorized. So that a stranger cannot use up a tenant's budgets, only a
+// member's request is the tenant's by then: a member is whoever was lately authorized for something there.
+// This works for every authorizer.
+
+const (
+	maxMembers = 16384
+	memberFor  = time.Minute
+)
+
+type member struct {
+	tenant scope.Scope
+	user   string
+}
+
+func (c *Controller) noteMember(s scope.Scope, u user.Info) {
+	// A project can make any number of service accounts, and their names say whose they are.
+	if _, isAccount := auth.HomeProject(u); !isAccount {
+		c.members.Add(member{tenant: s, user: u.GetName()}, nil, memberFor)
+	}
+}
+
+func (c *Controller) isMember(s scope.Scope, u user.Info) bool {
+	if home, ok := auth.HomeProject(u); ok {
+		return home == s
+	}
+	_, ok := c.members.Get(member{tenant: s, user: u.GetName()})
+	return ok
+}
+
+// payerOf reports false for a request that no budget applies to.
+func (c *Controller) payerOf(s scope.Scope, u user.Info, isMember bool) (budget.Payer, bool) {
+	isServer, tenant := tenants.IsServer(u), c.Directory.Cached(s)
+	switch {
+	case tenant != nil && isServer:
+	case slices.Contains(u.GetGroups(), user.SystemPrivilegedGroup):
+		return budget.Payer{}, false
+	case tenant == nil || !isMember:
+		alone := budget.Share{Name: scope.Scope{Type: scope.User, Name: u.GetName()}, Limits: c.Limits}
+		return budget.Payer{Own: alone, Group: alone}, true
+	}
+	payer := budget.Payer{
+		Own:      budget.Share{Name: tenant.Scope, Limits: tenant.Budgets(c.Limits)},
+		Group:    budget.Share{Name: scope.ForOrganization(tenant.Organization)},
+		IsServer: isServer,
+	}
+	for kind, limit := range c.Limits {
+		if budget.Kind(kind) != budget.Turns {
+			limit = min(limit, budget.Unlimited/c.OrganizationFactor) * c.OrganizationFactor
+		}
+		// Raising one project's limit would do nothing if its organization's stayed below it.
+		payer.Group.Limits[kind] = max(limit, payer.Own.Limits[kind])
+	}
+	if organization := c.Directory.Cached(payer.Group.Name); organization != nil {
+		payer.Group.Limits = organization.Budgets(payer.Group.Limits)
+	}
+	return payer, true
+}

@@ -1,0 +1,88 @@
+package objects
+
+import (
+	"bytes"
+	"context"
+
+	"go.etcd.io/etcd/client/v3/kubernetes"
+
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/kube/jsonshape"
+	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
+)
+
+// What reads and writes charge to their tenant's budgets. The sizes are estimates, made before anything is decoded.
+
+const (
+	// Heap for each stored byte, where the bytes themselves do not show.
+	heapPerBuiltInByte = 2
+	heapPerOpaqueByte  = 16
+	// buffersPerByte is what a watch's encoder keeps for each stored byte of its largest event.
+	buffersPerByte = 4
+	// heapPerPlace is what a watch takes for each object or change that it has yet to send at its start.
+	heapPerPlace = 48
+
+	// maxPageHeap ends a page early, for a client that can ask for the next.
+	maxPageHeap = 64 << 20
+)
+
+// heapOf is about the memory that a record's object takes.
+func (d *decoder) heapOf(record *mirror.Record) int64 {
+	stored, _ := record.Held()
+	switch {
+	case bytes.HasPrefix(stored, []byte("{")):
+		return jsonshape.RoughHeap(stored)
+	case kinds.IsBuiltInGroup(d.resource.Group):
+		return heapPerBuiltInByte * record.Size
+	default:
+		return heapPerOpaqueByte * record.Size
+	}
+}
+
+// makeRoomFor waits until the request may decode a record. It returns what it has charged.
+func (d *decoder) makeRoomFor(ctx context.Context, record *mirror.Record) (int64, error) {
+	budget.Yield(ctx)
+	heap := d.heapOf(record)
+	return heap, budget.Hold(ctx, heap)
+}
+
+// makeRoomToChange is makeRoomFor, for a write that will read the object under a key.
+func (d *decoder) makeRoomToChange(ctx context.Context, key string) (err error) {
+	if record := d.mirror.Get(key); record != nil {
+		_, err = d.makeRoomFor(ctx, record)
+	}
+	return err
+}
+
+// Put is a value that is about to go to etcd.
+type Put struct {
+	Key  string
+	Size int64
+	// Replaces is the revision that the key must be at, or zero if the key must be new.
+	Replaces int64
+}
+
+// PutCheck may delay or refuse a put.
+type PutCheck func(context.Context, Put) error
+
+type putCheckKey struct{}
+
+// WithPutCheck makes a write call check before each attempt, once the object is encoded and its exact size is known.
+func WithPutCheck(ctx context.Context, check PutCheck) context.Context {
+	return context.WithValue(ctx, putCheckKey{}, check)
+}
+
+// checkedPuts sits between upstream's etcd store and its client.
+type checkedPuts struct{ kubernetes.Interface }
+
+func (c checkedPuts) OptimisticPut(
+	ctx context.Context, key string, value []byte, expectedRevision int64, opts kubernetes.PutOptions,
+) (kubernetes.PutResponse, error) {
+	if check, ok := ctx.Value(putCheckKey{}).(PutCheck); ok {
+		if err := check(ctx, Put{Key: key, Size: int64(len(value)), Replaces: expectedRevision}); err != nil {
+			return kubernetes.PutResponse{}, err
+		}
+	}
+	return c.Interface.OptimisticPut(ctx, key, value, expectedRevision, opts)
+}

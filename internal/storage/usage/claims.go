@@ -1,0 +1,146 @@
+package usage
+
+import (
+	"context"
+	"net/http"
+	"strings"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// Further than this from a limit, the lag of the counts cannot matter.
+var near = Amount{Objects: 100, Bytes: 16 << 20}
+
+// Allowance is what one tenant may store.
+type Allowance struct {
+	Account  scope.Scope
+	Resource schema.GroupResource
+	// Max and Used have the objects of this resource, and the bytes of all.
+	Max  Amount
+	Used func() Amount
+	// CatchUp waits until Used includes every write that was acknowledged before the call.
+	CatchUp func(context.Context) error
+	// ObjectsAnnotation is named in a refusal.
+	ObjectsAnnotation string
+}
+
+// check returns the refusal of more, on top of used.
+func (a Allowance) check(used, more Amount) (annotation string, refusal error) {
+	const advice = "delete something, or ask the platform's operators to raise it"
+	switch {
+	case more.Objects > 0 && used.Objects+more.Objects > a.Max.Objects:
+		return a.ObjectsAnnotation, apistatus.Errorf(http.StatusForbidden, "%s has reached its limit of %d %s (%s): %s",
+			a.Account, a.Max.Objects, a.Resource, a.ObjectsAnnotation, advice)
+	case used.Bytes+more.Bytes > a.Max.Bytes:
+		return tenants.MaxBytesAnnotation, apistatus.Errorf(http.StatusForbidden, "%s stores %d bytes, and %d more would pass its limit of %d (%s): %s",
+			a.Account, used.Bytes, more.Bytes, a.Max.Bytes, tenants.MaxBytesAnnotation, advice)
+	default:
+		return "", nil
+	}
+}
+
+// Claims makes limits exact, by counting the writes that are on their way to etcd. Its zero value is ready.
+type Claims struct {
+	mu   sync.Mutex
+	open map[scope.Scope]map[*Claim]struct{}
+}
+
+// Claim is the room that one write has been promised.
+type Claim struct {
+	claims    *Claims
+	allowance Allowance
+	amount    Amount
+	isNear    bool
+	ended     chan struct{}
+}
+
+// Claim returns room for more, or a refusal. The caller must End a claim once its write is over.
+//
+// A write that fits only if some in progress fail waits for them. So it is never refused while there is room.
+func (c *Claims) Claim(ctx context.Context, allowance Allowance, more Amount) (*Claim, error) {
+	claim := &Claim{claims: c, allowance: allowance, amount: more, ended: make(chan struct{})}
+	for {
+		wasNear := claim.isNear
+		inTheWay, annotation, refusal := c.try(claim)
+		switch {
+		case claim.isNear && !wasNear:
+			if err := allowance.CatchUp(ctx); err != nil {
+				return nil, err
+			}
+		case refusal != nil:
+			budget.CountRefusal(ctx, strings.TrimPrefix(annotation, tenants.ReservedPrefix))
+			return nil, refusal
+		case inTheWay == nil:
+			return claim, nil
+		default:
+			if err := inTheWay.await(ctx); err != nil {
+				return nil, err
+			}
+		}
+	}
+}
+
+// try opens the claim if it can. The first time that it finds the tenant near a limit, it only marks the claim so.
+func (c *Claims) try(claim *Claim) (inTheWay *Claim, annotation string, refusal error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	a, used := claim.allowance, claim.allowance.Used()
+	promised := used
+	for other := range c.open[a.Account] {
+		inTheWay = other
+		promised.Bytes += other.amount.Bytes
+		if other.allowance.Resource == a.Resource {
+			promised.Objects += other.amount.Objects
+		}
+	}
+	isNear := claim.amount.Objects > 0 && promised.Objects+near.Objects >= a.Max.Objects || promised.Bytes+near.Bytes >= a.Max.Bytes
+	if isNear && !claim.isNear {
+		claim.isNear = true
+		return nil, "", nil
+	}
+	if annotation, refusal := a.check(used, claim.amount); refusal != nil {
+		return nil, annotation, refusal
+	}
+	if _, wouldRefuse := a.check(promised, claim.amount); wouldRefuse != nil {
+		return inTheWay, "", nil //nolint:nilerr // The claims in the way may come to nothing.
+	}
+	if c.open == nil {
+		c.open = map[scope.Scope]map[*Claim]struct{}{}
+	}
+	if c.open[a.Account] == nil {
+		c.open[a.Account] = map[*Claim]struct{}{}
+	}
+	c.open[a.Account][claim] = struct{}{}
+	return nil, "", nil
+}
+
+func (c *Claim) await(ctx context.Context) error {
+	defer budget.StandAside(ctx)()
+	select {
+	case <-c.ended:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// End gives the room back. If the write happened, the counts then have it instead.
+func (c *Claim) End(ctx context.Context) {
+	if c.isNear {
+		_ = c.allowance.CatchUp(ctx) // If this fails, so will that of the next claim.
+	}
+	c.claims.mu.Lock()
+	defer c.claims.mu.Unlock()
+	account := c.allowance.Account
+	delete(c.claims.open[account], c)
+	if len(c.claims.open[account]) == 0 {
+		delete(c.claims.open, account)
+	}
+	close(c.ended)
+}
