@@ -13,8 +13,8 @@ spec:
       labels: {app.kubernetes.io/name: tenantplane}
     spec:
       automountServiceAccountToken: false
-      # Covers the shutdown delay and a request's minute.
-      terminationGracePeriodSeconds: 80
+      # Covers the shutdown delay, and the 30 seconds in which the server then stops.
+      terminationGracePeriodSeconds: 40
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -72,6 +72,8 @@ spec:
             failureThreshold: 6
           resources:
             requests: {cpu: 500m, memory: 1Gi}
+            # The server reads this limit, and refuses large requests as it comes near.
+            limits: {memory: 4Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -31,6 +31,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Some stored {{ $labels.resource }} cannot be decrypted, decoded or converted."
+      - alert: TenantplaneShortOfMemory
+        expr: increase(tenantplane_budget_refusals_total{budget="memory"}[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is near its memory limit, and refuses large requests."
       - alert: TenantplaneEtcdFillingUp
         expr: max(tenantplane_etcd_size_bytes / (tenantplane_etcd_quota_bytes > 0)) > 0.8
         for: 10m

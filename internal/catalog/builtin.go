@@ -48,3 +48,6 @@ func BuiltIn() []Resource {
 	}
 	return resources
 }
+
+// CommonSubresources are those of built-in kinds and custom resources. The first is none.
+var CommonSubresources = []string{"", "status", "scale", "finalize", "token"}

@@ -11,13 +11,11 @@ import (
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/apiserver/pkg/util/webhook"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/rest"
 	kubeoptions "k8s.io/kubernetes/pkg/kubeapiserver/options"
 
 	"github.com/tenantplane/tenantplane/internal/admission"
 	"github.com/tenantplane/tenantplane/internal/admission/lanes"
 	"github.com/tenantplane/tenantplane/internal/catalog"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
 )
 
 func (a *assembly) newAdmission(
@@ -62,31 +60,7 @@ func (i ownInitializer) Initialize(plugin upstreamadmission.Interface) {
 	}
 	if wants, ok := plugin.(webhookinitializer.WantsAuthenticationInfoResolverWrapper); ok {
 		wants.SetAuthenticationInfoResolverWrapper(func(next webhook.AuthenticationInfoResolver) webhook.AuthenticationInfoResolver {
-			return waitingOutside{next: i.webhookAuth(next)}
+			return lanes.CallingFromOutside(i.webhookAuth(next))
 		})
 	}
-}
-
-// waitingOutside makes a request give up its lane and its turn while it calls a webhook.
-type waitingOutside struct {
-	next webhook.AuthenticationInfoResolver
-}
-
-func (w waitingOutside) ClientConfigFor(hostPort string) (*rest.Config, error) {
-	return w.wrap(w.next.ClientConfigFor(hostPort))
-}
-
-func (w waitingOutside) ClientConfigForService(name, namespace string, port int) (*rest.Config, error) {
-	return w.wrap(w.next.ClientConfigForService(name, namespace, port))
-}
-
-func (waitingOutside) wrap(config *rest.Config, err error) (*rest.Config, error) {
-	if err != nil {
-		return nil, err
-	}
-	config = rest.CopyConfig(config)
-	// In this order it has its turn back before its lane, and so never waits for a turn inside one.
-	config.Wrap(budget.Transport)
-	config.Wrap(lanes.Transport)
-	return config, nil
 }

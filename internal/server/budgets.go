@@ -42,7 +42,7 @@ func (o *budgetOptions) addFlags(fs *pflag.FlagSet) {
 	fs.Var(&o.watchBytes, "max-watch-bytes-per-project", "How much memory the queued events and buffers of one project's watches may hold, or 0 for no limit.")
 	fs.Var(&o.writeRate, "max-write-bytes-per-second", "How fast one project may write to etcd, or 0 for no limit. It may save up two minutes' worth.")
 	fs.Int64Var(&o.organizationFactor, "organization-budget-factor", 4,
-		"How many times a project's requests, memory, watches and writes an organization may use, over all its projects.")
+		"How many times a project's requests, watches and writes an organization may use, over all its projects. For memory it is half of this.")
 	fs.Int64Var(&o.rules, "max-rules-per-subject", 30_000, "How many RBAC rules one user's bindings may add up to in a tenant, or 0 for no limit.")
 	fs.DurationVar(&o.stallTimeout, "client-stall-timeout", 30*time.Second, "How long a client may read nothing of its answer before it is cut off.")
 }

@@ -39,7 +39,7 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 		handler = guard.WithGuard(handler, a.backends.Serves)
 
 		config.Authentication.Authenticator = withGrownStack(guard.Authenticator(config.Authentication.Authenticator), config.LongRunningFunc)
-		config.Authorization.Authorizer = guard.Authorizer(config.Authorization.Authorizer)
+		config.Authorization.Authorizer = fair.Authorize(guard.Authorizer(config.Authorization.Authorizer))
 		handler = stock(handler, &config)
 
 		handler = guard.WithPin(handler, a.directory, a.synced.Load)
@@ -54,7 +54,7 @@ func (a *assembly) newFairness(config *genericapiserver.Config) *fairness.Contro
 		seats = fairness.PlainSeats(config.MaxRequestsInFlight, config.MaxMutatingRequestsInFlight)
 	}
 	return fairness.New(seats, a.options.budgets.forFairness(), fairness.Dependencies{
-		Book: a.budgets, Directory: a.directory, Usage: a.usage, Watchers: a.streams.Count,
+		Book: a.budgets, Directory: a.directory, Catalog: a.catalog, Usage: a.usage, Watchers: a.streams.Count,
 		IsBackend: a.backends.Serves, Authorizer: a.authorizer, Stopping: a.stopping,
 	})
 }

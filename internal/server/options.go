@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/labels"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	genericfeatures "k8s.io/apiserver/pkg/features"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
@@ -20,6 +22,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/admission"
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/backends/readcache"
+	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/storage"
 )
 
@@ -28,16 +31,17 @@ const defaultDataDir = ".tenantplane"
 type options struct {
 	upstream *controlplaneoptions.Options
 
-	dataDir, pkiDir string
-	demo            bool
-	policyPaths     []string
-	endpoints       backends.Endpoints
-	etcdQuota       resource.QuantityValue
-	historyBytes    resource.QuantityValue
-	limits          storage.Limits
-	maxProjectBytes resource.QuantityValue
-	budgets         budgetOptions
-	readCache       readcache.Options
+	dataDir, pkiDir      string
+	demo                 bool
+	policyPaths          []string
+	endpoints            backends.Endpoints
+	etcdQuota            resource.QuantityValue
+	historyBytes         resource.QuantityValue
+	limits               storage.Limits
+	maxProjectBytes      resource.QuantityValue
+	maxOrganizationBytes resource.QuantityValue
+	budgets              budgetOptions
+	readCache            readcache.Options
 }
 
 func newOptions() *options {
@@ -60,11 +64,12 @@ func newOptions() *options {
 	upstream.GenericServerRunOptions.ShutdownSendRetryAfter = true
 	admission.LimitPlugins(upstream.Admission.GenericAdmission)
 	return &options{
-		upstream:        upstream,
-		endpoints:       backends.Endpoints{},
-		etcdQuota:       resource.QuantityValue{Quantity: resource.MustParse("8Gi")},
-		historyBytes:    resource.QuantityValue{Quantity: resource.MustParse("64Mi")},
-		maxProjectBytes: resource.QuantityValue{Quantity: resource.MustParse("256Mi")},
+		upstream:             upstream,
+		endpoints:            backends.Endpoints{},
+		etcdQuota:            resource.QuantityValue{Quantity: resource.MustParse("8Gi")},
+		historyBytes:         resource.QuantityValue{Quantity: resource.MustParse("64Mi")},
+		maxProjectBytes:      resource.QuantityValue{Quantity: resource.MustParse("256Mi")},
+		maxOrganizationBytes: resource.QuantityValue{Quantity: resource.MustParse("2Gi")},
 	}
 }
 
@@ -79,6 +84,7 @@ func (o *options) flags() (sections cliflag.NamedFlagSets) {
 	fs.Var(&o.historyBytes, "watch-history-bytes", "How much memory holds recent changes, from which watches resume. The tenant that writes most loses its history first.")
 	fs.Int64Var(&o.limits.ObjectsPerKind, "max-objects-per-kind", 20_000, "How many objects of one kind a project may hold.")
 	fs.Var(&o.maxProjectBytes, "max-project-bytes", "How many bytes a project may store.")
+	fs.Var(&o.maxOrganizationBytes, "max-organization-bytes", "How many bytes all of an organization's projects may store together.")
 	fs.Int64Var(&o.limits.Projects, "max-projects-per-organization", 10_000, "How many projects an organization may hold.")
 	fs.Int64Var(&o.limits.OrganizationGrants, "max-bindings-per-organization", 1000, "How many RoleBindings, and how many Roles, an organization may hold.")
 	o.budgets.addFlags(fs)
@@ -111,6 +117,7 @@ func (o *options) validate() error {
 		{flag: "watch-history-bytes", value: o.historyBytes.Value()},
 		{flag: "max-objects-per-kind", value: o.limits.ObjectsPerKind},
 		{flag: "max-project-bytes", value: o.maxProjectBytes.Value()},
+		{flag: "max-organization-bytes", value: o.maxOrganizationBytes.Value()},
 		{flag: "max-projects-per-organization", value: o.limits.Projects},
 		{flag: "max-bindings-per-organization", value: o.limits.OrganizationGrants},
 		{flag: "organization-budget-factor", value: o.budgets.organizationFactor},
@@ -133,7 +140,7 @@ func (o *options) validate() error {
 
 // applyDefaults sets those of upstream's options whose default depends on other flags.
 func (o *options) applyDefaults() {
-	o.limits.Bytes = o.maxProjectBytes.Value()
+	o.limits.Bytes, o.limits.OrganizationBytes = o.maxProjectBytes.Value(), o.maxOrganizationBytes.Value()
 	if authorization := o.upstream.Authorization; len(authorization.Modes) == 0 && authorization.AuthorizationConfigurationFile == "" {
 		authorization.Modes = []string{modes.ModeRBAC}
 	}
@@ -141,10 +148,25 @@ func (o *options) applyDefaults() {
 	if serving := o.upstream.GenericServerRunOptions; serving.AdvertiseAddress == nil || serving.AdvertiseAddress.IsUnspecified() {
 		serving.AdvertiseAddress = o.localAddress()
 	}
-	// Upstream logs an error when it is given no allow-list. This one changes nothing.
-	if m := o.upstream.Metrics; len(m.AllowListMapping) == 0 && m.AllowListMappingManifest == "" {
-		m.AllowListMapping = map[string]string{"tenantplane_hidden_requests_total,context": "Organization,Project,User"}
+	if m := o.upstream.Metrics; len(m.AllowListMapping) > 0 || m.AllowListMappingManifest == "" {
+		m.AllowListMapping = labels.Merge(boundedLabels(), m.AllowListMapping)
 	}
+}
+
+// boundedLabels is for the two metrics that upstream labels with a URL's text, before it knows who is calling.
+// Any other value becomes "unexpected".
+func boundedLabels() labels.Set {
+	groups, versions, resources := []string{""}, []string{""}, []string{""}
+	for _, r := range catalog.BuiltIn() {
+		groups, versions, resources = append(groups, r.Group), append(versions, r.Version), append(resources, r.Resource)
+	}
+	allowed := labels.Set{}
+	for label, values := range map[string][]string{"group": groups, "version": versions, "resource": resources, "subresource": catalog.CommonSubresources} {
+		for _, metric := range []string{"apiserver_request_terminations_total", "apiserver_request_aborts_total"} {
+			allowed[metric+","+label] = strings.Join(values, ",")
+		}
+	}
+	return allowed
 }
 
 // localAddress is where this machine reaches the server.

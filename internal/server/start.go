@@ -87,6 +87,13 @@ func (a *assembly) ownInformers() []cache.SharedIndexInformer {
 
 func (a *assembly) runInformers(ctx context.Context) {
 	a.directory.Projects.OnChange(ctx, func(name string) { a.streams.TenantChanged(scope.ForProject(name)) })
+	a.directory.Projects.OnChange(ctx, func(name string) {
+		organization := ""
+		if project := a.directory.Cached(scope.ForProject(name)); project != nil {
+			organization = project.Organization
+		}
+		a.usage.SetOwner(name, organization)
+	})
 	a.directory.Organizations.OnChange(ctx, func(name string) { a.streams.TenantChanged(scope.ForOrganization(name)) })
 	var running sync.WaitGroup
 	for _, informer := range a.ownInformers() {

@@ -27,22 +27,6 @@ const (
 	countTimeout = time.Second
 )
 
-// Limits cap what one tenant stores.
-type Limits struct {
-	// ObjectsPerKind and Bytes cap a project.
-	ObjectsPerKind, Bytes int64
-	// OrganizationGrants caps an organization's Roles, and its RoleBindings. Bytes caps both together.
-	OrganizationGrants int64
-	// Projects caps an organization's.
-	Projects int64
-}
-
-// ProjectCounts counts each organization's projects.
-type ProjectCounts interface {
-	CountProjects(organization string) int64
-	CountProjectsExactly(ctx context.Context, organization string) (int64, error)
-}
-
 // limited refuses a write that would take its tenant past a limit, and delays one that comes too fast.
 type limited struct {
 	storage.Interface
@@ -56,20 +40,17 @@ type limitedWrite struct {
 	object metav1.Object
 	// startsDeletion happens once in an object's life. advancesDeletion may happen for each of its finalizers.
 	startsDeletion, advancesDeletion bool
-	claim                            *usage.Claim
+	claims                           []*usage.Claim
 }
 
 func (s limited) begin(ctx context.Context) (context.Context, *limitedWrite) {
 	w := &limitedWrite{limited: s}
-	if caller, _ := request.UserFrom(ctx); caller == nil || tenants.IsServer(caller) {
-		return ctx, w
-	}
 	return objects.WithPutCheck(ctx, w.claimRoom), w
 }
 
 func (s limited) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {
 	ctx, w := s.begin(ctx)
-	defer w.endClaim(ctx)
+	defer w.endClaims(ctx)
 	w.object = obj.(metav1.Object)
 	return s.Interface.Create(ctx, key, obj, out, ttl)
 }
@@ -79,9 +60,9 @@ func (s limited) GuaranteedUpdate(
 	preconditions *storage.Preconditions, tryUpdate storage.UpdateFunc, cached runtime.Object,
 ) error {
 	ctx, w := s.begin(ctx)
-	defer w.endClaim(ctx)
+	defer w.endClaims(ctx)
 	update := func(existing runtime.Object, response storage.ResponseMeta) (runtime.Object, *uint64, error) {
-		w.endClaim(ctx) // The last attempt met a conflict.
+		w.endClaims(ctx) // The last attempt met a conflict.
 		// tryUpdate may change existing in place.
 		before := existing.(metav1.Object)
 		wasDeleting, finalizers := before.GetDeletionTimestamp() != nil, len(before.GetFinalizers())
@@ -100,26 +81,42 @@ func (w *limitedWrite) claimRoom(ctx context.Context, put objects.Put) error {
 	if err := budget.Write(ctx, int64(len(put.Key))+put.Size, w.startsDeletion); err != nil {
 		return err
 	}
-	allowance, isLimited := w.allowanceFor(put.Key)
-	if !isLimited {
+	// The server's own writes in a tenant count toward its rate, since the tenant can cause any number of them.
+	if caller, _ := request.UserFrom(ctx); caller == nil || tenants.IsServer(caller) {
+		return nil
+	}
+	allowances := w.allowancesFor(put.Key)
+	if len(allowances) == 0 {
 		return nil
 	}
 	more, err := w.growthOf(ctx, put)
 	if err != nil || more.Objects == 0 && (more.Bytes <= 0 || more.Bytes <= bookkeepingBytes && w.advancesDeletion) {
 		return err
 	}
-	w.claim, err = w.tenancy.claims.Claim(ctx, allowance, more)
-	return err
+	if err := budget.CheckGrowth(ctx); err != nil {
+		return err
+	}
+	for _, allowance := range allowances {
+		claim, err := w.tenancy.claims.Claim(ctx, allowance, more)
+		if err != nil {
+			return err
+		}
+		w.claims = append(w.claims, claim)
+	}
+	return nil
 }
 
-func (w *limitedWrite) endClaim(ctx context.Context) {
-	if w.claim != nil {
-		// The write may have happened although its client has gone.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), countTimeout)
-		defer cancel()
-		w.claim.End(ctx)
-		w.claim = nil
+func (w *limitedWrite) endClaims(ctx context.Context) {
+	if len(w.claims) == 0 {
+		return
 	}
+	// The write may have happened although its client has gone.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), countTimeout)
+	defer cancel()
+	for _, claim := range w.claims {
+		claim.End(ctx)
+	}
+	w.claims = nil
 }
 
 func (w *limitedWrite) growthOf(ctx context.Context, put objects.Put) (usage.Amount, error) {
@@ -136,45 +133,19 @@ func (w *limitedWrite) growthOf(ctx context.Context, put objects.Put) (usage.Amo
 	return usage.Amount{}, nil // The key has changed, so etcd will refuse this attempt.
 }
 
-// allowanceFor reports false for a key that no limit applies to.
-func (w *limitedWrite) allowanceFor(key string) (usage.Allowance, bool) {
+func (w *limitedWrite) allowancesFor(key string) []usage.Allowance {
 	t := w.tenancy
-	if w.resource == kinds.Projects {
-		return t.allowanceOfProjects(w.object.GetLabels()[resourcemanager.OrganizationLabel]), true
-	}
 	at := t.Source.Mirror.Root.Parse(key)
-	account, maxObjects := at.Scope(), t.Limits.ObjectsPerKind
-	if !account.IsProject() {
-		organization, ok := tenants.OrganizationOf(at.Namespace)
-		if !ok || at.Resource != kinds.Roles && at.Resource != kinds.RoleBindings {
-			return usage.Allowance{}, false
-		}
-		account, maxObjects = scope.ForOrganization(organization), t.Limits.OrganizationGrants
-	}
-	owner := t.Current(account)
-	return usage.Allowance{
-		Account: account, Resource: at.Resource, ObjectsAnnotation: tenants.MaxObjectsAnnotation,
-		Max: usage.Amount{Objects: owner.Limit(tenants.MaxObjectsAnnotation, maxObjects), Bytes: owner.Limit(tenants.MaxBytesAnnotation, t.Limits.Bytes)},
-		Used: func() usage.Amount {
-			ofResource, allBytes := t.Usage.Totals(account, at.Resource)
-			return usage.Amount{Objects: ofResource.Objects, Bytes: allBytes}
-		},
-		CatchUp: func(ctx context.Context) error {
-			_, err := t.Source.Mirror.CatchUp(ctx)
-			return err
-		},
-	}, true
-}
-
-func (t *Tenancy) allowanceOfProjects(organization string) usage.Allowance {
-	account := scope.ForOrganization(organization)
-	return usage.Allowance{
-		Account: account, Resource: kinds.Projects, ObjectsAnnotation: tenants.MaxProjectsAnnotation,
-		Max:  usage.Amount{Objects: t.Current(account).Limit(tenants.MaxProjectsAnnotation, t.Limits.Projects), Bytes: budget.Unlimited},
-		Used: func() usage.Amount { return usage.Amount{Objects: t.Projects.CountProjects(organization)} },
-		CatchUp: func(ctx context.Context) error {
-			_, err := t.Projects.CountProjectsExactly(ctx, organization)
-			return err
-		},
+	organization, inOrganization := tenants.OrganizationOf(at.Namespace)
+	switch project := t.Current(at.Scope()); {
+	case w.resource == kinds.Projects:
+		return []usage.Allowance{t.ofProjectCount(w.object.GetLabels()[resourcemanager.OrganizationLabel])}
+	case project != nil:
+		own := t.ofTenant(project.Scope, at.Resource, t.Limits.ObjectsPerKind)
+		return []usage.Allowance{own, t.ofAllProjects(project.Organization, own.Max.Bytes)}
+	case inOrganization && !at.Scope().IsProject() && (at.Resource == kinds.Roles || at.Resource == kinds.RoleBindings):
+		return []usage.Allowance{t.ofTenant(scope.ForOrganization(organization), at.Resource, t.Limits.OrganizationGrants)}
+	default:
+		return nil
 	}
 }

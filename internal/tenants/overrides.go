@@ -2,6 +2,7 @@ package tenants
 
 import (
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
@@ -10,11 +11,15 @@ import (
 
 // The annotations on a Project or an Organization that override a limit. Each budget has one too.
 const (
-	MaxObjectsAnnotation  = ReservedPrefix + "max-objects-per-kind"
-	MaxBytesAnnotation    = ReservedPrefix + "max-bytes"
-	MaxProjectsAnnotation = ReservedPrefix + "max-projects"
-	MaxRulesAnnotation    = ReservedPrefix + "max-rules-per-subject"
+	MaxObjectsAnnotation    = ReservedPrefix + "max-objects-per-kind"
+	MaxBytesAnnotation      = ReservedPrefix + "max-bytes"
+	MaxTotalBytesAnnotation = ReservedPrefix + "max-total-bytes"
+	MaxProjectsAnnotation   = ReservedPrefix + "max-projects"
+	MaxRulesAnnotation      = ReservedPrefix + "max-rules-per-subject"
 )
+
+// storageAnnotations may be zero, which lets a tenant store nothing more.
+var storageAnnotations = []string{MaxObjectsAnnotation, MaxBytesAnnotation, MaxTotalBytesAnnotation, MaxProjectsAnnotation}
 
 var budgetAnnotations = func() (names [len(budget.Limits{})]string) {
 	for kind := range names {
@@ -25,7 +30,7 @@ var budgetAnnotations = func() (names [len(budget.Limits{})]string) {
 
 // ValidateOverrides reports a limit's annotation that cannot be read.
 func ValidateOverrides(annotations map[string]string) error {
-	for _, name := range append(budgetAnnotations[:], MaxObjectsAnnotation, MaxBytesAnnotation, MaxProjectsAnnotation, MaxRulesAnnotation) {
+	for _, name := range slices.Concat(storageAnnotations, budgetAnnotations[:], []string{MaxRulesAnnotation}) {
 		if text, ok := annotations[name]; ok {
 			if _, err := parseOverride(name, text); err != nil {
 				return err
@@ -37,11 +42,10 @@ func ValidateOverrides(annotations map[string]string) error {
 
 func parseOverride(name, text string) (int64, error) {
 	quantity, err := resource.ParseQuantity(text)
-	mayBeZero := name == MaxObjectsAnnotation || name == MaxBytesAnnotation || name == MaxProjectsAnnotation
 	switch {
 	case err != nil, quantity.Sign() < 0:
 		return 0, fmt.Errorf("annotation %s is %q, but must be a quantity such as 5000 or 1Gi", name, text)
-	case quantity.IsZero() && !mayBeZero:
+	case quantity.IsZero() && !slices.Contains(storageAnnotations, name):
 		return 0, fmt.Errorf("annotation %s is %q, but must be more than zero", name, text)
 	case quantity.CmpInt64(budget.Unlimited) > 0:
 		return budget.Unlimited, nil

@@ -39,12 +39,16 @@ func repeated(count int, item func(i int) string) string {
 	return strings.Join(items, ",")
 }
 
-// storedBytes adds up the values in etcd, so that every build is measured alike.
-func (f *fleet) storedBytes(prefix string) (total float64) {
+func (f *fleet) etcd() *clientv3.Client {
 	etcd, err := etcdclient.New(storagebackend.TransportConfig{ServerList: []string{"unix://" + filepath.Join(f.Dir, "etcd.sock")}})
 	require.NoError(f.b, err)
-	defer etcd.Close()
-	stored, err := etcd.Client.Get(f.b.Context(), prefix, clientv3.WithPrefix())
+	f.b.Cleanup(func() { _ = etcd.Close() })
+	return etcd.Client
+}
+
+// storedBytes adds up the values in etcd, so that every build is measured alike.
+func (f *fleet) storedBytes(prefix string) (total float64) {
+	stored, err := f.etcd().Get(f.b.Context(), prefix, clientv3.WithPrefix())
 	require.NoError(f.b, err)
 	for _, kv := range stored.Kvs {
 		total += float64(len(kv.Value))

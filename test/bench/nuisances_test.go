@@ -121,7 +121,7 @@ func (l *loudTenant) untilGone(paths []string, list, text string) func(context.C
 			}
 		}
 		for _, c := range l.projects {
-			for strings.Contains(c.DoContext(ctx, http.MethodGet, list, "").Body, text) {
+			for ctx.Err() == nil && strings.Contains(c.DoContext(ctx, http.MethodGet, list, "").Body, text) {
 				time.Sleep(200 * time.Millisecond)
 			}
 		}

@@ -2,11 +2,16 @@ package bench_test
 
 import (
 	"flag"
+	"fmt"
 	"net/http"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tenantplane/tenantplane/test/internal/harness"
 )
@@ -65,6 +70,29 @@ func BenchmarkLimit(b *testing.B) {
 			f.Admin.Metric("tenantplane_etcd_size_bytes")/(1<<20), f.footprint())
 	}
 	report("restart to ready: %v", f.restartTime())
+}
+
+// BenchmarkRestart copies one project's keys in etcd, which takes two minutes where the API would take thirty.
+func BenchmarkRestart(b *testing.B) {
+	const projects, perWrite = 100_000, 10
+	f := newFleet(b)
+	f.grow(0, perWrite)
+	etcd := f.etcd()
+	all, err := etcd.Get(b.Context(), "/registry/", clientv3.WithPrefix())
+	require.NoError(b, err)
+	original := slices.DeleteFunc(all.Kvs, func(kv *mvccpb.KeyValue) bool { return !strings.Contains(string(kv.Key)+"/", "/p0/") })
+	inParallel(b, 4, 1, projects/perWrite, func(write int) error {
+		var puts []clientv3.Op
+		for i := write * perWrite; i < (write+1)*perWrite; i++ {
+			rename := strings.NewReplacer("/p0", fmt.Sprint("/p", i), `"p0"`, fmt.Sprintf(`"p%d"`, i))
+			for _, kv := range original {
+				puts = append(puts, clientv3.OpPut(rename.Replace(string(kv.Key)), rename.Replace(string(kv.Value))))
+			}
+		}
+		_, err := etcd.Txn(b.Context()).Then(puts...).Commit()
+		return err
+	})
+	report("restart to ready with %d projects: %v", projects, f.restartTime())
 }
 
 // BenchmarkChurn runs a third time with a history that the first round fills, so that any later growth is a leak.

@@ -27,7 +27,7 @@ type Sources struct {
 	Authorizer authorizer.Authorizer
 }
 
-// BuildPlugins makes one copy of upstream's plugins. Their calls to webhooks must go through Transport.
+// BuildPlugins makes one copy of upstream's plugins. Their webhooks must be CallingFromOutside.
 type BuildPlugins func(Sources) (admission.Interface, error)
 
 // Lanes makes upstream's plugins match a namespaceSelector against the project's own namespace,

@@ -36,20 +36,20 @@ type plugin struct {
 type attributes struct {
 	admission.Attributes
 	// webhook, if set, is called first, as upstream calls one.
-	webhook webhook
+	webhook call
 	inside  func(*namespace.Matcher)
 }
 
-type webhook func()
+type call func()
 
-func (w webhook) RoundTrip(*http.Request) (*http.Response, error) {
-	w()
+func (c call) RoundTrip(*http.Request) (*http.Response, error) {
+	c()
 	return nil, nil
 }
 
 func (p plugin) Admit(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
 	if hook := a.(attributes).webhook; hook != nil {
-		_, _ = Transport(hook).RoundTrip((&http.Request{}).WithContext(ctx)) //nolint:bodyclose // There is no response.
+		_, _ = steppingOut{next: hook}.RoundTrip((&http.Request{}).WithContext(ctx)) //nolint:bodyclose // There is no response.
 	}
 	a.(attributes).inside(p.matcher)
 	return nil

@@ -1,9 +1,7 @@
 package lanes
 
 import (
-	"cmp"
 	"context"
-	"net/http"
 	"slices"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
@@ -116,22 +114,3 @@ func (v *visit) moveTo(to place) {
 		l.vacated = nil
 	}
 }
-
-// Transport takes a request out of its lane while it calls a webhook.
-func Transport(next http.RoundTripper) http.RoundTripper { return steppingOut{next: next} }
-
-type steppingOut struct{ next http.RoundTripper }
-
-func (s steppingOut) RoundTrip(req *http.Request) (*http.Response, error) {
-	switch v, _ := req.Context().Value(visitKey{}).(*visit); {
-	case v == nil:
-	case !v.returns:
-		v.leave()
-	default:
-		v.moveTo(calling)
-		defer func() { v.lost = cmp.Or(v.lost, v.enter()) }()
-	}
-	return s.next.RoundTrip(req)
-}
-
-func (s steppingOut) WrappedRoundTripper() http.RoundTripper { return s.next }

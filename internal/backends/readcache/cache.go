@@ -20,6 +20,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/metrics"
+	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -141,6 +142,10 @@ func (c *Cache) tryServe(w http.ResponseWriter, req *http.Request, info *request
 	running, reason := c.informerFor(k, service)
 	if reason != "" {
 		return reason
+	}
+	// A list is a copy. With no room for one, the backend streams it instead.
+	if r.name == "" && budget.Hold(req.Context(), running.size()) != nil {
+		return bypassFull
 	}
 	body, reason := running.answer(r)
 	if reason == "" {

@@ -71,6 +71,16 @@ func (i *informer) ended() (ended, failed bool) {
 	return i.done, i.failed
 }
 
+// size is the most that an answer can be.
+func (i *informer) size() int64 {
+	i.mu.RLock()
+	defer i.mu.RUnlock()
+	if i.collection == nil {
+		return 0
+	}
+	return int64(i.collection.bytes)
+}
+
 func (i *informer) answer(r read) ([]byte, bypass) {
 	i.mu.RLock()
 	defer i.mu.RUnlock()

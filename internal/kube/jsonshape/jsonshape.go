@@ -17,6 +17,9 @@ const (
 	heapPerValue  = 64
 )
 
+// MaxHeapPerByte is about the most that any text takes, for each of its bytes.
+const MaxHeapPerByte = 64
+
 // Shape describes a JSON text.
 type Shape struct {
 	Depth int
@@ -58,7 +61,7 @@ func Of(text []byte) (s Shape) {
 // RoughHeap is many times quicker than Of. It takes punctuation inside strings for structure, and so may say too much.
 func RoughHeap(text []byte) int64 {
 	objects := bytes.Count(text, []byte("{")) + bytes.Count(text, []byte("["))
-	return int64(len(text) + heapPerObject*objects + heapPerValue*bytes.Count(text, []byte(",")))
+	return int64(min(len(text)+heapPerObject*objects+heapPerValue*bytes.Count(text, []byte(",")), MaxHeapPerByte*len(text)))
 }
 
 // DepthOf measures a value that has been decoded.

@@ -48,6 +48,7 @@ func NewBook(memoryLimit int64) *Book {
 		metrics.BudgetRefusals.WithLabelValues(kind.String()).Add(0)
 		metrics.BudgetWaits.WithLabelValues(kind.String()).Add(0)
 	}
+	metrics.BudgetRefusals.WithLabelValues(serverMemory).Add(0)
 	return &Book{
 		cores: int64(runtime.GOMAXPROCS(0)), nothingRuns: nothingRuns, memoryInUse: memoryInUse, memoryLimit: memoryLimit,
 		groups: map[scope.Scope]*account{}, queued: map[*account]struct{}{},
@@ -74,6 +75,8 @@ type account struct {
 	// used is recent processor time, and peak is recent memory. Both fade.
 	used time.Duration
 	peak int64
+	// stored is what a group had in the mirror at its last request.
+	stored int64
 
 	// starting wait for their first turn, and resuming for a later one.
 	starting, resuming list.List

@@ -70,9 +70,20 @@ type Payer struct {
 	// Own is a project, and Group is its organization. For an organization's own requests,
 	// and for a user who belongs to neither, the two have the same name.
 	Own, Group Share
+	// Stored is the bytes that the organization stores, which are in memory too.
+	Stored int64
 	// IsServer is true for the server's own work in a tenant. That takes the tenant's turns and
 	// memory, but the tenant's other requests and writes cannot hold it up.
 	IsServer bool
+}
+
+// groupLimit is the organization's limit, for a request that would bring its project's use to own.
+// A project that uses little may go a little past it, so that its siblings cannot shut it out.
+func (r *Request) groupLimit(kind Kind, own int64) int64 {
+	if own <= r.payer.Own.Limits[kind]/8 {
+		return r.payer.Group.Limits[kind] + r.payer.Own.Limits[kind]/2
+	}
+	return r.payer.Group.Limits[kind]
 }
 
 // overLimit is the refusal of a request for which share has no room.

@@ -80,7 +80,7 @@ func (r *Request) askForMemory(kind Kind, bytes int64) (granted <-chan struct{},
 		return nil, nil
 	}
 	h := r.holdingOf(kind)
-	if h.bytes+bytes > free[kind] && (h.counted == 0 || (h.bytes+bytes)/recheckEvery != h.bytes/recheckEvery) {
+	if h.bytes+bytes > free[kind] && !r.frees && (h.counted == 0 || (h.bytes+bytes)/recheckEvery != h.bytes/recheckEvery) {
 		if err := r.checkServerHasMemory(bytes); err != nil {
 			return nil, err
 		}
@@ -166,13 +166,18 @@ func (r *Request) uncounted(kind Kind) int64 {
 func (r *Request) lacksRoom(kind Kind) (Share, bool) {
 	h, more := r.memory[kind], r.uncounted(kind)
 	switch {
-	case more <= 0:
+	case more <= 0, h.groupPlace == nil:
 		return r.payer.Own, false
 	case r.own.inUse[kind]+more > r.payer.Own.Limits[kind] && r.own.holders[kind].Front() != h.ownPlace:
 		return r.payer.Own, true
-	case r.own.group.inUse[kind]+more > r.payer.Group.Limits[kind] && r.own.group.holders[kind].Front() != h.groupPlace:
-		return r.payer.Group, true
-	default:
+	case r.own.group.holders[kind].Front() == h.groupPlace:
 		return r.payer.Own, false
 	}
+	// The organization's oldest request may be far past the limit by itself. It counts only up to that.
+	oldest := r.own.group.holders[kind].Front().Value.(*Request).memory[kind].counted
+	inGroup := r.own.group.inUse[kind] - max(0, oldest-r.payer.Group.Limits[kind])
+	if inGroup+more > r.groupLimit(kind, r.own.inUse[kind]+more) {
+		return r.payer.Group, true
+	}
+	return r.payer.Own, false
 }

@@ -29,6 +29,7 @@ func TestWhoGetsMemory(t *testing.T) {
 		"the oldest, whatever it is":  {asked: amount{"acme/a", 500}},
 		"a small request, always":     {held: []amount{{"acme/a", 500}}, asked: amount{"acme/a", 0.2}},
 		"a stranger":                  {held: []amount{{"acme/a", 500}}, asked: amount{"other/x", 5}},
+		"a sibling that uses little":  {held: []amount{{"acme/a", 500}}, asked: amount{"acme/b", 1}},
 		"not past the project's":      {held: []amount{{"acme/a", 6}}, asked: amount{"acme/a", 6}, refusal: "Project a has reached its limit of 10485760 bytes"},
 		"not past the organization's": {held: []amount{{"acme/a", 9}, {"acme/b", 9}}, asked: amount{"acme/c", 9}, refusal: "Organization acme"},
 	} {

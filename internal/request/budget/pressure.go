@@ -1,6 +1,7 @@
 package budget
 
 import (
+	"context"
 	"fmt"
 	"runtime"
 	"time"
@@ -9,9 +10,14 @@ import (
 )
 
 const (
+	// serverMemory names these refusals in metrics.
+	serverMemory = "memory"
+
 	// Past these shares of the memory limit, the server refuses the heaviest tenant's large requests, and then everyone's.
 	refuseHeaviestAt = 0.75
 	refuseAllAt      = 0.95
+	// heavyAt is the least share of the limit for which a tenant is singled out.
+	heavyAt = 0.1
 
 	// recheckEvery is how far a request may grow before the server's memory is looked at again.
 	recheckEvery = 1 << 20
@@ -26,10 +32,28 @@ func (a *account) memory() int64 {
 	return a.inUse[RequestBytes] + a.inUse[WatchBytes] + a.inUse[Watches]*bytesPerWatch
 }
 
+// weight is the memory that a group holds, or held a moment ago.
+func (a *account) weight() int64 { return a.stored + max(a.peak, a.memory()) }
+
+// CheckGrowth refuses a write that adds to what a tenant stores, however little, if that tenant is filling the server's memory.
+func CheckGrowth(ctx context.Context) error {
+	r := from(ctx)
+	if r == nil || r.book.memoryLimit >= Unlimited {
+		return nil
+	}
+	r.book.mu.Lock()
+	defer r.book.mu.Unlock()
+	if r.trusted || !r.book.isHeavy(r.own.group) {
+		return nil
+	}
+	return r.checkServerHasMemory(0)
+}
+
 // checkServerHasMemory is called with the lock held, for a large request that wants more.
 func (r *Request) checkServerHasMemory(more int64) error {
 	b := r.book
-	if b.memoryLimit >= Unlimited {
+	// The server's own work in a tenant is mostly deletion.
+	if b.memoryLimit >= Unlimited || r.payer.IsServer {
 		return nil
 	}
 	full := float64(b.memoryInUse()+more) / float64(b.memoryLimit)
@@ -41,15 +65,20 @@ func (r *Request) checkServerHasMemory(more int64) error {
 		b.lastCollected = time.Now()
 		go runtime.GC()
 	}
-	return r.refuseLocked("memory", apierrors.NewTooManyRequests(fmt.Sprintf(
-		"the server is near its memory limit, and takes no large request from %s just now: try again later, or list in pages", r.payer.Group.Name), 1))
+	return r.refuseLocked(serverMemory, apierrors.NewTooManyRequests(fmt.Sprintf(
+		"the server is near its memory limit, and %s can ask for no more just now: try again later, list in pages, or delete something", r.payer.Group.Name), 1))
 }
 
+func (b *Book) isHeavy(group *account) bool {
+	return float64(group.weight()) >= heavyAt*float64(b.memoryLimit)
+}
+
+// isHeaviest knows only of the tenants that are active, so one that is not heavy is never blamed for an idle one's data.
 func (b *Book) isHeaviest(group *account) bool {
 	for _, other := range b.groups {
-		if max(other.peak, other.memory()) > max(group.peak, group.memory()) {
+		if other.weight() > group.weight() {
 			return false
 		}
 	}
-	return true
+	return b.isHeavy(group)
 }

@@ -21,7 +21,11 @@ type Request struct {
 	inTenant bool
 	// trusted is held to nothing but its turns and its place among the requests in progress.
 	trusted bool
-	closed  bool
+	// kept counts the goroutines that go on after the handler has returned. Finish and Close wait for them.
+	kept                       int
+	finishing, closing, closed bool
+	// frees is true for a deletion, which a server that is short of memory needs most.
+	frees bool
 
 	// It needs a turn while some goroutine is working, and none has paused.
 	working, paused int
@@ -60,6 +64,9 @@ func from(ctx context.Context) *Request {
 	return nil
 }
 
+// IsCharged reports whether Charge has been called.
+func (r *Request) IsCharged() bool { return r.charged.Load() }
+
 // Charge says who pays from now on. It may be called again, until the request holds memory or is a watch.
 func (r *Request) Charge(payer Payer) {
 	b := r.book
@@ -71,11 +78,13 @@ func (r *Request) Charge(payer Payer) {
 	now, hadTurn := time.Now(), r.hasTurn()
 	if r.own != nil {
 		b.endTurn(r, now)
+		b.dequeue(r)
 		r.own.requests--
 		r.own.lastRequest = now
 	}
 	r.payer, r.own = payer, b.accountOf(payer)
 	r.own.requests++
+	r.own.group.stored = payer.Stored
 	r.charged.Store(true)
 	if hadTurn {
 		b.beginTurn(r, now)
@@ -90,10 +99,56 @@ func (r *Request) Trust() {
 	r.trusted = true
 }
 
+// MarkDeletion says that the request deletes one object.
+func (r *Request) MarkDeletion() {
+	r.book.mu.Lock()
+	defer r.book.mu.Unlock()
+	r.frees = true
+}
+
+// Keep makes the request keep its turn, its place and its memory until release is called. Upstream runs a write in
+// a goroutine that goes on computing after the request has timed out, and would otherwise do so for free.
+func Keep(ctx context.Context) (release func()) {
+	r := from(ctx)
+	if r == nil {
+		return func() {}
+	}
+	r.book.mu.Lock()
+	defer r.book.mu.Unlock()
+	r.kept++
+	return r.release
+}
+
+func (r *Request) release() {
+	r.book.mu.Lock()
+	defer r.book.mu.Unlock()
+	r.kept--
+	r.settle()
+}
+
 // Close gives back the request's memory and its watch, once its answer has been sent.
 func (r *Request) Close() {
 	r.book.mu.Lock()
 	defer r.book.mu.Unlock()
+	r.closing = true
+	r.settle()
+}
+
+// settle carries out Finish and Close, unless the request is being kept.
+func (r *Request) settle() {
+	if r.kept > 0 {
+		return
+	}
+	if r.finishing {
+		r.finishing = false
+		r.finish()
+	}
+	if r.closing && !r.closed {
+		r.close()
+	}
+}
+
+func (r *Request) close() {
 	r.closed = true
 	if r.own == nil {
 		return

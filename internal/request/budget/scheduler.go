@@ -19,7 +19,7 @@ const (
 	// Some waits cannot pause, such as the one for a conversion webhook, which upstream calls with no context.
 	// The watchdog takes a turn back after watchdogEvery if nothing at all is computing, and after longestTurn regardless.
 	watchdogEvery = 5 * time.Millisecond
-	longestTurn   = time.Second
+	longestTurn   = 10 * time.Second
 )
 
 // activity knows whether anyone but a given account has asked for a turn lately.
@@ -124,7 +124,8 @@ func (a *account) firstInLine() (first *Request) {
 }
 
 func (r *Request) hasRoomToStart() bool {
-	return r.own.inUse[Requests] < r.payer.Own.Limits[Requests] && r.own.group.inUse[Requests] < r.payer.Group.Limits[Requests]
+	own, group := r.own.inUse[Requests], r.own.group.inUse[Requests]
+	return own < r.payer.Own.Limits[Requests] && group < r.groupLimit(Requests, own+1)
 }
 
 func (b *Book) mayCompute(r *Request, now time.Time) bool {
@@ -156,7 +157,7 @@ func (b *Book) endTurn(r *Request, now time.Time) {
 	if !r.hasTurn() {
 		return
 	}
-	took := min(now.Sub(r.turnSince), longestTurn)
+	took := now.Sub(r.turnSince)
 	r.turnSince = time.Time{}
 	r.own.use(Turns, -1)
 	r.own.used += took

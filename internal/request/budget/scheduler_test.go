@@ -40,7 +40,6 @@ func TestWhoMayCompute(t *testing.T) {
 					f.start(tenant)
 				}
 				assert.Equal(t, test.waits, f.tryToStart(test.asker).isWaiting())
-				time.Sleep(2 * longestTurn)
 			})
 		})
 	}
@@ -71,7 +70,7 @@ func TestProcessorTimeIsSharedByOrganizationAndThenByProject(t *testing.T) {
 	inBubble(t, func(t *testing.T, f *fixture) {
 		until := time.Now().Add(3 * time.Second)
 		f.start("warm/up").end()
-		heavy, light := f.compute("heavy/a", 8, 100*time.Millisecond, until), f.compute("light/a", 1, time.Millisecond, until)
+		heavy, light := f.compute("heavy/a", 8, 100*time.Millisecond, until), f.compute("light/a", 2, time.Millisecond, until)
 		first, second := f.compute("many/a", 30, time.Millisecond, until), f.compute("many/b", 2, 20*time.Millisecond, until)
 		f.requests.Wait()
 		// Three organizations share two cores for 3,000 ms.
@@ -96,13 +95,17 @@ func TestATurnIsGivenBack(t *testing.T) {
 		then  func(*fixture, call)
 		after time.Duration
 	}{
-		"at the end":       {then: func(_ *fixture, c call) { c.end() }},
-		"during a pause":   {then: func(_ *fixture, c call) { Pause(c.ctx) }},
-		"for a backend":    {then: func(_ *fixture, c call) { Delegate(c.ctx) }},
-		"soon, when idle":  {then: func(f *fixture, _ call) { f.nothingRuns = func() bool { return true } }, after: watchdogEvery},
-		"in the end":       {then: func(*fixture, call) {}, after: longestTurn},
-		"after a hang-up":  {then: func(_ *fixture, c call) { c.Finish(true) }, after: abandonedFor},
-		"when rebilled to": {then: func(f *fixture, c call) { c.Charge(f.open("other/x").payer) }},
+		"at the end":      {then: func(_ *fixture, c call) { c.end() }},
+		"during a pause":  {then: func(_ *fixture, c call) { Pause(c.ctx) }},
+		"for a backend":   {then: func(_ *fixture, c call) { Delegate(c.ctx) }},
+		"soon, when idle": {then: func(f *fixture, _ call) { f.nothingRuns = func() bool { return true } }, after: watchdogEvery},
+		"in the end":      {then: func(*fixture, call) {}, after: longestTurn},
+		"not while kept": {then: func(_ *fixture, c call) {
+			time.AfterFunc(time.Second, Keep(c.ctx))
+			c.end()
+		}, after: time.Second},
+		"after a hang-up": {then: func(_ *fixture, c call) { c.Finish(true) }, after: abandonedFor},
+		"to a new payer":  {then: func(f *fixture, c call) { c.Charge(f.open("other/x").payer) }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, func(t *testing.T, f *fixture) {
@@ -111,7 +114,6 @@ func TestATurnIsGivenBack(t *testing.T) {
 				test.then(f, holder)
 				f.start("acme/a")
 				assert.Equal(t, test.after, time.Since(start))
-				time.Sleep(2 * longestTurn)
 			})
 		})
 	}
@@ -148,7 +150,7 @@ func TestRequestsInProgressAreLimited(t *testing.T) {
 
 func TestOnlySoManyRequestsWait(t *testing.T) {
 	inBubble(t, func(t *testing.T, f *fixture) {
-		f.own[Requests] = 0
+		f.own[Requests], f.group[Requests] = 0, 0
 		for _, tenant := range []string{"acme/a", "acme/b"} {
 			for range maxStarting {
 				f.tryToStart(tenant)

@@ -15,8 +15,7 @@ import (
 const (
 	// maxStarting bounds how many of a project's requests wait to start. Its organization may have twice as many.
 	maxStarting = 1000
-	// abandonedFor is how long a write keeps its turn after its client has gone. Upstream's goroutine
-	// goes on computing, and would otherwise do so for free.
+	// abandonedFor is how long a write is kept after its client has gone, in case it has yet to reach storage and be kept there.
 	abandonedFor = 500 * time.Millisecond
 )
 
@@ -65,9 +64,14 @@ func (r *Request) Finish(abandoned bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if abandoned && r.hasTurn() {
-		time.AfterFunc(abandonedFor, func() { r.Finish(false) })
-		return
+		r.kept++
+		time.AfterFunc(abandonedFor, r.release)
 	}
+	r.finishing = true
+	r.settle()
+}
+
+func (r *Request) finish() {
 	if r.inProgress != nil {
 		r.inProgress.use(Requests, -1)
 		r.inProgress = nil

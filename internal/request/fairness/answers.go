@@ -38,7 +38,7 @@ type answer struct {
 	// handling is the context that upstream's timeout ends. It is set once the request is authorized.
 	handling    atomic.Pointer[context.Context]
 	readingBody atomic.Bool
-	// refusal takes the place of upstream's 429, which would not name the limit.
+	// refusal takes the place of upstream's own, which would not name the limit.
 	refusal error
 
 	// Upstream never writes from two goroutines at once.
@@ -90,7 +90,7 @@ func (a *answer) Unwrap() http.ResponseWriter { return a.ResponseWriter }
 
 func (a *answer) WriteHeader(code int) {
 	a.wroteHeader = true
-	if code == http.StatusTooManyRequests && a.refusal != nil {
+	if (code == http.StatusTooManyRequests || code == http.StatusForbidden) && a.refusal != nil {
 		a.replaced = true
 		apistatus.Write(a.ResponseWriter, a.refusal)
 		return

@@ -2,10 +2,10 @@ package fairness
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
-	"mime"
 	"net/http"
 	"strings"
 
@@ -17,7 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apiserver/pkg/endpoints/request"
-	"sigs.k8s.io/yaml"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/jsonshape"
@@ -47,9 +46,11 @@ func (l BodyLimits) withCheckedBody(req *http.Request, info *request.RequestInfo
 	if err != nil {
 		return nil, err
 	}
-	shape, err := l.check(body, req.Header.Get("Content-Type"), kinds.IsBuiltInGroup(info.APIGroup))
+	shape, err := l.check(req.Context(), body, req.Header.Get("Content-Type"), kinds.IsBuiltInGroup(info.APIGroup))
 	if err != nil {
-		budget.CountRefusal(req.Context(), "body")
+		if !apierrors.IsTooManyRequests(err) {
+			budget.CountRefusal(req.Context(), "body")
+		}
 		return nil, err
 	}
 	if err := budget.Hold(req.Context(), copiesPerWrite*shape.Heap); err != nil {
@@ -93,9 +94,14 @@ func (l BodyLimits) tooLong() error {
 	return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("limit is %d", l.RequestBytes))
 }
 
-func (l BodyLimits) check(body []byte, contentType string, isBuiltIn bool) (jsonshape.Shape, error) {
-	mediaType, _, _ := mime.ParseMediaType(contentType) // Upstream refuses one that is malformed.
-	shape := shapeOf(body, mediaType)
+func (l BodyLimits) check(ctx context.Context, body []byte, contentType string, isBuiltIn bool) (jsonshape.Shape, error) {
+	// Upstream's PATCH reads the header this loosely, and accepts parameters that package mime would not.
+	mediaType, _, _ := strings.Cut(contentType, ";")
+	mediaType = strings.ToLower(strings.TrimSpace(mediaType))
+	shape, err := shapeOf(ctx, body, mediaType)
+	if err != nil {
+		return shape, err
+	}
 	maxSize := l.StoredBytes
 	if isBuiltIn {
 		// These are stored as protobuf, which has no need of base64.
@@ -117,19 +123,38 @@ func tooDeep(depth int) error {
 	return apierrors.NewBadRequest(fmt.Sprintf("the object is nested %d deep, and the limit is %d", depth, jsonshape.MaxDepth))
 }
 
-// shapeOf leaves a body that cannot be parsed for upstream to explain.
-func shapeOf(body []byte, mediaType string) jsonshape.Shape {
+func shapeOf(ctx context.Context, body []byte, mediaType string) (jsonshape.Shape, error) {
+	isCBOR, isYAML := strings.HasSuffix(mediaType, "cbor"), strings.HasSuffix(mediaType, "yaml") && !json.Valid(body)
 	switch {
 	case mediaType == runtime.ContentTypeProtobuf:
-		return protobufShape(body)
-	case strings.HasSuffix(mediaType, "cbor"):
-		var value any
-		_ = direct.Unmarshal(body, &value)
-		body, _ = json.Marshal(value)
-	case strings.HasSuffix(mediaType, "yaml") && !json.Valid(body):
-		body, _ = yaml.YAMLToJSON(body)
+		return protobufShape(body), nil
+	case !isCBOR && !isYAML:
+		return jsonshape.Of(body), nil
 	}
-	return jsonshape.Of(body)
+	// These two must be parsed to be measured.
+	heap := jsonshape.MaxHeapPerByte * int64(len(body))
+	if err := budget.Hold(ctx, heap); err != nil {
+		return jsonshape.Shape{}, err
+	}
+	defer budget.Release(ctx, heap)
+	parse := jsonshape.OfYAML
+	if isCBOR {
+		parse = cborShape
+	}
+	shape, err := parse(body)
+	if err != nil {
+		return shape, apierrors.NewBadRequest("cannot parse the request's body: " + err.Error())
+	}
+	return shape, nil
+}
+
+func cborShape(body []byte) (jsonshape.Shape, error) {
+	var value any
+	if err := direct.Unmarshal(body, &value); err != nil {
+		return jsonshape.Shape{}, err
+	}
+	asJSON, err := json.Marshal(value)
+	return jsonshape.Of(asJSON), err
 }
 
 // envelopes decodes into whatever type it is given, because its scheme is empty.

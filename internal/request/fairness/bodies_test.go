@@ -50,10 +50,14 @@ func TestWhichBodiesAreRefused(t *testing.T) {
 		"large only in base64":       {contentType: asJSON, body: `"` + strings.Repeat("x", 39_000) + `"`, isBuiltIn: true},
 		"large only in white space":  {contentType: asJSON, body: "{" + strings.Repeat(" \n", 30_000) + "}"},
 		"large only in escapes":      {contentType: asJSON, body: `"` + strings.Repeat(`\u003c`, 20_000) + `"`},
-		"malformed is upstream's":    {contentType: asYAML, body: "a: [\n\t"},
+		"malformed YAML":             {contentType: asYAML, body: "a: [\n\t", refusal: "cannot parse"},
+		"a malformed type":           {contentType: asYAML + ";a=1;a=2", body: indented, refusal: "nested 300 deep"},
+		"a few aliases":              {contentType: asYAML, body: "a: &x {k: v}\nb: [*x, *x]"},
+		"large by its aliases":       {contentType: asYAML, body: "a: &x " + strings.Repeat("x", 1000) + "\nb: [" + strings.Repeat("*x,", 100) + "]", refusal: "the limit is 30000"},
+		"an alias of itself":         {contentType: asYAML, body: "a: &x [*x]", refusal: "the limit is 30000"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, err := BodyLimits{StoredBytes: 30_000}.check([]byte(test.body), test.contentType, test.isBuiltIn)
+			_, err := BodyLimits{StoredBytes: 30_000}.check(t.Context(), []byte(test.body), test.contentType, test.isBuiltIn)
 			if test.refusal == "" {
 				require.NoError(t, err)
 			} else {

@@ -1,11 +1,14 @@
 package fairness
 
 import (
+	"context"
 	"net/http"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/apipath"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
@@ -23,6 +26,9 @@ func (c *Controller) WithCharges(next http.Handler, longRunning request.LongRunn
 		answer := answerOf(ctx)
 		answer.handling.Store(&ctx)
 
+		if info.Verb == "delete" {
+			answer.request.MarkDeletion()
+		}
 		var err error
 		switch isLong := longRunning(req, info); {
 		case !info.IsResourceRequest:
@@ -59,6 +65,24 @@ func (c *Controller) charge(req *http.Request, info *request.RequestInfo, r *bud
 		r.Charge(payer)
 	}
 	return pays
+}
+
+// Authorize is for the handler chain only. It ends a request that Handle has refused and passed on. It also makes the
+// authorization of an exec, a log or a proxy take a turn, since upstream does not call Handle for those.
+func (c *Controller) Authorize(next authorizer.Authorizer) authorizer.Authorizer {
+	return authorizer.AuthorizerFunc(func(ctx context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
+		answer := answerOf(ctx)
+		if answer.refusal != nil {
+			return authorizer.DecisionDeny, answer.refusal.Error(), nil
+		}
+		if s, _ := scope.From(ctx); !answer.request.IsCharged() && !auth.IsImpersonation(attrs.GetVerb()) {
+			if payer, pays := c.payerOf(s, attrs.GetUser(), c.isMember(s, attrs.GetUser())); pays {
+				answer.request.Charge(payer)
+				defer budget.Work(ctx)()
+			}
+		}
+		return next.Authorize(ctx, attrs)
+	})
 }
 
 // PauseForBackends gives a request's turn back while a backend answers it. It must sit just outside the proxy.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	flowcontrolv1 "k8s.io/api/flowcontrol/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
@@ -22,6 +23,7 @@ import (
 	flowrequest "k8s.io/apiserver/pkg/util/flowcontrol/request"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
+	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -35,7 +37,7 @@ const flowLimitName = "flow-limit"
 type Options struct {
 	// Limits are those of a project that overrides none.
 	Limits budget.Limits
-	// OrganizationFactor is how many times as much an organization gets, of everything but turns.
+	// OrganizationFactor is how many times as much an organization gets, of requests, watches and writes.
 	OrganizationFactor int64
 	// StallTimeout is how long a client may take nothing of its answer.
 	StallTimeout time.Duration
@@ -45,6 +47,7 @@ type Options struct {
 type Dependencies struct {
 	Book      *budget.Book
 	Directory *tenants.Directory
+	Catalog   *catalog.Catalog
 	Usage     *usage.Ledger
 	// Watchers counts a tenant's open watches of a resource.
 	Watchers   func(scope.Scope, schema.GroupResource) int
@@ -98,8 +101,8 @@ func (c *Controller) Handle(
 	answer := answerOf(ctx)
 	answer.request.Charge(payer)
 	if refusal := answer.request.Start(ctx); refusal != nil {
-		answer.refusal = refusal
 		noteUnclassified(note)
+		c.refuse(answer, digest.RequestInfo, refusal, execute)
 		return
 	}
 	defer func() { answer.request.Finish(isWrite(digest.RequestInfo) && answer.isAbandoned()) }()
@@ -107,6 +110,18 @@ func (c *Controller) Handle(
 		execute()
 	} else {
 		budget.CountRefusal(ctx, "seats")
+		c.refuse(answer, digest.RequestInfo, apierrors.NewTooManyRequests("the server has no seat free (--max-requests-inflight): try again later", 1), execute)
+	}
+}
+
+// refuse lets upstream answer and count the refusal, unless that would label a metric with names that the caller has
+// invented. Such a request goes on to Authorize, which ends it.
+func (c *Controller) refuse(a *answer, info *request.RequestInfo, refusal error, execute func()) {
+	a.refusal = refusal
+	named := resourceOf(info).WithVersion(info.APIVersion)
+	isServed := slices.ContainsFunc(c.Catalog.Current().Resources, func(r catalog.Resource) bool { return r.GroupVersionResource == named })
+	if info.IsResourceRequest && (!isServed || !slices.Contains(catalog.CommonSubresources, info.Subresource)) {
+		execute()
 	}
 }
 

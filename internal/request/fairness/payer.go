@@ -53,19 +53,30 @@ func (c *Controller) payerOf(s scope.Scope, u user.Info, isMember bool) (budget.
 		return budget.Payer{Own: alone, Group: alone}, true
 	}
 	payer := budget.Payer{
-		Own:      budget.Share{Name: tenant.Scope, Limits: tenant.Budgets(c.Limits)},
-		Group:    budget.Share{Name: scope.ForOrganization(tenant.Organization)},
-		IsServer: isServer,
+		Own:    budget.Share{Name: tenant.Scope, Limits: tenant.Budgets(c.Limits)},
+		Group:  budget.Share{Name: scope.ForOrganization(tenant.Organization)},
+		Stored: c.Usage.BytesOfProjects(tenant.Organization), IsServer: isServer,
 	}
 	for kind, limit := range c.Limits {
-		if budget.Kind(kind) != budget.Turns {
-			limit = min(limit, budget.Unlimited/c.OrganizationFactor) * c.OrganizationFactor
-		}
+		factor := c.factorOf(budget.Kind(kind))
 		// Raising one project's limit would do nothing if its organization's stayed below it.
-		payer.Group.Limits[kind] = max(limit, payer.Own.Limits[kind])
+		payer.Group.Limits[kind] = max(min(limit, budget.Unlimited/factor)*factor, payer.Own.Limits[kind])
 	}
 	if organization := c.Directory.Cached(payer.Group.Name); organization != nil {
 		payer.Group.Limits = organization.Budgets(payer.Group.Limits)
 	}
 	return payer, true
+}
+
+// factorOf is how many times a project's budget an organization gets.
+func (c *Controller) factorOf(kind budget.Kind) int64 {
+	switch kind {
+	case budget.Turns:
+		return 1
+	case budget.RequestBytes, budget.WatchBytes:
+		// Go lets garbage grow to the size of what is in use, so each byte of these costs two.
+		return max(1, c.OrganizationFactor/2)
+	default:
+		return c.OrganizationFactor
+	}
 }

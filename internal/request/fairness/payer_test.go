@@ -8,6 +8,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -16,7 +17,7 @@ import (
 func TestWhoPays(t *testing.T) {
 	raised, capped := tenantstest.Project("raised", "acme", tenants.Active), tenantstest.Organization("capped", tenants.Active)
 	raised.Annotations[budget.Watches.Annotation()], capped.Annotations[budget.Watches.Annotation()] = "1k", "15"
-	c := New(nil, Options{Limits: budget.Limits{budget.Turns: 1, budget.Watches: 10}, OrganizationFactor: 4}, Dependencies{Directory: tenantstest.Directory(t,
+	c := New(nil, Options{Limits: budget.Limits{budget.Turns: 1, budget.Watches: 10}, OrganizationFactor: 4}, Dependencies{Usage: usage.NewLedger(), Directory: tenantstest.Directory(t,
 		tenantstest.Organization("acme", tenants.Active), tenantstest.Project("a", "acme", tenants.Active), raised,
 		capped, tenantstest.Project("c", "capped", tenants.Active))})
 	alice, a := tenantstest.User("alice"), scope.ForProject("a")

@@ -35,7 +35,9 @@ func Install(ctx context.Context, client kubernetes.Interface) error {
 	}
 	// An informer that met a kind which is not served yet would wait for a whole second.
 	for _, resource := range own {
-		none := raw.Get().AbsPath("/apis", resource.Group, "v1alpha1", resource.Resource).Param("resourceVersion", "0").Param("labelSelector", "none")
+		none := raw.Get().AbsPath("/apis", resource.Group, "v1alpha1", resource.Resource).Param("resourceVersion", "0")
+		// A name reads one key, where any other selector would decode every project.
+		none.Param("fieldSelector", "metadata.name=none")
 		err = errors.Join(err, none.MaxRetries(0).Do(ctx).Error())
 	}
 	return err

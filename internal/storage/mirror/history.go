@@ -58,7 +58,7 @@ type log struct {
 type entry struct {
 	Change
 	collection *collection
-	at         time.Time
+	at         int64 // In Unix seconds, which take a third of the room of a Time.
 }
 
 func newHistory(limit, start int64) *history {
@@ -81,7 +81,7 @@ func (h *history) logNamed(name string, now time.Time) *log {
 
 func (h *history) add(at keys.Location, c *collection, change Change, now time.Time) {
 	l := h.logNamed(logName(at), now)
-	l.entries = append(l.entries, entry{Change: change, collection: c, at: now})
+	l.entries = append(l.entries, entry{Change: change, collection: c, at: now.Unix()})
 	h.resize(l, change.cost())
 	c.remembered++
 	if change.Old != nil && change.Old.Size > max(pageBytes/valuesPage, l.largest[c]) {
@@ -121,7 +121,7 @@ func (h *history) evictFrom(l *log) {
 func (h *history) expire(now time.Time) {
 	crowded := h.bytes > h.limit/2
 	for name, l := range h.logs {
-		for crowded && len(l.entries) > 0 && now.Sub(l.entries[0].at) > keepFor {
+		for crowded && len(l.entries) > 0 && now.Sub(time.Unix(l.entries[0].at, 0)) > keepFor {
 			h.evictFrom(l)
 		}
 		if len(l.entries) == 0 && now.Sub(l.touched) > keepFor {

@@ -135,6 +135,13 @@ func (w *Watcher) Take() (changes []Change, upTo int64, err error) {
 	return changes, upTo, w.ended
 }
 
+// IsTenantTooSlow reports whether the watcher is a tenant's, and has been ended for falling behind.
+func (w *Watcher) IsTenantTooSlow() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.payer != budget.Backlog{} && errors.Is(w.ended, ErrTooSlow)
+}
+
 // settle stops counting a change that is leaving the backlog.
 func (w *Watcher) settle(leaving queued) {
 	w.bytes -= leaving.bytes

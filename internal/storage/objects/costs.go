@@ -55,6 +55,12 @@ func (d *decoder) makeRoomToChange(ctx context.Context, key string) (err error) 
 	return err
 }
 
+// makeRoomInWatch leaves out what the watch's buffers take anyway, which for most objects is everything.
+func (d *decoder) makeRoomInWatch(ctx context.Context, record *mirror.Record) (release func(), _ error) {
+	more := max(0, d.heapOf(record)-buffersPerByte*record.Size)
+	return func() { budget.Release(ctx, more) }, budget.Hold(ctx, more)
+}
+
 // Put is a value that is about to go to etcd.
 type Put struct {
 	Key  string

@@ -37,6 +37,14 @@ func (w *stream) look(ctx context.Context, record *mirror.Record, revision int64
 	if err != nil {
 		return version{}, err
 	}
+	if w.starting {
+		// A live event was just decoded by its write, which waited for room.
+		release, err := w.makeRoomInWatch(ctx, v.record)
+		if err != nil {
+			return version{}, err
+		}
+		defer release()
+	}
 	v.object, v.problem = w.decode(ctx, v.record)
 	v.selected = v.problem == nil && matches(w.predicate, v.object)
 	return v, nil
@@ -146,13 +154,10 @@ func (e *eventObject) ownCopy() (runtime.Object, error) {
 
 // makeRoom waits until this watch may encode the object by itself.
 func (e *eventObject) makeRoom() (release func(), _ error) {
-	buffers := buffersPerByte * e.record.Size
-	if err := budget.AwaitBuffers(e.ctx, buffers); err != nil {
+	if err := budget.AwaitBuffers(e.ctx, buffersPerByte*e.record.Size); err != nil {
 		return nil, err
 	}
-	// Most objects take less than the buffers, which are kept anyway.
-	more := max(0, e.decoder.heapOf(e.record)-buffers)
-	return func() { budget.Release(e.ctx, more) }, budget.Hold(e.ctx, more)
+	return e.decoder.makeRoomInWatch(e.ctx, e.record)
 }
 
 // CacheEncode encodes a live event once for all the watches that want it in the same form.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -45,6 +44,8 @@ type stream struct {
 	predicate storage.SelectionPredicate
 	out       chan watch.Event
 	stop      context.CancelFunc
+	// starting is true while it sends what it started with.
+	starting bool
 
 	// awaitingKey is the first record that was skipped because a key service failed. It is tried again at each recheck.
 	awaitingKey *mirror.Record
@@ -95,7 +96,7 @@ func (s *Store) Watch(ctx context.Context, key string, opts storage.ListOptions)
 	// The request has started, and gives up its seat. From here on it takes a turn for each event.
 	utilflowcontrol.WatchInitialized(ctx)
 
-	w := &stream{Store: s, request: ctx, predicate: opts.Predicate, out: make(chan watch.Event, outBuffer)}
+	w := &stream{Store: s, request: ctx, starting: true, predicate: opts.Predicate, out: make(chan watch.Event, outBuffer)}
 	ctx, w.stop = context.WithCancel(ctx)
 	go func() {
 		defer close(w.out)
@@ -105,11 +106,11 @@ func (s *Store) Watch(ctx context.Context, key string, opts storage.ListOptions)
 			defer changes.Stop()
 		}
 		if err == nil && wantsInitial {
-			err = w.sendInitial(ctx, span, initial, changes.Since, opts.SendInitialEvents != nil)
+			err = w.sendInitial(ctx, span, initial, changes, opts.SendInitialEvents != nil)
 		}
 		initial = nil
 		if err == nil {
-			err = w.follow(ctx, changes, sync.OnceFunc(func() { budget.Release(ctx, startHeap) }))
+			err = w.follow(ctx, changes, func() { budget.Release(ctx, startHeap) })
 		}
 		w.end(ctx, err)
 	}()
@@ -130,7 +131,8 @@ func (s *Store) awaitStart(ctx context.Context, resourceVersion string, since in
 	return nil
 }
 
-func (w *stream) sendInitial(ctx context.Context, span mirror.Span, records []*mirror.Record, revision int64, markEnd bool) error {
+func (w *stream) sendInitial(ctx context.Context, span mirror.Span, records []*mirror.Record, changes *mirror.Watcher, markEnd bool) error {
+	revision := changes.Since
 	snapshot := mirror.SnapshotOf(records, revision)
 	if !w.held && len(records) > 0 {
 		var err error
@@ -142,6 +144,10 @@ func (w *stream) sendInitial(ctx context.Context, span mirror.Span, records []*m
 	for record, err := range snapshot.Records {
 		if err != nil {
 			return err
+		}
+		if changes.IsTenantTooSlow() {
+			// The records keep old values in memory, which only the backlog was counting.
+			return fmt.Errorf("%w: the objects are changing faster than this watch reads them", mirror.ErrExpired)
 		}
 		if err := w.sendChange(ctx, mirror.Change{Revision: revision, New: record}, false); err != nil {
 			return err
@@ -164,7 +170,8 @@ func (w *stream) follow(ctx context.Context, changes *mirror.Watcher, started fu
 	crowdedOut := budget.CrowdedOut(ctx)
 	var endDue <-chan time.Time
 	for {
-		if toReplay <= 0 {
+		if w.starting && toReplay <= 0 {
+			w.starting = false
 			started()
 		}
 		wantsBookmark := false

@@ -11,6 +11,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/tenantplane/tenantplane/internal/kube/stack"
+	"github.com/tenantplane/tenantplane/internal/request/budget"
 )
 
 // settleTimeout bounds what a broken watch adds to each write.
@@ -62,6 +63,7 @@ func (s *Store) GuaranteedUpdate(
 	ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
 	preconditions *storage.Preconditions, tryUpdate storage.UpdateFunc, suggested runtime.Object,
 ) error {
+	defer budget.Keep(ctx)()
 	stack.Grow() // tryUpdate runs field management, admission and validation.
 	span, err := s.span(key, false)
 	if err != nil {
@@ -75,6 +77,9 @@ func (s *Store) GuaranteedUpdate(
 	}
 	at := s.mirror.Root.Parse(span.Key)
 	onFinished := func(existing runtime.Object, response storage.ResponseMeta) (runtime.Object, *uint64, error) {
+		if err := ctx.Err(); err != nil {
+			return nil, nil, err // It may have ended while it waited for a turn, and has none.
+		}
 		if response.ResourceVersion != 0 {
 			s.finish(existing.(metav1.Object), at)
 		}

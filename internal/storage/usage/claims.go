@@ -26,8 +26,8 @@ type Allowance struct {
 	Used func() Amount
 	// CatchUp waits until Used includes every write that was acknowledged before the call.
 	CatchUp func(context.Context) error
-	// ObjectsAnnotation is named in a refusal.
-	ObjectsAnnotation string
+	// The annotations are named in a refusal.
+	ObjectsAnnotation, BytesAnnotation string
 }
 
 // check returns the refusal of more, on top of used.
@@ -38,8 +38,8 @@ func (a Allowance) check(used, more Amount) (annotation string, refusal error) {
 		return a.ObjectsAnnotation, apistatus.Errorf(http.StatusForbidden, "%s has reached its limit of %d %s (%s): %s",
 			a.Account, a.Max.Objects, a.Resource, a.ObjectsAnnotation, advice)
 	case used.Bytes+more.Bytes > a.Max.Bytes:
-		return tenants.MaxBytesAnnotation, apistatus.Errorf(http.StatusForbidden, "%s stores %d bytes, and %d more would pass its limit of %d (%s): %s",
-			a.Account, used.Bytes, more.Bytes, a.Max.Bytes, tenants.MaxBytesAnnotation, advice)
+		return a.BytesAnnotation, apistatus.Errorf(http.StatusForbidden, "%s stores %d bytes, and %d more would pass its limit of %d (%s): %s",
+			a.Account, used.Bytes, more.Bytes, a.Max.Bytes, a.BytesAnnotation, advice)
 	default:
 		return "", nil
 	}

@@ -22,6 +22,9 @@ type Amount struct{ Objects, Bytes int64 }
 type Ledger struct {
 	mu       sync.RWMutex
 	accounts map[scope.Scope]account
+	// owners has each project's organization, and ofProjects each organization's bytes over all of them.
+	owners     map[string]unique.Handle[string]
+	ofProjects map[string]int64
 }
 
 // account is a slice because most tenants use a few kinds, and a map would cost each of them several times as much.
@@ -33,7 +36,41 @@ type line struct {
 }
 
 // NewLedger returns an empty ledger. Subscribe its Record to a mirror that has not yet run.
-func NewLedger() *Ledger { return &Ledger{accounts: map[scope.Scope]account{}} }
+func NewLedger() *Ledger {
+	return &Ledger{accounts: map[scope.Scope]account{}, owners: map[string]unique.Handle[string]{}, ofProjects: map[string]int64{}}
+}
+
+// SetOwner says whose a project is, which its keys do not. The organization is empty once the project has gone.
+func (l *Ledger) SetOwner(project, organization string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var bytes int64
+	for _, line := range l.accounts[scope.ForProject(project)] {
+		bytes += line.Bytes
+	}
+	l.chargeOwner(project, -bytes)
+	delete(l.owners, project)
+	if organization != "" {
+		l.owners[project] = unique.Make(organization)
+		l.chargeOwner(project, bytes)
+	}
+}
+
+func (l *Ledger) chargeOwner(project string, bytes int64) {
+	if owner, ok := l.owners[project]; ok {
+		l.ofProjects[owner.Value()] += bytes
+		if l.ofProjects[owner.Value()] == 0 {
+			delete(l.ofProjects, owner.Value())
+		}
+	}
+}
+
+// BytesOfProjects returns what all of an organization's projects store.
+func (l *Ledger) BytesOfProjects(organization string) int64 {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.ofProjects[organization]
+}
 
 // Record counts one change.
 func (l *Ledger) Record(at keys.Location, change mirror.Change) {
@@ -53,6 +90,7 @@ func (l *Ledger) Record(at keys.Location, change mirror.Change) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.charge(at.Scope(), at.Resource, delta)
+	l.chargeOwner(at.Segment, delta.Bytes)
 	if organization, ok := tenants.OrganizationOf(at.Namespace); ok && at.Segment == keys.PlatformSegment {
 		l.charge(scope.ForOrganization(organization), at.Resource, delta)
 	}

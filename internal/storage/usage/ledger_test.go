@@ -40,4 +40,12 @@ func TestEachChangeIsChargedToItsTenant(t *testing.T) {
 	assert.Equal(t, Amount{Objects: 2, Bytes: 35}, secrets)
 	assert.EqualValues(t, 135, allBytes)
 	assert.Len(t, ledger.accounts, 3, "an empty project has no account")
+
+	for _, project := range []string{"a", "a", "b"} {
+		ledger.SetOwner(project, "acme")
+	}
+	change("/secrets/b/default/x", 0, 5)
+	assert.EqualValues(t, 140, ledger.BytesOfProjects("acme"))
+	ledger.SetOwner("a", "")
+	assert.EqualValues(t, 5, ledger.BytesOfProjects("acme"))
 }
