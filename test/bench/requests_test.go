@@ -137,14 +137,20 @@ func (f *fleet) everydayLoads() []load {
 	}
 }
 
+var againstProgram = flag.String("against", "", "Another build of the server, for BenchmarkAgainstRelease1 to compare with instead.")
+
 // BenchmarkAgainstRelease1 compares the CPU of everyday requests.
 func BenchmarkAgainstRelease1(b *testing.B) {
-	old, ours := newFleetOf(b, harness.Release1(b)), newFleet(b)
+	program := *againstProgram
+	if program == "" {
+		program = harness.Release1(b)
+	}
+	old, ours := newFleetOf(b, program), newFleet(b)
 	oldLoads := old.everydayLoads()
 	for i, l := range ours.everydayLoads() {
 		cpu, _ := compare(b, 4, l.units,
 			contender{processes: []*harness.Process{old.Process}, do: oldLoads[i].do},
 			contender{processes: []*harness.Process{ours.Process}, do: l.do})
-		report("%-28s %v CPU, against release 1's %v: %.2f", l.name, cpu[1], cpu[0], ratio(cpu[1], cpu[0]))
+		report("%-28s %v CPU, against %v: %.2f", l.name, cpu[1], cpu[0], ratio(cpu[1], cpu[0]))
 	}
 }

@@ -99,11 +99,15 @@ func TestATurnIsGivenBack(t *testing.T) {
 		"during a pause":  {then: func(_ *fixture, c call) { Pause(c.ctx) }},
 		"for a backend":   {then: func(_ *fixture, c call) { Delegate(c.ctx) }},
 		"soon, when idle": {then: func(f *fixture, _ call) { f.nothingRuns = func() bool { return true } }, after: watchdogEvery},
-		"in the end":      {then: func(*fixture, call) {}, after: longestTurn},
 		"not while kept": {then: func(_ *fixture, c call) {
 			time.AfterFunc(time.Second, Keep(c.ctx))
 			c.end()
 		}, after: time.Second},
+		"in the end, while a stranger stays active": {then: func(f *fixture, _ call) {
+			for at := time.Second; at < longestTurn; at += time.Second {
+				time.AfterFunc(at, func() { f.start("other/x").end() })
+			}
+		}, after: longestTurn},
 		"after a hang-up": {then: func(_ *fixture, c call) { c.Finish(true) }, after: abandonedFor},
 		"to a new payer":  {then: func(f *fixture, c call) { c.Charge(f.open("other/x").payer) }},
 	} {
