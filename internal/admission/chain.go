@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/admission/plugin/namespace/lifecycle"
@@ -21,6 +22,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
 	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -56,6 +58,7 @@ func LimitPlugins(options *genericoptions.AdmissionOptions) {
 // changes is checked by those that come after it.
 func NewChain(d Dependencies, upstream *lanes.Lanes) admission.Interface {
 	return admission.NewChainHandler(
+		mutator(takeTurn),
 		mutator(stamp),
 		mutator(d.checkNamespace),
 		mutator(keepRecord),
@@ -88,6 +91,15 @@ func (validator) Handles(admission.Operation) bool { return true }
 
 func (v validator) Validate(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
 	return v(ctx, a)
+}
+
+// takeTurn comes between two of a write's longest computations: its managed fields, and its policies.
+func takeTurn(ctx context.Context, _ admission.Attributes) error {
+	budget.Yield(ctx)
+	if ctx.Err() != nil {
+		return apierrors.NewTimeoutError("the request ended before it was admitted", 0)
+	}
+	return nil
 }
 
 // stamp shows webhooks and dry runs the annotation that storage will set.

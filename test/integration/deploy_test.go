@@ -113,7 +113,11 @@ func TestAlertsDashboardAndDocsNameRealMetrics(t *testing.T) {
 	m.register(s, "tenantplane.io/read-cache: 'true'")
 	s.Admin.Get(m.root())
 	s.Admin.Do(http.MethodGet, m.things(), "")
-	s.Organization("acme", "alice").Project("a").Get(s.CRD("example.com", "Widget", "Cluster", "Platform"))
+	a, hidden := s.Organization("acme", "alice").Project("a"), s.CRD("example.com", "Widget", "Cluster", "Platform")
+	// A request is counted only once the catalog has heard of its kind.
+	s.Admin.Await("/metrics", "a hidden request", func(r harness.Response) bool {
+		return a.Get(hidden).Code == http.StatusOK && strings.Contains(r.Body, "tenantplane_hidden_requests_total")
+	})
 	exported := s.Admin.AwaitBody("/metrics", "tenantplane_oldest_deletion_age_seconds").Body
 
 	metricName := regexp.MustCompile(`\b(tenantplane|apiserver|process|go)_[a-z_]+`)

@@ -24,6 +24,7 @@ type Request struct {
 	// kept counts the goroutines that go on after the handler has returned. Finish and Close wait for them.
 	kept                       int
 	finishing, closing, closed bool
+	abandoned                  *time.Timer
 	// frees is true for a deletion, which a server that is short of memory needs most.
 	frees bool
 

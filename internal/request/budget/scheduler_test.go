@@ -108,6 +108,11 @@ func TestATurnIsGivenBack(t *testing.T) {
 				time.AfterFunc(at, func() { f.start("other/x").end() })
 			}
 		}, after: longestTurn},
+		"when heard from after a hang-up": {then: func(_ *fixture, c call) {
+			assert.NoError(t, Hold(c.ctx, 5*mebibyte))
+			c.Finish(true)
+			time.AfterFunc(time.Second, func() { Yield(c.ctx) })
+		}, after: time.Second},
 		"after a hang-up": {then: func(_ *fixture, c call) { c.Finish(true) }, after: abandonedFor},
 		"to a new payer":  {then: func(f *fixture, c call) { c.Charge(f.open("other/x").payer) }},
 	} {

@@ -15,8 +15,9 @@ import (
 const (
 	// maxStarting bounds how many of a project's requests wait to start. Its organization may have twice as many.
 	maxStarting = 1000
-	// abandonedFor is how long a write is kept after its client has gone, in case it has yet to reach storage and be kept there.
-	abandonedFor = 500 * time.Millisecond
+	// A write whose client has gone may be computing outside storage, where nothing keeps it. So it is kept until it
+	// is next heard from: for abandonedFor at most, and a second more for each MiB that it holds.
+	abandonedFor = 100 * time.Millisecond
 )
 
 // Start waits for a request's first turn, and for a place among its tenant's requests in progress.
@@ -65,7 +66,8 @@ func (r *Request) Finish(abandoned bool) {
 	defer b.mu.Unlock()
 	if abandoned && r.hasTurn() {
 		r.kept++
-		time.AfterFunc(abandonedFor, r.release)
+		mebibytes := r.holdingOf(RequestBytes).bytes >> 20
+		r.abandoned = time.AfterFunc(min(abandonedFor+time.Duration(mebibytes)*time.Second, longestTurn), r.release)
 	}
 	r.finishing = true
 	r.settle()
@@ -89,6 +91,7 @@ func Pause(ctx context.Context) (resume func()) {
 	}
 	r.book.mu.Lock()
 	defer r.book.mu.Unlock()
+	r.hear()
 	r.paused++
 	r.restIfIdle()
 	return func() {
@@ -143,7 +146,16 @@ func Yield(ctx context.Context) {
 	if r := from(ctx); r != nil {
 		r.book.mu.Lock()
 		defer r.book.mu.Unlock()
+		r.hear()
 		r.carryOn(ctx)
+	}
+}
+
+// hear stops keeping a write that was abandoned. It is about to find that its context has ended.
+func (r *Request) hear() {
+	if r.abandoned != nil && r.abandoned.Stop() {
+		r.kept--
+		r.settle()
 	}
 }
 
