@@ -80,6 +80,7 @@ type account struct {
 
 	// starting wait for their first turn, and resuming for a later one.
 	starting, resuming list.List
+	lastStart          time.Time
 	// holders have memory or wait for it, oldest first. Only the two kinds that count memory have any.
 	holders [kindCount]list.List
 	// tally has yet to be added to the table of the heaviest tenants.

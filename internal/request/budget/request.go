@@ -33,7 +33,6 @@ type Request struct {
 	turnSince       time.Time // Zero without a turn.
 	queue           *list.List
 	place           *list.Element
-	queuedAt        time.Time
 	dequeued        chan struct{} // Nil unless a goroutine waits.
 
 	// inProgress is the account that counts it among its Requests.

@@ -12,6 +12,8 @@ import (
 const (
 	// turnLength is how long a request computes before it lets others go first.
 	turnLength = 2 * time.Millisecond
+	// startEvery keeps a project's long requests from shutting out its new ones.
+	startEvery = 20 * time.Millisecond
 	// activeFor is how long one tenant's request holds the others to their limits. It outlasts
 	// the two seconds between a leader's renewals.
 	activeFor = 3 * time.Second
@@ -49,7 +51,7 @@ func (b *Book) ask(r *Request, queue *list.List, now time.Time) {
 		r.own.group.active.note(r.own, now)
 	}
 	if r.place == nil {
-		r.queue, r.place, r.queuedAt = queue, queue.PushBack(r), now
+		r.queue, r.place = queue, queue.PushBack(r)
 		b.queued[r.own] = struct{}{}
 	}
 	b.dispatch(now)
@@ -90,7 +92,7 @@ func (b *Book) dispatch(now time.Time) {
 			return
 		}
 		if r.queue == &r.own.starting {
-			r.inProgress = r.own
+			r.inProgress, r.own.lastStart = r.own, now
 			r.own.use(Requests, 1)
 		}
 		b.dequeue(r)
@@ -104,19 +106,20 @@ func (b *Book) next(now time.Time) (best *Request) {
 		if best != nil && cmp.Or(cmp.Compare(own.group.used, best.own.group.used), cmp.Compare(own.used, best.own.used)) > 0 {
 			continue
 		}
-		if r := own.firstInLine(); r != nil && b.mayCompute(r, now) {
+		if r := own.firstInLine(now); r != nil && b.mayCompute(r, now) {
 			best = r
 		}
 	}
 	return best
 }
 
-func (a *account) firstInLine() (first *Request) {
+// firstInLine finishes what has been started before it starts more, since each request in progress is work for etcd too.
+func (a *account) firstInLine(now time.Time) (first *Request) {
 	if front := a.resuming.Front(); front != nil {
 		first = front.Value.(*Request)
 	}
 	if front := a.starting.Front(); front != nil {
-		if r := front.Value.(*Request); r.hasRoomToStart() && (first == nil || r.queuedAt.Before(first.queuedAt)) {
+		if r := front.Value.(*Request); r.hasRoomToStart() && (first == nil || now.Sub(a.lastStart) >= startEvery) {
 			return r
 		}
 	}
