@@ -70,6 +70,8 @@ type account struct {
 	// inUse leaves WriteRate at zero. paidUntil is when the bytes written so far will have been earned.
 	inUse     Limits
 	paidUntil time.Time
+	// refusedUntil is when a group's next refused body may be answered.
+	refusedUntil time.Time
 	// platformWatches are those among a group's Watches that do not count against its limit.
 	platformWatches int64
 	// used is recent processor time, and peak is recent memory. Both fade.

@@ -60,13 +60,25 @@ func (r *Request) checkServerHasMemory(more int64) error {
 	if full < refuseHeaviestAt || full < refuseAllAt && !b.isHeaviest(r.own.group) {
 		return nil
 	}
+	// What is refused becomes garbage, and a server that only refuses might not collect it for minutes.
+	b.collect()
+	return r.refuseLocked(serverMemory, apierrors.NewTooManyRequests(fmt.Sprintf(
+		"the server is near its memory limit, and %s can ask for no more just now: try again later, list in pages, or delete something", r.payer.Group.Name), 1))
+}
+
+// collectIfHuge is for a request that is ending. Go lets the heap grow to twice what was last in use,
+// which one huge answer would leave far too high. A collection costs less than making such an answer did.
+func (r *Request) collectIfHuge() {
+	if h := r.memory[RequestBytes]; h != nil && h.counted > r.payer.Group.Limits[RequestBytes] && h.counted > r.book.memoryInUse()/4 {
+		r.book.collect()
+	}
+}
+
+func (b *Book) collect() {
 	if time.Since(b.lastCollected) > time.Second {
-		// What is refused becomes garbage, and a server that only refuses might not collect it for minutes.
 		b.lastCollected = time.Now()
 		go runtime.GC()
 	}
-	return r.refuseLocked(serverMemory, apierrors.NewTooManyRequests(fmt.Sprintf(
-		"the server is near its memory limit, and %s can ask for no more just now: try again later, list in pages, or delete something", r.payer.Group.Name), 1))
 }
 
 func (b *Book) isHeavy(group *account) bool {

@@ -153,6 +153,7 @@ func (r *Request) close() {
 	if r.own == nil {
 		return
 	}
+	r.collectIfHuge()
 	r.dropMemory(RequestBytes)
 	r.dropMemory(WatchBytes)
 	r.closeWatch()

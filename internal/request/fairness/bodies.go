@@ -49,7 +49,7 @@ func (l BodyLimits) withCheckedBody(req *http.Request, info *request.RequestInfo
 	shape, err := l.check(req.Context(), body, req.Header.Get("Content-Type"), kinds.IsBuiltInGroup(info.APIGroup))
 	if err != nil {
 		if !apierrors.IsTooManyRequests(err) {
-			budget.CountRefusal(req.Context(), "body")
+			budget.RefuseBody(req.Context())
 		}
 		return nil, err
 	}
