@@ -2,6 +2,29 @@
 groups:
   - name: tenantplane
     rules:
+      - alert: TenantplaneDown
+        expr: up{job="tenantplane"} == 0 or absent(up{job="tenantplane"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Prometheus cannot scrape tenantplane {{ $labels.instance }}."
+      - alert: TenantplaneBackupIsOld
+        # Twice the default --backup-interval.
+        expr: tenantplane_backup_age_seconds > 12 * 3600
+        labels: {severity: critical}
+        annotations:
+          summary: "The last good backup of {{ $labels.instance }} is {{ $value | humanizeDuration }} old."
+      - alert: TenantplaneMigrationFailed
+        expr: max(tenantplane_failed_migrations) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A StorageVersionMigration has failed, so some objects still need an old key or version.
+      - alert: TenantplaneDiskFillingUp
+        expr: tenantplane_disk_free_bytes < 1024 ^ 3
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $value | humanize1024 }}B of disk left."
       - alert: TenantplanePolicyReloadFailed
         expr: tenantplane_policy_files_valid == 0
         for: 2m

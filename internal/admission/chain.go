@@ -6,9 +6,11 @@ import (
 	"context"
 	"errors"
 	"io"
+	"iter"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/admission/plugin/namespace/lifecycle"
 	mutatingpolicy "k8s.io/apiserver/pkg/admission/plugin/policy/mutating"
@@ -36,6 +38,8 @@ type Dependencies struct {
 	RBAC       *auth.Stores
 	Policy     *livepolicy.Policy
 	Catalog    *catalog.Catalog
+	// Survey says how each object of a resource is stored, in every tenant.
+	Survey func(context.Context, schema.GroupResource) iter.Seq2[objects.Stored, error]
 	// MaxProjects caps each organization's projects.
 	MaxProjects int64
 }
@@ -64,6 +68,7 @@ func NewChain(d Dependencies, upstream *lanes.Lanes) admission.Interface {
 		mutator(keepRecord),
 		mutator(d.prepareTenant),
 		mutator(boundRoles),
+		mutator(keepOwnCRDs),
 		validator(checkDepth),
 		validator(checkRecord),
 		validator(d.checkOrphaning),
@@ -72,6 +77,7 @@ func NewChain(d Dependencies, upstream *lanes.Lanes) admission.Interface {
 		validator(warnOfUnknownContexts),
 		validator(warnOfRelativeParams),
 		validator(protectOwnCRDs),
+		validator(d.checkStoredVersions),
 		validator(d.protectPlatformRoleNames),
 		upstream,
 	)

@@ -7,7 +7,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/kubernetes/pkg/apis/rbac"
@@ -17,14 +16,6 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kube/jsonshape"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
-
-// protectOwnCRDs stops one `kubectl delete crd` from deleting every tenant.
-func protectOwnCRDs(_ context.Context, a admission.Attributes) error {
-	if a.GetOperation() == admission.Delete && a.GetResource().GroupResource() == kinds.CRDs && kinds.IsOwn(schema.ParseGroupResource(nameOf(a))) {
-		return forbidden(a, "the server needs this kind, and deleting its definition would delete all of its objects")
-	}
-	return nil
-}
 
 // protectPlatformRoleNames closes a way around the escalation check. A project's
 // ClusterRole hides the platform's of the same name, so someone could make an empty

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/http"
 	"strings"
-	"time"
 
 	"k8s.io/apiserver/pkg/endpoints/responsewriter"
 
@@ -12,11 +11,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 )
 
-const (
-	// discoveryTimeout keeps a hung backend from stalling a client that walks every version.
-	discoveryTimeout = 900 * time.Millisecond
-	maxReasonBytes   = 512
-)
+const maxReasonBytes = 512
 
 // WithStatusErrors turns the proxy's plain-text 502 and 503 into a Status that names the
 // APIService, since some clients crash on anything else. It must sit just outside the aggregator.
@@ -29,7 +24,7 @@ func WithStatusErrors(next http.Handler, registry *Registry) http.Handler {
 			return
 		}
 		if path.Kind == apipath.GroupVersion {
-			ctx, cancel := context.WithTimeout(req.Context(), discoveryTimeout)
+			ctx, cancel := context.WithTimeout(req.Context(), registry.discoveryTimeout(service.Name))
 			defer cancel()
 			req = req.WithContext(ctx)
 		}

@@ -16,14 +16,14 @@ import (
 	"k8s.io/kube-aggregator/pkg/apis/apiregistration/v1/helper"
 	apiregistrationclient "k8s.io/kube-aggregator/pkg/client/clientset_generated/clientset/typed/apiregistration/v1"
 
-	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/metrics"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 const (
-	probeEvery   = 3 * time.Second
-	probeTimeout = 3 * time.Second
+	probeEvery = 3 * time.Second
+	// checkTimeout bounds all the attempts of one check.
+	checkTimeout = 2 * maxDiscoveryTime
 )
 
 // probeAttempts keep a dropped connection, or a backend that is still loading the
@@ -36,10 +36,10 @@ var probeAttempts = wait.Backoff{Steps: 3, Duration: 500 * time.Millisecond}
 // It stands in for upstream's availability and OpenAPI controllers. Those need Service
 // objects, download under a lock that readers share, and log an error on every retry.
 type Monitor struct {
-	Caller      Caller
-	Client      apiregistrationclient.APIServiceInterface
-	APIServices clients.APIServiceInformer
-	OpenAPI     *OpenAPI
+	*Registry
+	Caller  Caller
+	Client  apiregistrationclient.APIServiceInterface
+	OpenAPI *OpenAPI
 
 	mu       sync.Mutex
 	watching map[string]*watched
@@ -69,6 +69,7 @@ func (m *Monitor) sync(ctx context.Context, name string) {
 		current.stop()
 		delete(m.watching, name)
 		m.OpenAPI.withdraw(name)
+		m.probeTimes.Delete(name)
 		metrics.BackendAvailable.DeleteLabelValues(name)
 	}
 	if !exists || service.Spec.Service == nil {
@@ -95,11 +96,18 @@ type backend struct {
 }
 
 func (b *backend) checkAvailability(ctx context.Context) {
-	err := retry.OnError(probeAttempts, func(error) bool { return ctx.Err() == nil }, func() error { return b.probe(ctx) })
+	attempts, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	var start time.Time
+	err := retry.OnError(probeAttempts, func(error) bool { return attempts.Err() == nil }, func() error {
+		start = time.Now()
+		return b.Caller.probe(attempts, b.service)
+	})
 	if ctx.Err() != nil {
 		return
 	}
 	if err == nil {
+		b.noteProbe(b.service.Name, time.Since(start))
 		metrics.BackendAvailable.WithLabelValues(b.service.Name).Set(1)
 		b.report(ctx, state{
 			condition: apiregistrationv1.Available,
@@ -119,11 +127,11 @@ func (b *backend) checkAvailability(ctx context.Context) {
 	})
 }
 
-func (b *backend) probe(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+func (c Caller) probe(ctx context.Context, service *apiregistrationv1.APIService) error {
+	ctx, cancel := context.WithTimeout(ctx, maxDiscoveryTime)
 	defer cancel()
-	path := versionPath(b.service)
-	response, err := b.Caller.Get(ctx, b.service, Request{Scope: scope.ForPlatform(), Path: path})
+	path := versionPath(service)
+	response, err := c.Get(ctx, service, Request{Scope: scope.ForPlatform(), Path: path})
 	if err != nil {
 		return fmt.Errorf("no answer from %s: %s", path, err.Error()) // Not wrapped, or a timeout would pass for the end of the retries.
 	}

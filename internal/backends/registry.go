@@ -2,10 +2,12 @@ package backends
 
 import (
 	"slices"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
+	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyfile"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
@@ -17,6 +19,9 @@ type Registry struct {
 	// APIServices is the aggregator's own informer, so the registry is never behind the
 	// proxy. It must be set before the server runs.
 	APIServices clients.APIServiceInformer
+
+	// probeTimes maps an APIService's name to the time.Duration that its recent probes took.
+	probeTimes sync.Map
 }
 
 // Lookup returns the APIService of a backend, or nil if the server itself would answer.
@@ -50,4 +55,21 @@ func (r *Registry) KeepsProjectsApart(gv schema.GroupVersion) bool {
 	return len(services) > 0 && !slices.ContainsFunc(services, func(s *apiregistrationv1.APIService) bool {
 		return !slices.Contains(policyfile.ParseParentContexts(s.Annotations[v1alpha1.ParentContextsAnnotation]).Named, scope.Project)
 	})
+}
+
+// Any reports whether there is a backend at all.
+func (r *Registry) Any() bool {
+	return slices.ContainsFunc(r.APIServices.All(), func(s *apiregistrationv1.APIService) bool { return s.Spec.Service != nil })
+}
+
+// Unknown returns the versions whose backends have not said what they serve. Just after a start, the catalog does not even list them.
+func (r *Registry) Unknown(served *catalog.Snapshot) []schema.GroupVersion {
+	unknown := slices.Clone(served.Unknown)
+	for _, service := range r.APIServices.All() {
+		gv := schema.GroupVersion{Group: service.Spec.Group, Version: service.Spec.Version}
+		if service.Spec.Service != nil && !served.Lists(gv) {
+			unknown = append(unknown, gv)
+		}
+	}
+	return unknown
 }

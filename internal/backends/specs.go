@@ -61,7 +61,7 @@ func (b *backend) followOpenAPI(ctx context.Context) {
 		}
 		if err := errors.Join(errV2, errV3); err == nil {
 			b.report(ctx, *verdict)
-		} else if b.probe(ctx) == nil {
+		} else if b.Caller.probe(ctx, b.service) == nil {
 			b.report(ctx, unpublished("FetchFailed", err))
 		}
 	}, specEvery)

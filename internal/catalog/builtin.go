@@ -32,6 +32,7 @@ var builtIn = map[string][]string{
 		"clusterrolebindings ClusterRoleBinding", "clusterroles ClusterRole", "rolebindings RoleBinding", "roles Role",
 	},
 	"resourcemanager.miloapis.com/v1alpha1": {"organizations Organization", "projects Project"},
+	"storagemigration.k8s.io/v1":            {"storageversionmigrations StorageVersionMigration"},
 }
 
 // BuiltIn returns the names of the resources that every server has, for commands that run without one.

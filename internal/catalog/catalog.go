@@ -98,6 +98,13 @@ func (s *Snapshot) remember(gv schema.GroupVersion, previous *Snapshot) {
 	}
 }
 
+// Lists reports whether discovery has a version, fresh or stale.
+func (s *Snapshot) Lists(gv schema.GroupVersion) bool {
+	return slices.ContainsFunc(s.Groups, func(group apidiscoveryv2.APIGroupDiscovery) bool {
+		return group.Name == gv.Group && slices.ContainsFunc(group.Versions, func(v apidiscoveryv2.APIVersionDiscovery) bool { return v.Version == gv.Version })
+	})
+}
+
 // Preferred returns each resource once, in its preferred version.
 func (s *Snapshot) Preferred() []Resource {
 	seen := make(map[schema.GroupResource]bool, len(s.Resources))

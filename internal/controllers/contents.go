@@ -36,7 +36,7 @@ func (c *Controllers) contentsOf(ctx context.Context, s scope.Scope) ([]catalog.
 			resources[i].GroupVersionResource = c.asStored(r.GroupVersionResource)
 		}
 	}
-	for _, gv := range served.Unknown {
+	for _, gv := range c.Backends.Unknown(served) {
 		if holdsDataOf(gv) {
 			err = errors.Join(err, fmt.Errorf("the backend of APIService %s.%s has not said what it serves", gv.Version, gv.Group))
 		}

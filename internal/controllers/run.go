@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apiextensionsclient "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	rbacinformers "k8s.io/client-go/informers/rbac/v1"
@@ -37,11 +38,14 @@ type Controllers struct {
 	Platform, Routed kubernetes.Interface
 	Metadata         metadata.Interface
 	Own              *clients.Own
+	CRDClient        apiextensionsclient.CustomResourceDefinitionInterface
 
 	Directory *tenants.Directory
 	// Terminating is from NewTerminatingNamespaces.
 	Terminating  clients.Informer[*corev1.Namespace]
 	ClusterRoles rbacinformers.ClusterRoleInformer
+	// Migrations is nil if the flags have turned that API off.
+	Migrations *clients.Informer[*storageMigration]
 
 	Catalog  *catalog.Catalog
 	Backends *backends.Registry
@@ -49,6 +53,9 @@ type Controllers struct {
 	Source   objects.Source
 	Contents storage.Contents
 	Policy   *livepolicy.Policy
+
+	// CollectGarbage is --enable-garbage-collector.
+	CollectGarbage bool
 }
 
 // Run runs every controller until ctx ends, and returns once they have stopped.
@@ -61,6 +68,7 @@ func (c *Controllers) Run(ctx context.Context) {
 	for _, run := range []func(context.Context){
 		c.runOrganizations, c.runProjectSetup, c.runProjectDeletion, c.runNamespaces,
 		c.runOrganizationRecords, c.runProjectRecords, c.runCustomResourceRoles, c.runPolicyStatus, c.runDeletionAges,
+		c.runMigrations, c.runCRDBlockers,
 	} {
 		running.Go(func() { run(ctx) })
 	}
@@ -69,7 +77,8 @@ func (c *Controllers) Run(ctx context.Context) {
 	})
 	running.Go(func() {
 		garbage.Collect(ctx, garbage.Options{
-			Source: c.Source, Client: c.Metadata, Catalog: c.Catalog, IsBackend: c.Backends.Serves, AsStored: c.asStored, OwnerOf: c.ownerOf,
+			Source: c.Source, Client: c.Metadata, Catalog: c.Catalog, Backends: c.Backends, AsStored: c.asStored, OwnerOf: c.ownerOf,
+			KeepDependents: !c.CollectGarbage,
 		})
 	})
 }

@@ -2,8 +2,10 @@
 package datadir
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -27,6 +29,9 @@ func (d Dir) FormatFile() string { return d.Join("format") }
 
 // PKI is the default home of the keys that replicas share.
 func (d Dir) PKI() string { return d.Join("pki") }
+
+// Certs holds the certificates that the server issues for itself, and can issue again.
+func (d Dir) Certs() string { return d.Join("certs") }
 
 // Etcd is embedded etcd's own directory.
 func (d Dir) Etcd() string { return d.Join("etcd") }
@@ -65,9 +70,21 @@ func Open(path string) (dir Dir, release func() error, err error) {
 		return "", nil, err
 	}
 	if recorded == nil {
-		err = WriteFile(dir.FormatFile(), []byte(strconv.Itoa(Format)+"\n"))
+		err = dir.recordNew()
 	}
 	return dir, lock.Close, err
+}
+
+// recordNew writes the state first. With only a format and keys, a directory looks like one that has lost its data.
+func (d Dir) recordNew() error {
+	state, err := d.State()
+	if err == nil && state == NoEtcd {
+		err = d.SetState(NoEtcd)
+	}
+	if err != nil {
+		return err
+	}
+	return WriteFile(d.FormatFile(), []byte(strconv.Itoa(Format)+"\n"))
 }
 
 // makePrivate changes no directory that holds other things, such as a home directory.
@@ -89,10 +106,13 @@ func makePrivate(path string, ours bool) error {
 	return os.Chmod(path, 0o700)
 }
 
-// Contents lists a directory, less the lost+found that a new volume comes with.
+// Contents lists a directory, less the lost+found that a new volume comes with, and what a killed WriteWhole has left.
 func Contents(path string) ([]fs.DirEntry, error) {
 	entries, err := os.ReadDir(path)
-	return slices.DeleteFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() == "lost+found" }), err
+	return slices.DeleteFunc(entries, func(entry fs.DirEntry) bool {
+		isPending, _ := filepath.Match(PendingPattern, entry.Name()) // The pattern is well formed.
+		return isPending || entry.Name() == "lost+found"
+	}), err
 }
 
 // CheckFormat refuses data that this version cannot read.
@@ -108,17 +128,41 @@ func CheckFormat(recorded string) error {
 }
 
 // WriteFile replaces a private file in one step, so that neither a reader nor a crash finds half of it.
+// A file that has this content already is left alone, so a start needs no room on the disk.
 func WriteFile(path string, content []byte) error {
+	if current, err := os.ReadFile(path); err == nil && bytes.Equal(current, content) {
+		return nil
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	pending, err := os.CreateTemp(filepath.Dir(path), ".pending-*")
+	return WriteWhole(path, func(out io.Writer) error {
+		_, err := out.Write(content)
+		return err
+	})
+}
+
+// PendingPattern matches the files that WriteWhole leaves behind if the process is killed.
+const PendingPattern = ".pending-*"
+
+// WriteWhole gives a private file its name only once all of it is on the disk.
+func WriteWhole(path string, write func(io.Writer) error) error {
+	pending, err := os.CreateTemp(filepath.Dir(path), PendingPattern)
 	if err != nil {
 		return err
 	}
-	_, err = pending.Write(content)
-	if err := errors.Join(err, pending.Sync(), pending.Close()); err != nil {
+	if err := errors.Join(write(pending), pending.Sync(), pending.Close()); err != nil {
 		return errors.Join(err, os.Remove(pending.Name()))
 	}
-	return os.Rename(pending.Name(), path)
+	if err := os.Rename(pending.Name(), path); err != nil {
+		return errors.Join(err, os.Remove(pending.Name()))
+	}
+	folder, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(folder.Sync(), folder.Close())
 }

@@ -58,6 +58,8 @@ var (
 	CRDs        = schema.GroupResource{Group: "apiextensions.k8s.io", Resource: "customresourcedefinitions"}
 	APIServices = schema.GroupResource{Group: "apiregistration.k8s.io", Resource: "apiservices"}
 
+	Migrations = schema.GroupResource{Group: "storagemigration.k8s.io", Resource: "storageversionmigrations"}
+
 	Organizations = schema.GroupResource{Group: resourcemanager.GroupName, Resource: "organizations"}
 	Projects      = schema.GroupResource{Group: resourcemanager.GroupName, Resource: "projects"}
 	Policies      = schema.GroupResource{Group: discoveryv1alpha1.GroupName, Resource: "discoverycontextpolicies"}
@@ -85,6 +87,7 @@ var classes = map[schema.GroupResource]Class{
 	Organizations: PlatformWide,
 	Projects:      PlatformWide,
 	Policies:      PlatformWide,
+	Migrations:    PlatformWide,
 
 	{Group: AdmissionGroup, Resource: "mutatingadmissionpolicies"}:         PlatformWide,
 	{Group: AdmissionGroup, Resource: "mutatingadmissionpolicybindings"}:   PlatformWide,
@@ -99,7 +102,7 @@ var classes = map[schema.GroupResource]Class{
 // builtInGroups are all the groups that the binary can serve itself, enabled or not.
 var builtInGroups = sets.New(
 	"", RBACGroup, authorizationGroup, EventsV1.Group, Leases.Group, SelfSubjectReviews.Group, CRDs.Group, APIServices.Group,
-	AdmissionGroup, flowControlGroup, "certificates.k8s.io", "internal.apiserver.k8s.io", "storagemigration.k8s.io",
+	AdmissionGroup, flowControlGroup, "certificates.k8s.io", "internal.apiserver.k8s.io", Migrations.Group,
 )
 
 // IsBuiltInGroup reports whether the binary serves group itself.

@@ -32,6 +32,9 @@ var (
 	ControllerLeader = gauge("controller_leader", "1 on the replica that runs the controllers.")
 	OldestDeletion   = gaugeVec("oldest_deletion_age_seconds", "How long the oldest unfinished deletion has run.", "kind")
 	EtcdSize         = gauge("etcd_size_bytes", "The size of etcd's database.")
+	DiskFree         = gaugeVec("disk_free_bytes", "The room on embedded etcd's disk.")
+	BackupAge        = gaugeVec("backup_age_seconds", "How long ago the last good scheduled backup was taken.")
+	FailedMigrations = gauge("failed_migrations", "Resources whose latest StorageVersionMigration has failed.")
 	EtcdQuota        = gauge("etcd_quota_bytes", "The size at which etcd refuses writes.")
 )
 

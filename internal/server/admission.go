@@ -26,8 +26,9 @@ func (a *assembly) newAdmission(
 		return nil, err
 	}
 	template := *a.generic
-	initializers = append(slices.Clone(initializers), ownInitializer{mapper: catalog.RESTMapper{Catalog: a.catalog}, webhookAuth: webhookAuth})
 	build := func(from lanes.Sources) (upstreamadmission.Interface, error) {
+		initializers := append(slices.Clone(initializers),
+			ownInitializer{mapper: catalog.RESTMapper{Catalog: a.catalog}, webhookAuth: webhookAuth, manifests: from.Manifests})
 		// ApplyTo writes to its options and to a config. The hook that it adds only refreshes the mapper that we replace.
 		config, generic := template, *options.GenericAdmission
 		config.PostStartHooks = map[string]genericapiserver.PostStartHookConfigEntry{}
@@ -44,7 +45,7 @@ func (a *assembly) newAdmission(
 	}
 	return admission.NewChain(admission.Dependencies{
 		Directory: a.directory, Namespaces: a.namespaces, Authorizer: a.authorizer, RBAC: a.rbacStores,
-		Policy: a.policy, Catalog: a.catalog, MaxProjects: a.options.limits.Projects,
+		Policy: a.policy, Catalog: a.catalog, Survey: a.source.Survey, MaxProjects: a.options.limits.Projects,
 	}, upstream), nil
 }
 
@@ -52,11 +53,15 @@ func (a *assembly) newAdmission(
 type ownInitializer struct {
 	mapper      meta.RESTMapper
 	webhookAuth webhook.AuthenticationInfoResolverWrapper
+	manifests   *initializer.ManifestLoaders
 }
 
 func (i ownInitializer) Initialize(plugin upstreamadmission.Interface) {
 	if wants, ok := plugin.(initializer.WantsRESTMapper); ok {
 		wants.SetRESTMapper(i.mapper)
+	}
+	if wants, ok := plugin.(initializer.WantsManifestLoaders); ok {
+		wants.SetManifestLoaders(i.manifests)
 	}
 	if wants, ok := plugin.(webhookinitializer.WantsAuthenticationInfoResolverWrapper); ok {
 		wants.SetAuthenticationInfoResolverWrapper(func(next webhook.AuthenticationInfoResolver) webhook.AuthenticationInfoResolver {

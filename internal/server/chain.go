@@ -2,6 +2,7 @@ package server
 
 import (
 	"net/http"
+	"strings"
 
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/endpoints/request"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/featuregates"
 	"github.com/tenantplane/tenantplane/internal/backends"
+	"github.com/tenantplane/tenantplane/internal/controllers/garbage"
 	"github.com/tenantplane/tenantplane/internal/kube/stack"
 	"github.com/tenantplane/tenantplane/internal/request/fairness"
 	"github.com/tenantplane/tenantplane/internal/request/guard"
@@ -25,7 +27,9 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 		fair := a.newFairness(&config)
 		config.FlowControl = fair
 
+		handler = guard.WithOwnCRDsForced(handler)
 		handler = fairness.PauseForBackends(handler, a.backends.Serves)
+		handler = garbage.WithSweeps(handler, a.source, a.backends)
 		handler = backends.WithStatusErrors(handler, a.backends)
 		if a.readCache != nil {
 			handler = a.readCache.Wrap(handler)
@@ -44,7 +48,7 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 
 		handler = guard.WithPin(handler, a.directory, a.synced.Load)
 		handler = fair.WithAnswers(handler)
-		return filters.WithScope(handler)
+		return withGrownOuterStack(filters.WithScope(handler))
 	}
 }
 
@@ -65,6 +69,16 @@ func (a *assembly) bodyLimits(config *genericapiserver.Config) fairness.BodyLimi
 		limits.StoredBytes = maxEmbeddedValue
 	}
 	return limits
+}
+
+// withGrownOuterStack is for the goroutine that the HTTP server starts, in which upstream then starts another.
+func withGrownOuterStack(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if !strings.Contains(req.URL.RawQuery, "watch") {
+			stack.Grow()
+		}
+		next.ServeHTTP(w, req)
+	})
 }
 
 // withGrownStack uses authentication as the first of our steps in a request's own goroutine.

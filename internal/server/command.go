@@ -21,6 +21,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/cli/datacmd"
 	"github.com/tenantplane/tenantplane/internal/cli/policycmd"
+	"github.com/tenantplane/tenantplane/internal/cli/storagecmd"
 	"github.com/tenantplane/tenantplane/internal/cli/topcmd"
 	"github.com/tenantplane/tenantplane/internal/datadir"
 	"github.com/tenantplane/tenantplane/internal/server/version"
@@ -51,13 +52,17 @@ func NewCommand() *cobra.Command {
 		},
 	}
 	command.CompletionOptions.HiddenDefaultCmd = true
-	command.AddCommand(policycmd.New(), topcmd.New(datadir.Dir(defaultDataDir).Join("admin.kubeconfig")))
+	localKubeconfig := datadir.Dir(defaultDataDir).Join("admin.kubeconfig")
+	command.AddCommand(policycmd.New(), topcmd.New(localKubeconfig))
+	command.AddCommand(storagecmd.New(localKubeconfig)...)
 	command.AddCommand(datacmd.New(defaultDataDir)...)
 
 	sections := o.flags()
 	for _, name := range sections.Order {
 		command.Flags().AddFlagSet(sections.FlagSets[name])
 	}
+	o.given = command.Flags()
+	noteUpstreamFlags(o.given)
 	showFlagsInSections(command, sections)
 	return command
 }

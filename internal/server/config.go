@@ -10,7 +10,9 @@ import (
 	etcdkubernetes "go.etcd.io/etcd/client/v3/kubernetes"
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
+	migrationv1 "k8s.io/api/storagemigration/v1"
 	apiextensionsapiserver "k8s.io/apiextensions-apiserver/pkg/apiserver"
+	apiextensionsclient "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	genericapiserver "k8s.io/apiserver/pkg/server"
@@ -29,6 +31,7 @@ import (
 	"k8s.io/kubernetes/pkg/controlplane"
 	controlplaneapiserver "k8s.io/kubernetes/pkg/controlplane/apiserver"
 	controlplaneoptions "k8s.io/kubernetes/pkg/controlplane/apiserver/options"
+	kubefeatures "k8s.io/kubernetes/pkg/features"
 	generatedopenapi "k8s.io/kubernetes/pkg/generated/openapi"
 	"k8s.io/kubernetes/pkg/serviceaccount"
 
@@ -38,9 +41,11 @@ import (
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/backends/readcache"
 	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/datadir"
 	"github.com/tenantplane/tenantplane/internal/datadir/credentials"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
+	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/request/guard"
@@ -56,6 +61,7 @@ import (
 type assembly struct {
 	options     *options
 	completed   controlplaneoptions.CompletedOptions
+	dir         datadir.Dir
 	credentials *credentials.Files
 	out         io.Writer
 	embedded    *embeddedetcd.Embedded // Nil with --etcd-servers.
@@ -76,6 +82,7 @@ type assembly struct {
 	platform, routed kubernetes.Interface
 	metadata         metadata.Interface
 	own              *clients.Own
+	crdClient        apiextensionsclient.CustomResourceDefinitionInterface
 	apiServices      apiregistrationclient.APIServiceInterface
 
 	// createMirror
@@ -87,13 +94,14 @@ type assembly struct {
 	rbacStores  *auth.Stores
 
 	// createComponents
-	catalog   *catalog.Catalog
-	policy    *livepolicy.Policy
-	backends  *backends.Registry
-	caller    backends.Caller
-	streams   *guard.Streams
-	tenancy   *storage.Tenancy
-	readCache *readcache.Cache // Nil with the gate off.
+	catalog    *catalog.Catalog
+	policy     *livepolicy.Policy
+	backends   *backends.Registry
+	caller     backends.Caller
+	streams    *guard.Streams
+	tenancy    *storage.Tenancy
+	readCache  *readcache.Cache                                        // Nil with the gate off.
+	migrations *clients.Informer[*migrationv1.StorageVersionMigration] // Nil with that API off.
 
 	// configureAuth
 	rbac       *auth.RBAC
@@ -137,12 +145,16 @@ func (a *assembly) configureGeneric() (storageFactory *serverstorage.DefaultStor
 	}
 	// Nothing here would sign a certificate request or enforce a quota.
 	served := controlplane.DefaultGenericAPIResourceConfigSource()
+	served.EnableVersions(migrationv1.SchemeGroupVersion)
 	served.DisableVersions(certificatesv1.SchemeGroupVersion)
 	served.DisableResources(corev1.SchemeGroupVersion.WithResource("resourcequotas"))
 
 	schemes := []*runtime.Scheme{legacyscheme.Scheme, apiextensionsapiserver.Scheme, aggregatorscheme.Scheme}
 	a.generic, a.informers, storageFactory, err = controlplaneapiserver.BuildGenericConfig(a.completed, schemes, served, generatedopenapi.GetOpenAPIDefinitions, nil)
 	if err != nil {
+		return nil, err
+	}
+	if err := checkServed(a.generic.MergedResourceConfig, a.embedded == nil); err != nil {
 		return nil, err
 	}
 	a.generic.EffectiveVersion = version.Effective{EffectiveVersion: a.generic.EffectiveVersion}
@@ -164,7 +176,7 @@ func (a *assembly) connect() error {
 	// A request that calls the server gives its turn back, since the call may need that very turn.
 	loopback.Wrap(budget.Transport)
 	routed := scope.RouteByContext(loopback)
-	var errs [5]error
+	var errs [6]error
 	a.platform, errs[0] = kubernetes.NewForConfig(loopback)
 	a.routed, errs[1] = kubernetes.NewForConfig(routed)
 	a.metadata, errs[2] = clients.NewMetadata(routed)
@@ -172,6 +184,9 @@ func (a *assembly) connect() error {
 	var registration *apiregistrationclient.ApiregistrationV1Client
 	registration, errs[4] = apiregistrationclient.NewForConfig(loopback)
 	a.apiServices = registration.APIServices()
+	var extensions *apiextensionsclient.ApiextensionsV1Client
+	extensions, errs[5] = apiextensionsclient.NewForConfig(loopback)
+	a.crdClient = extensions.CustomResourceDefinitions()
 	return errors.Join(errs[:]...)
 }
 
@@ -200,6 +215,10 @@ func (a *assembly) createComponents(files *livepolicy.Files) error {
 		if dial != nil {
 			a.caller.Dial = &transport.DialHolder{Dial: dial}
 		}
+	}
+	if gates.Enabled(kubefeatures.StorageVersionMigrator) && a.generic.MergedResourceConfig.ResourceEnabled(kinds.Migrations.WithVersion("v1")) {
+		source := clients.ListWatch(a.platform.StoragemigrationV1().StorageVersionMigrations())
+		a.migrations = new(clients.NewInformer(source, &migrationv1.StorageVersionMigration{}, kinds.Migrations, nil))
 	}
 	if gates.Enabled(featuregates.BackendReadCache) {
 		a.readCache = readcache.New(a.options.readCache, a.backends, a.catalog, a.caller)

@@ -4,10 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"slices"
 	"strings"
 	"time"
 
+	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/labels"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
@@ -23,6 +23,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/backends/readcache"
 	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/storage"
 )
 
@@ -30,6 +31,8 @@ const defaultDataDir = ".tenantplane"
 
 type options struct {
 	upstream *controlplaneoptions.Options
+	// given is the command line.
+	given *pflag.FlagSet
 
 	dataDir, pkiDir      string
 	demo                 bool
@@ -41,6 +44,7 @@ type options struct {
 	maxProjectBytes      resource.QuantityValue
 	maxOrganizationBytes resource.QuantityValue
 	budgets              budgetOptions
+	backups              embeddedetcd.Schedule
 	readCache            readcache.Options
 }
 
@@ -59,6 +63,7 @@ func newOptions() *options {
 
 	upstream := controlplaneoptions.NewOptions()
 	upstream.SecureServing.BindAddress = net.IPv4(127, 0, 0, 1)
+	upstream.SecureServing.ServerCert.CertDirectory = ""
 	// Without these, an open watch or an idle connection holds up a shutdown for a minute.
 	upstream.GenericServerRunOptions.ShutdownWatchTerminationGracePeriod = 3 * time.Second
 	upstream.GenericServerRunOptions.ShutdownSendRetryAfter = true
@@ -81,6 +86,9 @@ func (o *options) flags() (sections cliflag.NamedFlagSets) {
 	fs.StringArrayVar(&o.policyPaths, "discovery-policy", nil, "A file or a directory of discovery policies, reloaded on change. May repeat.")
 	fs.Var(o.endpoints, "service-endpoint", "Where a backend's or a webhook's service is, in place of NAME.NAMESPACE.svc. May repeat.")
 	fs.Var(&o.etcdQuota, "embedded-etcd-quota", "The size at which embedded etcd refuses writes.")
+	fs.StringVar(&o.backups.Folder, "backup-dir", "", "A directory to back embedded etcd up to, on a schedule.")
+	fs.DurationVar(&o.backups.Interval, "backup-interval", 6*time.Hour, "How often to take a backup, with --backup-dir.")
+	fs.IntVar(&o.backups.Keep, "backup-keep", 8, "How many scheduled backups to keep.")
 	fs.Var(&o.historyBytes, "watch-history-bytes", "How much memory holds recent changes, from which watches resume. The tenant that writes most loses its history first.")
 	fs.Int64Var(&o.limits.ObjectsPerKind, "max-objects-per-kind", 20_000, "How many objects of one kind a project may hold.")
 	fs.Var(&o.maxProjectBytes, "max-project-bytes", "How many bytes a project may store.")
@@ -94,6 +102,8 @@ func (o *options) flags() (sections cliflag.NamedFlagSets) {
 	o.upstream.AddFlags(&sections)
 	mode := sections.FlagSet("authorization").Lookup("authorization-mode")
 	mode.Usage = "The authorizers to ask, in order, from RBAC, Webhook, ABAC, AlwaysAllow and AlwaysDeny. (default RBAC)"
+	sections.FlagSet("secure serving").Lookup("cert-dir").Usage = "The directory in which to keep the serving certificate, as apiserver.crt and apiserver.key. " +
+		"One that is already there is used. --tls-cert-file overrides this. (default in DATA-DIR)"
 	etcd := sections.FlagSet("etcd")
 	etcd.Lookup("watch-cache").Usage = "Keep stored objects in memory. If false, lists and watches read them from etcd, " +
 		"except for namespaces, RBAC and platform-wide kinds."
@@ -103,7 +113,7 @@ func (o *options) flags() (sections cliflag.NamedFlagSets) {
 
 // validate reports every mistake in the flags that upstream does not know to be one.
 func (o *options) validate() error {
-	errs := []error{o.budgets.validate()}
+	errs := []error{o.budgets.validate(), o.validateUpstream()}
 	check := func(bad bool, format string, args ...any) {
 		if bad {
 			errs = append(errs, fmt.Errorf(format, args...))
@@ -114,6 +124,7 @@ func (o *options) validate() error {
 		value int64
 	}{
 		{flag: "embedded-etcd-quota", value: o.etcdQuota.Value()},
+		{flag: "backup-keep", value: int64(o.backups.Keep)},
 		{flag: "watch-history-bytes", value: o.historyBytes.Value()},
 		{flag: "max-objects-per-kind", value: o.limits.ObjectsPerKind},
 		{flag: "max-project-bytes", value: o.maxProjectBytes.Value()},
@@ -128,10 +139,10 @@ func (o *options) validate() error {
 		check(limit.value <= 0, "--%s must be more than zero", limit.flag)
 	}
 	gates := utilfeature.DefaultFeatureGate
+	check(o.backups.Interval < time.Second, "--backup-interval must be at least a second")
+	check(o.backups.Folder != "" && len(o.upstream.Etcd.StorageConfig.Transport.ServerList) > 0,
+		"--backup-dir is for embedded etcd: back up an outside etcd with its own tools")
 	check(o.dataDir == "", "--data-dir must not be empty")
-	check(o.upstream.PeerCAFile != "", "--peer-ca-file is not supported: the peer proxy would forward a tenant's request without its prefix")
-	check(len(o.upstream.Etcd.EtcdServersOverrides) > 0, "--etcd-servers-overrides is not supported: limits and deletion need all of a project in one etcd")
-	check(slices.Contains(o.upstream.Authorization.Modes, modes.ModeNode), "--authorization-mode=Node is not supported: there are no nodes")
 	check(gates.Enabled(featuregates.DiscoveryContextEnforcement) && !gates.Enabled(featuregates.DiscoveryContextFilter),
 		"the %s gate needs the %s gate", featuregates.DiscoveryContextEnforcement, featuregates.DiscoveryContextFilter)
 	check(o.demo && o.upstream.Authentication.ClientCert.ClientCA != "", "--demo signs in with the built-in CA, which --client-ca-file replaces")

@@ -26,6 +26,7 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 	if err := errors.Join(o.validate(), policyErr); err != nil {
 		return err
 	}
+	o.warnOfIgnoredFlags()
 	o.applyDefaults()
 
 	dir, unlock, err := datadir.Open(o.dataDir)
@@ -33,15 +34,19 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, unlock()) }()
-	keys := credentials.New(o.upstream, credentials.Options{Dir: dir, PKIDir: o.pkiDir, LocalAddress: o.localAddress(), Demo: o.demo})
+	transport := &o.upstream.Etcd.StorageConfig.Transport
+	hasData, err := dir.CheckWhole(len(transport.ServerList) == 0)
+	if err != nil {
+		return err
+	}
+	keys := credentials.New(o.upstream, credentials.Options{Dir: dir, PKIDir: o.pkiDir, LocalAddress: o.localAddress(), Demo: o.demo, HasData: hasData})
 	if err := keys.Ensure(time.Now()); err != nil {
 		return err
 	}
 
-	transport := &o.upstream.Etcd.StorageConfig.Transport
 	var embedded *embeddedetcd.Embedded
 	if len(transport.ServerList) == 0 {
-		embedded, err = embeddedetcd.Start(context.WithoutCancel(ctx), dir, o.etcdQuota.Value())
+		embedded, err = embeddedetcd.Start(ctx, dir, o.etcdQuota.Value())
 		if err != nil {
 			return err
 		}
@@ -62,7 +67,7 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(completed.GenericServerRunOptions.ShutdownDelayDuration+drainFor, stopRequests) })()
 
 	a := &assembly{
-		options: o, completed: completed, credentials: keys, out: out, embedded: embedded,
+		options: o, completed: completed, dir: dir, credentials: keys, out: out, embedded: embedded,
 		budgets: budget.NewBook(limitMemory()), stopping: stopping,
 	}
 	storageFactory, err := a.configureGeneric()

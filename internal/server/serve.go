@@ -12,6 +12,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyset"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/server/parts"
+	"github.com/tenantplane/tenantplane/internal/storage"
 )
 
 // serve runs the HTTP server and the parts until ctx ends or one of them fails, and then drains.
@@ -19,8 +20,9 @@ func (a *assembly) serve(ctx context.Context) error {
 	server := a.aggregator.GenericAPIServer
 	server.Handler.NonGoRestfulMux.Handle(policyset.Path, a.policy)
 	server.Handler.NonGoRestfulMux.Handle(budget.TopPath, a.budgets)
+	server.Handler.NonGoRestfulMux.Handle(storage.CensusPath, storage.Census{Source: a.source})
 	// The parts' readiness checks must be added before PrepareRun, and OpenAPI is installed after it.
-	a.monitor = &backends.Monitor{Caller: a.caller, Client: a.apiServices, APIServices: a.backends.APIServices, OpenAPI: &backends.OpenAPI{CRDs: a.crds}}
+	a.monitor = &backends.Monitor{Caller: a.caller, Client: a.apiServices, Registry: a.backends, OpenAPI: &backends.OpenAPI{CRDs: a.crds}}
 	list, err := parts.NewList(a.startOrder()...)
 	if err != nil {
 		return err

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"errors"
 	"fmt"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -14,6 +15,7 @@ import (
 	rbacrest "k8s.io/kubernetes/pkg/registry/rbac/rest"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
+	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 )
@@ -26,6 +28,9 @@ func (a *assembly) createServers(storageFactory *serverstorage.DefaultStorageFac
 	resolver := a.options.endpoints
 	builtIn, initializers, err := controlplaneapiserver.CreateConfig(a.completed, a.generic, a.informers, nil, storageFactory, resolver, nil)
 	if err != nil {
+		return err
+	}
+	if err := a.credentials.Publish(&builtIn.ClusterAuthenticationInfo); err != nil {
 		return err
 	}
 	webhookAuth := webhook.NewDefaultAuthenticationInfoResolverWrapper(builtIn.ProxyTransport, a.generic.EgressSelector, a.generic.LoopbackClientConfig, a.generic.TracerProvider)
@@ -46,7 +51,14 @@ func (a *assembly) createServers(storageFactory *serverstorage.DefaultStorageFac
 	extensions.GenericConfig.RESTOptionsGetter = a.tenancy.Wrap(extensions.GenericConfig.RESTOptionsGetter)
 	extensions.ExtraConfig.CRDRESTOptionsGetter = a.tenancy.Wrap(extensions.ExtraConfig.CRDRESTOptionsGetter)
 
-	aggregator, err := controlplaneapiserver.CreateAggregatorConfig(*a.generic, a.completed, a.informers, resolver, builtIn.ProxyTransport, nil, initializers)
+	backendResolver := backends.StartResolver{Caller: a.caller, Registry: a.backends, HasStarted: a.synced.Load}
+	aggregator, err := controlplaneapiserver.CreateAggregatorConfig(*a.generic, a.completed, a.informers, backendResolver, builtIn.ProxyTransport, nil, initializers)
+	if err != nil {
+		return err
+	}
+	err = errors.Join(
+		checkEnabled(extensions.GenericConfig.MergedResourceConfig, kinds.CRDs),
+		checkEnabled(aggregator.GenericConfig.MergedResourceConfig, kinds.APIServices))
 	if err != nil {
 		return err
 	}

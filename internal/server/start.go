@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,8 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/controllers"
 	"github.com/tenantplane/tenantplane/internal/datadir/credentials"
+	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
+	"github.com/tenantplane/tenantplane/internal/datadir/pki"
 	"github.com/tenantplane/tenantplane/internal/server/bootstrap"
 	"github.com/tenantplane/tenantplane/internal/server/parts"
 	"github.com/tenantplane/tenantplane/internal/storage"
@@ -29,6 +32,7 @@ func (a *assembly) startOrder() []parts.Part {
 	if a.embedded != nil {
 		list = append(list,
 			parts.Part{Name: "embedded-etcd", Run: a.embedded.AwaitFailure},
+			parts.Part{Name: "disk", Run: parts.Forever(a.embedded.Disk.Run)},
 			parts.Part{Name: "etcd-reclaimer", Run: parts.Forever(a.reclaimer.Run)})
 	}
 	if a.readCache != nil {
@@ -51,6 +55,9 @@ func (a *assembly) startOrder() []parts.Part {
 		{Name: "discovery", After: []string{"policy"}, Await: a.awaitDiscovery},
 		{Name: "serving", After: []string{"discovery"}, Await: a.letTenantsIn},
 	}...)
+	if a.options.backups.Folder != "" {
+		list = append(list, parts.Part{Name: "backups", After: []string{"serving"}, Run: parts.Forever(a.takeBackups)})
+	}
 	if a.options.demo {
 		list = append(list, parts.Part{Name: "demo", After: []string{"serving"}, Await: a.createDemo})
 	}
@@ -76,13 +83,23 @@ func (a *assembly) renewCertificates(ctx context.Context) {
 	}, renewEvery)
 }
 
+func (a *assembly) takeBackups(ctx context.Context) {
+	a.options.backups.Run(ctx, func(ctx context.Context, file string) error {
+		return embeddedetcd.Backup(ctx, a.dir, pki.Shared(cmp.Or(a.options.pkiDir, a.dir.PKI())), file)
+	})
+}
+
 func (a *assembly) installOwnKinds(ctx context.Context) error {
 	return bootstrap.Install(ctx, a.platform)
 }
 
 // ownInformers leaves out those of upstream's factory, which upstream runs.
 func (a *assembly) ownInformers() []cache.SharedIndexInformer {
-	return []cache.SharedIndexInformer{a.directory.Projects, a.directory.Organizations, a.terminating, a.policy.Objects}
+	own := []cache.SharedIndexInformer{a.directory.Projects, a.directory.Organizations, a.terminating, a.policy.Objects}
+	if a.migrations != nil {
+		own = append(own, a.migrations)
+	}
+	return own
 }
 
 func (a *assembly) runInformers(ctx context.Context) {
@@ -117,11 +134,12 @@ func (a *assembly) followPolicy(ctx context.Context) {
 
 func (a *assembly) runControllers(ctx context.Context) {
 	all := &controllers.Controllers{
-		Platform: a.platform, Routed: a.routed, Metadata: a.metadata, Own: a.own,
-		Directory: a.directory, Terminating: a.terminating,
+		Platform: a.platform, Routed: a.routed, Metadata: a.metadata, Own: a.own, CRDClient: a.crdClient,
+		Directory: a.directory, Terminating: a.terminating, Migrations: a.migrations,
 		ClusterRoles: a.informers.Rbac().V1().ClusterRoles(),
 		Catalog:      a.catalog, Backends: a.backends, CRDs: a.crds, Policy: a.policy,
 		Source: a.source, Contents: storage.Contents{Etcd: a.etcd.KV, Mirror: a.source.Mirror, Usage: a.usage},
+		CollectGarbage: a.completed.Etcd.EnableGarbageCollection,
 	}
 	if a.embedded != nil {
 		// The data directory's lock has made this the only replica.

@@ -49,7 +49,7 @@ func (a *assembly) connectEtcd() (err error) {
 func (a *assembly) prepareEtcd(ctx context.Context) error {
 	if a.embedded != nil {
 		// The quota of a full database may just have been raised.
-		a.reclaimer = &embeddedetcd.Reclaimer{Client: a.etcd.Client}
+		a.reclaimer = &embeddedetcd.Reclaimer{Client: a.etcd.Client, HasRoomFor: a.embedded.Disk.HasRoomFor}
 		return a.reclaimer.Reclaim(context.WithoutCancel(ctx))
 	}
 	trust, err := credentials.TrustOf(a.options.upstream)

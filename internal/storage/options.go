@@ -103,7 +103,7 @@ func (t *Tenancy) newStore(
 	case kinds.Roles, kinds.RoleBindings:
 		store = organizationNamespace{Interface: store, prefix: prefix}
 	case kinds.CRDs:
-		store = visibleCRDs{Interface: store, sees: t.Sees}
+		store = visibleCRDs{Interface: store, forProjects: stored.Editing(hideOthersObjects), sees: t.Sees}
 	}
 	return store, destroy, nil
 }

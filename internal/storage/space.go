@@ -10,9 +10,10 @@ import (
 	"k8s.io/apiserver/pkg/storage"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 )
 
-// spaceErrors turns etcd's "database space exceeded" from a bare 500 into advice.
+// spaceErrors turns a full database or disk from a bare 500 into advice.
 type spaceErrors struct{ storage.Interface }
 
 func (s spaceErrors) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {
@@ -26,7 +27,17 @@ func (s spaceErrors) GuaranteedUpdate(
 	return explainSpace(s.Interface.GuaranteedUpdate(ctx, key, out, ignoreNotFound, preconditions, tryUpdate, cached))
 }
 
+func (s spaceErrors) Delete(
+	ctx context.Context, key string, out runtime.Object, preconditions *storage.Preconditions,
+	validate storage.ValidateObjectFunc, cached runtime.Object, opts storage.DeleteOptions,
+) error {
+	return explainSpace(s.Interface.Delete(ctx, key, out, preconditions, validate, cached, opts))
+}
+
 func explainSpace(err error) error {
+	if errors.Is(err, etcdclient.ErrDiskFull) {
+		return apistatus.Errorf(http.StatusInsufficientStorage, "%s", err)
+	}
 	if errors.Is(err, rpctypes.ErrNoSpace) {
 		return apistatus.Errorf(http.StatusInsufficientStorage,
 			"the server's database is full, so it can only read, and delete objects that have no finalizer: an operator must free space or raise etcd's quota")

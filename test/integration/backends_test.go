@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -201,6 +202,39 @@ func TestDeadAndHungBackends(t *testing.T) {
 	aggregated(a).AwaitBody("/apis", harmless.group())
 	s.Admin.Create(harness.Policies, policyManifest("p", "{rules: [{group: harmless.mock.dev, resources: ['*'], contexts: [Platform]}]}"))
 	aggregated(a).AwaitWithout("/apis", harmless.group())
+}
+
+func TestASlowBackendIsServed(t *testing.T) {
+	t.Parallel()
+	m := newMockBackend(t, "slow")
+	promptly := m.handlers[m.root()]
+	m.handle(m.root(), func(w http.ResponseWriter, req *http.Request) {
+		time.Sleep(2 * time.Second)
+		promptly(w, req)
+	})
+	m.answers(m.things(), http.StatusOK, "{}")
+	s := harness.Start(t, m.flag())
+	m.register(s, openToProjects)
+	require.Zero(t, s.Stop())
+	s.Start()
+	a := s.Organization("acme", "alice").Project("a")
+	m.awaitFreshness(a, "Current")
+	assert.Contains(t, a.Get(m.root()).Body, "things")
+	a.AwaitCode(http.StatusOK, m.things())
+}
+
+func TestARestartDoesNotWaitForAHungBackendsDiscovery(t *testing.T) {
+	t.Parallel()
+	m := newMockBackend(t, "hung")
+	s := harness.Start(t, m.flag())
+	m.register(s, "")
+	require.Zero(t, s.Stop())
+	m.handle("", func(_ http.ResponseWriter, req *http.Request) { <-req.Context().Done() })
+	s.Start()
+	assert.Contains(t, s.Logs(), "the server starts without it")
+	m.awaitFreshness(s.Admin, "Stale")
+	m.handle("", nil)
+	m.awaitFreshness(s.Admin, "Current")
 }
 
 func TestWebhooksResolveServicesAsBackendsDo(t *testing.T) {

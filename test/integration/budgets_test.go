@@ -248,7 +248,7 @@ func TestAServerShortOfMemoryRefusesLargeRequests(t *testing.T) {
 	storeLarge(b, configMaps, 2, 500_000)
 
 	assert.Contains(t, a.Want(http.StatusTooManyRequests, http.MethodGet, thingsV1, "").Body, "near its memory limit")
-	b.Get(configMaps)
+	b.AwaitCode(http.StatusOK, configMaps) // Until the next collection, the server may be past the point at which it refuses all.
 	page := a.AwaitCode(http.StatusOK, thingsV1+"?limit=100").List()
 	assert.NotEmpty(t, page.Continue, "a page that would be huge ends early")
 }

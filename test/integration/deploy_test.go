@@ -108,7 +108,8 @@ func TestTheManifestsArgumentsStartTheServer(t *testing.T) {
 func TestAlertsDashboardAndDocsNameRealMetrics(t *testing.T) {
 	t.Parallel()
 	m := newMockBackend(t, "any")
-	s := harness.Start(t, "--feature-gates=DiscoveryContextFilter=true,BackendReadCache=true", m.flag())
+	s := harness.Start(t, "--feature-gates=DiscoveryContextFilter=true,BackendReadCache=true", m.flag(), "--backup-dir", t.TempDir())
+	s.Admin.AwaitBody("/metrics", "tenantplane_backup_age_seconds")
 	// A metric with labels is exported only once it has a series.
 	m.register(s, "tenantplane.io/read-cache: 'true'")
 	s.Admin.Get(m.root())
@@ -141,9 +142,7 @@ func TestAlertsDashboardAndDocsNameRealMetrics(t *testing.T) {
 // TestGettingStarted runs the page's shell blocks, in an empty directory, with the real kubectl.
 func TestGettingStarted(t *testing.T) {
 	t.Parallel()
-	if _, err := exec.LookPath("kubectl"); err != nil {
-		t.Skip("there is no kubectl on PATH")
-	}
+	needProgram(t, "kubectl")
 	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(readFile(t, "docs/getting-started.md"), -1)
 	dir, programs := t.TempDir(), filepath.Dir(harness.Binary(t, "cmd/kubectl-project"))
 	harness.Binary(t, "cmd/apiserver")

@@ -68,7 +68,15 @@ func TestTheReadCacheAnswersAsTheBackendDoes(t *testing.T) {
 	assert.Greater(t, hits, 200)
 	assert.GreaterOrEqual(t, s.Admin.Metric("tenantplane_backend_read_cache_hits_total"), float64(hits))
 	s.As("bob").InProject("a").Want(http.StatusForbidden, http.MethodGet, harness.Notes, "")
-	assert.Empty(t, s.Errors())
+
+	const service = harness.APIServices + "/v1.notes.example.com"
+	tenants[0].Await(harness.Notes, "a hit", isHit)
+	s.Admin.With("Content-Type", jsonPatch).Patch(service+"/status", `[{"op":"add","path":"/status/conditions/-","value":{"type":"Noted","status":"True"}}]`)
+	for range 50 {
+		require.True(t, isHit(tenants[0].Get(harness.Notes)), "a change of status restarted the cache")
+	}
+	s.Admin.Patch(service, "spec: {versionPriority: 77}")
+	tenants[0].Await(harness.Notes, "a miss", func(r harness.Response) bool { return !isHit(r) })
 }
 
 func TestWhatTheReadCacheLeavesToTheBackend(t *testing.T) {

@@ -1,8 +1,6 @@
 package integration_test
 
 import (
-	"encoding/base64"
-	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -17,13 +15,6 @@ import (
 const garbage = "\x9c\x00\xff not an object \x01"
 
 // encryptWith returns a flag that encrypts Secrets under one named key.
-func encryptWith(t *testing.T, key string) string {
-	secret := base64.StdEncoding.EncodeToString([]byte(strings.Repeat(key, 32)[:32]))
-	return "--encryption-provider-config=" + harness.WriteFile(t, "encryption.yaml", fmt.Sprintf(
-		"apiVersion: apiserver.config.k8s.io/v1\nkind: EncryptionConfiguration\nresources: [{resources: [secrets], providers: [{aesgcm: {keys: [{name: %s, secret: %s}]}}]}]",
-		key, secret))
-}
-
 func TestAValueThatCannotBeReadTroublesOnlyItsOwnProject(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {
@@ -41,7 +32,7 @@ func TestAValueThatCannotBeReadTroublesOnlyItsOwnProject(t *testing.T) {
 			s := harness.New(t, append(test.flags, etcd.Flag())...)
 			var before, after []string
 			if test.value == nil {
-				before, after = []string{encryptWith(t, "old")}, []string{encryptWith(t, "new")}
+				before, after = []string{harness.EncryptWith(t, "old")}, []string{harness.EncryptWith(t, "new")}
 			}
 			s.Start(before...)
 			a, b := twoStrangers(s)

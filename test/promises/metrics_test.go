@@ -65,7 +65,7 @@ func startBusyServer(t *testing.T) *harness.Server {
 	backend.StartTLS()
 	t.Cleanup(backend.Close)
 
-	s := harness.Start(t, "--feature-gates=DiscoveryContextFilter=true,BackendReadCache=true",
+	s := harness.Start(t, "--feature-gates=DiscoveryContextFilter=true,BackendReadCache=true", "--backup-dir", t.TempDir(),
 		"--service-endpoint=test/backend="+backend.Listener.Addr().String())
 	s.Admin.Create("/apis/apiregistration.k8s.io/v1/apiservices", `
 metadata: {name: v1.backend.example.com, annotations: {tenantplane.io/read-cache: "true"}}

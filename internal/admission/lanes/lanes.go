@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/admission/initializer"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
@@ -25,6 +26,8 @@ type Sources struct {
 	Informers  informers.SharedInformerFactory
 	Client     kubernetes.Interface
 	Authorizer authorizer.Authorizer
+	// Manifests is set by Lanes.
+	Manifests *initializer.ManifestLoaders
 }
 
 // BuildPlugins makes one copy of upstream's plugins. Their webhooks must be CallingFromOutside.
@@ -41,6 +44,7 @@ type Lanes struct {
 	sources   Sources
 	namespace GetNamespace
 	needs     func() needs
+	manifests manifests
 
 	mu      sync.Mutex
 	lanes   []*lane
@@ -91,6 +95,7 @@ func (l *Lanes) addLane() *lane {
 			Informers:  withoutNamespaces{SharedInformerFactory: l.sources.Informers},
 			Client:     withNamespaces{Interface: l.sources.Client, get: get},
 			Authorizer: withProjectsAccounts(l.sources.Authorizer, func() (scope.Scope, bool) { return l.projectIn(added) }),
+			Manifests:  l.manifests.loadersForALane(),
 		})
 	})
 	l.lanes = append(l.lanes, added)
@@ -162,6 +167,7 @@ func (l *Lanes) run(ctx context.Context, a admission.Attributes, returns bool, c
 
 func (l *Lanes) identityOf(ctx context.Context, name string) (identity, error) {
 	needed := l.needs()
+	l.manifests.addTo(&needed)
 	who := identity{project: scope.ForPlatform(), projectMatters: needed.serviceAccounts, namespace: name}
 	if s, _ := scope.From(ctx); s.IsProject() {
 		who.project = s

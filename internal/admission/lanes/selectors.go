@@ -7,6 +7,8 @@ import (
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/features"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
 )
@@ -25,10 +27,14 @@ func needsOf(factory informers.SharedInformerFactory) func() needs {
 	stores := []cache.Store{
 		registration.MutatingWebhookConfigurations().Informer().GetStore(),
 		registration.ValidatingWebhookConfigurations().Informer().GetStore(),
-		registration.MutatingAdmissionPolicies().Informer().GetStore(),
-		registration.MutatingAdmissionPolicyBindings().Informer().GetStore(),
 		registration.ValidatingAdmissionPolicies().Informer().GetStore(),
 		registration.ValidatingAdmissionPolicyBindings().Informer().GetStore(),
+	}
+	// With the gate off, as under an older --emulated-version, these are not served and would never list.
+	if utilfeature.DefaultFeatureGate.Enabled(features.MutatingAdmissionPolicy) {
+		stores = append(stores,
+			registration.MutatingAdmissionPolicies().Informer().GetStore(),
+			registration.MutatingAdmissionPolicyBindings().Informer().GetStore())
 	}
 	return func() (n needs) {
 		for _, store := range stores {

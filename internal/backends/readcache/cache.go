@@ -56,8 +56,15 @@ type key struct {
 	tenant    scope.Scope
 	tenantUID types.UID
 	resource  schema.GroupVersionResource
-	// backend is the APIService's resourceVersion. Any change to it may mean another server.
-	backend string
+	backend   backendIdentity
+}
+
+// backendIdentity changes whenever an APIService may mean another server, and not when only its status does.
+type backendIdentity struct {
+	uid types.UID
+	// spec is as text, since upstream keeps no generation for an APIService.
+	spec     string
+	excluded string
 }
 
 type entry struct {
@@ -134,7 +141,7 @@ func (c *Cache) tryServe(w http.ResponseWriter, req *http.Request, info *request
 	if reason != "" {
 		return reason
 	}
-	k := key{resource: r.resource, backend: service.ResourceVersion}
+	k := key{resource: r.resource, backend: backendIdentity{uid: service.UID, spec: service.Spec.String(), excluded: service.Annotations[excludeAnnotation]}}
 	k.tenant, _ = scope.From(req.Context())
 	if tenant, _ := tenants.Pinned(req.Context()); tenant != nil {
 		k.tenantUID = tenant.UID

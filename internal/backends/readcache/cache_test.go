@@ -26,7 +26,7 @@ func TestWhatMakesACachedAnswerVoid(t *testing.T) {
 	reborn.UID = "another-uid"
 	for name, change := range map[string]func(*fixture){
 		"a new project has taken up the name": func(f *fixture) { f.directory = tenantstest.Directory(f.t, reborn) },
-		"the APIService has changed":          func(f *fixture) { f.register("2", map[string]string{enableAnnotation: "true"}) },
+		"the APIService is a new one":         func(f *fixture) { f.register("2", map[string]string{enableAnnotation: "true"}) },
 		"the backend has not asked for it":    func(f *fixture) { f.register("1", nil) },
 		"the informer was idle":               func(f *fixture) { f.evict(0) },
 	} {

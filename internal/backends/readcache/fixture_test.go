@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
@@ -64,9 +65,9 @@ func newFixture(t *testing.T, parentContexts string) *fixture {
 }
 
 // register adds or replaces the backend's APIService.
-func (f *fixture) register(resourceVersion string, annotations map[string]string) {
+func (f *fixture) register(uid types.UID, annotations map[string]string) {
 	require.NoError(f.t, f.registry.APIServices.GetStore().Add(&apiregistrationv1.APIService{
-		ObjectMeta: metav1.ObjectMeta{Name: "v1.example.com", ResourceVersion: resourceVersion, Annotations: annotations},
+		ObjectMeta: metav1.ObjectMeta{Name: "v1.example.com", UID: uid, Annotations: annotations},
 		Spec: apiregistrationv1.APIServiceSpec{
 			Group: "example.com", Version: "v1", InsecureSkipTLSVerify: true,
 			Service: &apiregistrationv1.ServiceReference{Namespace: "default", Name: "backend", Port: new(int32(443))},

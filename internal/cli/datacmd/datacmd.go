@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/tenantplane/tenantplane/internal/datadir"
@@ -21,10 +22,19 @@ func New(defaultDataDir string) []*cobra.Command {
 func newBackup(dataDir string) *cobra.Command {
 	var pkiDir string
 	command := &cobra.Command{
-		Use:   "backup FILE",
-		Short: "Save a running server's embedded etcd and keys to a new file",
-		Args:  cobra.ExactArgs(1),
+		Use:   "backup [verify] FILE",
+		Short: "Save a running server's embedded etcd and keys to a new file, or check such a file",
+		// It is no subcommand, because `backup verify` alone saves to a file of that name.
+		Args: func(command *cobra.Command, args []string) error {
+			if len(args) == 2 && args[0] == "verify" {
+				return nil
+			}
+			return cobra.ExactArgs(1)(command, args)
+		},
 		RunE: func(command *cobra.Command, args []string) error {
+			if len(args) == 2 {
+				return verify(command, args[1])
+			}
 			path, err := filepath.Abs(dataDir)
 			if err != nil {
 				return err
@@ -40,6 +50,15 @@ func newBackup(dataDir string) *cobra.Command {
 	command.Flags().StringVar(&dataDir, "data-dir", dataDir, "The running server's data directory.")
 	command.Flags().StringVar(&pkiDir, "pki-dir", "", "The running server's --pki-dir, if it has one.")
 	return command
+}
+
+func verify(command *cobra.Command, file string) error {
+	archive, err := embeddedetcd.OpenArchive(file)
+	if err != nil {
+		return err
+	}
+	command.PrintErrf("%s is whole. It holds the server's keys, and a database of %s.\n", file, humanize.IBytes(uint64(archive.DatabaseBytes)))
+	return archive.Close()
 }
 
 func newRestore(dataDir string) *cobra.Command {

@@ -3,37 +3,30 @@ package topcmd
 
 import (
 	"cmp"
-	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/printers"
-	"k8s.io/client-go/discovery"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 )
 
-const serverTimeout = 30 * time.Second
-
 type options struct {
-	kubeconfig, sortBy, output string
-	rows                       int
+	sortBy, output string
+	rows           int
 }
 
 // New returns the command. It uses localKubeconfig if the user names none.
 func New(localKubeconfig string) *cobra.Command {
 	var o options
+	var platform *cli.Platform
 	measures := strings.Join(slices.Sorted(maps.Keys(budget.Measures)), ", ")
 	command := &cobra.Command{
 		Use:   "top",
@@ -49,46 +42,18 @@ func New(localKubeconfig string) *cobra.Command {
 			case o.rows <= 0:
 				return fmt.Errorf("--rows is %d, but must be more than zero", o.rows)
 			}
-			top, err := fetch(command.Context(), o.kubeconfig, localKubeconfig)
-			if err != nil {
+			var top budget.Top
+			if err := platform.GetJSON(command.Context(), budget.TopPath, &top); err != nil {
 				return err
 			}
 			return o.print(command.OutOrStdout(), top)
 		},
 	}
-	command.Flags().StringVar(&o.kubeconfig, "kubeconfig", "", "A kubeconfig for the platform. (default $KUBECONFIG, or else "+localKubeconfig+")")
+	platform = cli.AddPlatformFlag(command, localKubeconfig)
 	command.Flags().StringVar(&o.sortBy, "sort-by", "cpu", "One of "+measures+".")
 	command.Flags().IntVar(&o.rows, "rows", 20, "How many tenants to show.")
 	command.Flags().StringVarP(&o.output, "output", "o", "table", "table or json")
 	return command
-}
-
-func fetch(ctx context.Context, kubeconfig, localKubeconfig string) (top budget.Top, _ error) {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = kubeconfig
-	if os.Getenv(clientcmd.RecommendedConfigPathEnvVar) == "" {
-		rules.ExplicitPath = cmp.Or(kubeconfig, localKubeconfig)
-	}
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig()
-	if err != nil {
-		return top, fmt.Errorf("%w; name the platform's kubeconfig with --kubeconfig", err)
-	}
-	config.Host, _, err = cli.SplitServerURL(config.Host)
-	if err != nil {
-		return top, err
-	}
-	config.Timeout = serverTimeout
-	client, err := discovery.NewDiscoveryClientForConfig(config)
-	if err != nil {
-		return top, err
-	}
-	result := client.RESTClient().Get().AbsPath(budget.TopPath).Do(ctx)
-	if err := result.Error(); err != nil {
-		return top, fmt.Errorf("asking the server, which takes a platform grant to get %s: %w", budget.TopPath, err)
-	}
-	body, _ := result.Raw() // Its error is the one above.
-	err = json.Unmarshal(body, &top)
-	return top, err
 }
 
 func (o options) print(out io.Writer, top budget.Top) error {

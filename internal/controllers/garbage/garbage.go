@@ -2,7 +2,7 @@
 //
 // Upstream's needs an informer of every kind, holds a graph of every object, and stops when one kind
 // cannot be listed. This one reads only metadata, from the mirror, and works one tenant at a time.
-// An owner reference therefore means nothing in another project.
+// An owner reference therefore means nothing in another project. Objects in backends are listed when a delete calls for it.
 package garbage
 
 import (
@@ -42,9 +42,11 @@ const (
 type Options struct {
 	Source objects.Source
 	// Client is routed by context. Every write goes through the API, and so through admission and audit.
-	Client    metadata.Interface
-	Catalog   *catalog.Catalog
-	IsBackend func(schema.GroupVersion) bool
+	Client   metadata.Interface
+	Catalog  *catalog.Catalog
+	Backends Backends
+	// KeepDependents makes the collector delete nothing. It still lets go of the owners that wait for it.
+	KeepDependents bool
 	// AsStored picks the version of a resource that needs no conversion.
 	AsStored func(schema.GroupVersionResource) schema.GroupVersionResource
 	OwnerOf  func(scope.Scope) fairqueue.Owner
@@ -52,6 +54,7 @@ type Options struct {
 
 type collector struct {
 	Options
+	marks   marks
 	queue   workqueue.TypedInterface[scope.Scope]
 	retries workqueue.TypedRateLimitingInterface[string] // Of keys.
 	// storedKinds maps a schema.GroupKind to its *meta.RESTMapping, for as long as the collector runs.
@@ -66,6 +69,7 @@ type collector struct {
 func Collect(ctx context.Context, options Options) {
 	c := &collector{
 		Options: options,
+		marks:   marks{Source: options.Source},
 		queue:   fairqueue.New("garbage-collector", options.OwnerOf),
 		retries: workqueue.NewTypedRateLimitingQueueWithConfig(
 			workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, lastRetry),
@@ -83,7 +87,7 @@ func Collect(ctx context.Context, options Options) {
 	defer running.Wait()
 	running.Go(func() {
 		for key, shutdown := c.retries.Get(); !shutdown; key, shutdown = c.retries.Get() {
-			c.edit(c.locate(key).Scope(), func(t *tenant) { t.retries.Insert(key) })
+			c.edit(c.scopeOf(key), func(t *tenant) { t.retries.Insert(key) })
 			c.retries.Done(key)
 		}
 	})
@@ -99,13 +103,28 @@ func Collect(ctx context.Context, options Options) {
 
 func (c *collector) locate(key string) keys.Location { return c.Source.Mirror.Root.Parse(key) }
 
-// matters is false for most objects, which so cost the collector nothing. As upstream does, it leaves Events to expire.
+func (c *collector) scopeOf(key string) scope.Scope {
+	if s, isMark := c.marks.scopeOf(key); isMark {
+		return s
+	}
+	return c.locate(key).Scope()
+}
+
+// mayOwn leaves Events to expire, as upstream does.
+func mayOwn(at keys.Location) bool { return !at.Resource.Empty() && at.Resource != kinds.Events }
+
+// matters is false for most objects, which so cost the collector nothing.
 func matters(at keys.Location, record *mirror.Record) bool {
-	return record != nil && !at.Resource.Empty() && at.Resource != kinds.Events && objects.MayBeOwnedOrDeleting(record)
+	return record != nil && mayOwn(at) && objects.MayBeOwnedOrDeleting(record)
 }
 
 func (c *collector) noteChange(at keys.Location, change mirror.Change) {
 	deleted := change.New == nil
+	if s, isMark := c.marks.scopeOf(change.Key()); isMark && !deleted {
+		c.sweepSoon(s)
+	} else if deleted && mayOwn(at) && !c.KeepDependents && c.Backends.Any() {
+		c.sweepSoon(at.Scope())
+	}
 	if matters(at, change.New) || matters(at, change.Old) || deleted && c.knows(at.Scope()) {
 		c.edit(at.Scope(), func(t *tenant) {
 			t.changes[change.Key()] = pending{record: change.New, wasDeleted: deleted || t.changes[change.Key()].wasDeleted}
@@ -117,6 +136,9 @@ func (c *collector) noteChange(at keys.Location, change mirror.Change) {
 func (c *collector) noteEverything() {
 	records, _ := c.Source.Mirror.List(mirror.Prefix(string(c.Source.Mirror.Root)))
 	for _, record := range records {
+		if s, isMark := c.marks.scopeOf(record.Key); isMark {
+			c.sweepSoon(s)
+		}
 		if at := c.locate(record.Key); matters(at, record) {
 			c.edit(at.Scope(), func(t *tenant) {
 				if _, changed := t.changes[record.Key]; !changed {
@@ -174,10 +196,22 @@ func (c *collector) takeTurn(ctx context.Context, s scope.Scope) {
 		return
 	}
 	ctx = scope.WithScope(ctx, s)
-	c.index(ctx, t, changes)
+	_, sweepIsDue := changes[c.marks.keyOf(s)]
+	delete(changes, c.marks.keyOf(s))
+	beganFinalizing := c.index(ctx, t, changes)
+	if sweepIsDue {
+		t.dueToFinalize = t.finalizing.Clone()
+	}
+	// An owner is let go only on the word of a listing that came after its deletion.
+	if sweepIsDue || beganFinalizing || t.sweep == nil && len(t.dueToFinalize) > 0 {
+		c.startSweep(ctx, s, t)
+	}
 	p := &pass{collector: c, tenant: t, scope: s, ends: time.Now().Add(turn)}
 	t.due = p.workThrough(ctx, t.due, p.examine)
 	t.dueToFinalize = p.workThrough(ctx, t.dueToFinalize, p.finalize)
+	if t.sweep != nil && len(t.due)+len(t.dueToFinalize) == 0 {
+		c.endSweep(ctx, s, t)
+	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()

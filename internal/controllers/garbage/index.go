@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
@@ -25,12 +26,16 @@ type tenant struct {
 	// owned has a hash of the name of each of an object's owners. A deleted key still has its name, though not its UID,
 	// and a hash keeps the index far smaller than the references. A collision costs only a look at the real ones.
 	owned map[string][]nameHash
+	// ownedByBackends have an owner in a backend.
+	ownedByBackends sets.Set[string]
 	// finalizing are being deleted, and wait for the collector to deal with their dependents.
 	finalizing sets.Set[string]
 	// unread could not be read for a reason that may pass. Any of them may be somebody's dependent.
 	unread sets.Set[string]
 	// due need their owners checked, and dueToFinalize their dependents.
 	due, dueToFinalize sets.Set[string]
+	// sweep is nil between sweeps.
+	sweep *sweep
 }
 
 type pending struct {
@@ -49,7 +54,7 @@ func newTenant() *tenant {
 	return &tenant{
 		changes: map[string]pending{}, retries: sets.New[string](),
 		owned: map[string][]nameHash{}, finalizing: sets.New[string](), unread: sets.New[string](),
-		due: sets.New[string](), dueToFinalize: sets.New[string](),
+		ownedByBackends: sets.New[string](), due: sets.New[string](), dueToFinalize: sets.New[string](),
 	}
 }
 
@@ -58,10 +63,11 @@ func (t *tenant) isIdle() bool {
 }
 
 // index takes in changes, and marks as due each object that changed or whose owner may be going.
-func (c *collector) index(ctx context.Context, t *tenant, changes map[string]pending) {
+func (c *collector) index(ctx context.Context, t *tenant, changes map[string]pending) (beganFinalizing bool) {
 	going := sets.New[nameHash]()
 	for key, change := range changes {
 		delete(t.owned, key)
+		t.ownedByBackends.Delete(key)
 		t.finalizing.Delete(key)
 		t.unread.Delete(key)
 		if change.wasDeleted {
@@ -82,8 +88,12 @@ func (c *collector) index(ctx context.Context, t *tenant, changes map[string]pen
 		for _, owner := range object.OwnerReferences {
 			t.owned[key] = append(t.owned[key], hashOf(owner.Name))
 			t.due.Insert(key)
+			if c.Backends.Serves(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupVersion()) {
+				t.ownedByBackends.Insert(key)
+			}
 		}
 		if isOrphaning(object) || isWaitingForDependents(object) {
+			beganFinalizing = true
 			t.finalizing.Insert(key)
 			going.Insert(hashOf(object.Name))
 		} else if len(object.OwnerReferences) == 0 {
@@ -95,13 +105,14 @@ func (c *collector) index(ctx context.Context, t *tenant, changes map[string]pen
 		t.dueToFinalize = t.finalizing.Clone()
 	}
 	if len(going) == 0 {
-		return
+		return false
 	}
 	for key, owners := range t.owned {
 		if going.HasAny(owners...) {
 			t.due.Insert(key)
 		}
 	}
+	return beganFinalizing
 }
 
 func isOrphaning(object *metav1.ObjectMeta) bool {

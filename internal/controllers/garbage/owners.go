@@ -12,7 +12,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/kinds"
-	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 )
 
 // lookupTimeout bounds how long one object's owners can keep a worker.
@@ -33,7 +33,7 @@ const (
 //
 // The mirror is enough for that. Nobody knew the owner's UID before it was stored, so a
 // mirror that has the dependent has seen the owner's creation too.
-func (p *pass) stateOf(ctx context.Context, dependent keys.Location, reference metav1.OwnerReference, read map[string]*node) (ownerState, error) {
+func (p *pass) stateOf(ctx context.Context, dependent *node, reference metav1.OwnerReference, read map[string]*node) (ownerState, error) {
 	if err := ctx.Err(); err != nil {
 		return absent, fmt.Errorf("%w: %w", errLookAgain, err)
 	}
@@ -43,14 +43,18 @@ func (p *pass) stateOf(ctx context.Context, dependent keys.Location, reference m
 	}
 	resource, namespace := mapping.Resource.GroupResource(), ""
 	if mapping.Scope.Name() == meta.RESTScopeNameNamespace {
-		namespace = dependent.Namespace
+		namespace = dependent.at.Namespace
 		if namespace == "" {
 			return absent, fmt.Errorf("%w: it has no namespace, and its owner's kind needs one", errLookAgain)
 		}
 	}
 	switch {
-	case p.IsBackend(mapping.Resource.GroupVersion()):
-		return p.askBackend(ctx, mapping.Resource, namespace, reference)
+	case p.Backends.Serves(mapping.Resource.GroupVersion()):
+		state, err := p.askBackend(ctx, mapping.Resource, namespace, reference)
+		if state == absent && p.mayBeAnyTenants(dependent) && p.Backends.KeepsProjectsApart(mapping.Resource.GroupVersion()) {
+			return presentElsewhere, err
+		}
+		return state, err
 	case kinds.ClassOf(resource) == kinds.Unstored:
 		return absent, fmt.Errorf("%w: its owner's kind is never stored", errLookAgain)
 	}
@@ -62,6 +66,9 @@ func (p *pass) stateOf(ctx context.Context, dependent keys.Location, reference m
 	case err != nil:
 		return absent, err
 	case owner == nil || owner.UID != reference.UID:
+		if p.mayBeAnyTenants(dependent) {
+			return p.stateInAnyProject(ctx, resource, namespace, reference)
+		}
 		return absent, nil
 	case owner.at.Scope() != p.scope:
 		return presentElsewhere, nil
@@ -72,15 +79,32 @@ func (p *pass) stateOf(ctx context.Context, dependent keys.Location, reference m
 	}
 }
 
+// mayBeAnyTenants is true in a backend that shows the platform every tenant's objects. A project may hold the owner of such an object.
+func (p *pass) mayBeAnyTenants(object *node) bool {
+	return isInBackend(object.key) && !p.Backends.KeepsProjectsApart(object.backend)
+}
+
+func (p *pass) stateInAnyProject(ctx context.Context, resource schema.GroupResource, namespace string, reference metav1.OwnerReference) (ownerState, error) {
+	records, _ := p.Source.Mirror.List(mirror.Prefix(p.Source.Mirror.Root.Collection(resource)))
+	for _, record := range records {
+		if at := p.locate(record.Key); at.Namespace == namespace && at.Name == reference.Name {
+			if owner, err := p.read(ctx, record.Key); err != nil || owner != nil && owner.UID == reference.UID {
+				return presentElsewhere, err
+			}
+		}
+	}
+	return absent, nil
+}
+
 // mappingOf remembers the kinds that were stored here, since a CRD goes within moments of its last object.
 func (c *collector) mappingOf(kind schema.GroupVersionKind) (*meta.RESTMapping, error) {
 	mapping, err := catalog.RESTMapper{Catalog: c.Catalog}.RESTMapping(kind.GroupKind(), kind.Version)
 	switch {
 	case err != nil:
-		if remembered, ok := c.storedKinds.Load(kind.GroupKind()); ok && !c.IsBackend(kind.GroupVersion()) {
+		if remembered, ok := c.storedKinds.Load(kind.GroupKind()); ok && !c.Backends.Serves(kind.GroupVersion()) {
 			return remembered.(*meta.RESTMapping), nil
 		}
-	case c.IsBackend(kind.GroupVersion()):
+	case c.Backends.Serves(kind.GroupVersion()):
 		c.storedKinds.Delete(kind.GroupKind())
 	default:
 		c.storedKinds.Store(kind.GroupKind(), mapping)
@@ -89,12 +113,17 @@ func (c *collector) mappingOf(kind schema.GroupVersionKind) (*meta.RESTMapping, 
 }
 
 func (p *pass) askBackend(ctx context.Context, resource schema.GroupVersionResource, namespace string, reference metav1.OwnerReference) (ownerState, error) {
+	if p.sweep != nil && p.sweep.lasting.Has(reference.UID) {
+		return presentElsewhere, nil
+	}
 	owner, err := p.Client.Resource(resource).Namespace(namespace).Get(ctx, reference.Name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err), err == nil && owner.UID != reference.UID:
 		return absent, nil
 	case err != nil:
 		return absent, fmt.Errorf("%w: %w", errLookAgain, err)
+	case isWaitingForDependents(&owner.ObjectMeta) && p.holdsDataOf(p.scope, resource.GroupVersion()):
+		return waiting, nil
 	default:
 		return presentElsewhere, nil
 	}

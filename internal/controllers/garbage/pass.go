@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
@@ -37,7 +38,11 @@ func (p *pass) isOver() bool { return time.Now().After(p.ends) }
 func (p *pass) workThrough(ctx context.Context, keys sets.Set[string], do func(context.Context, string) error) sets.Set[string] {
 	for key := range keys {
 		keys.Delete(key)
-		p.settle(ctx, key, do(ctx, key))
+		if outcome := do(ctx, key); !isInBackend(key) {
+			p.settle(ctx, key, outcome)
+		} else if outcome != nil && !apierrors.IsNotFound(outcome) {
+			p.sweep.unfinished = outcome
+		}
 		if p.isOver() {
 			return keys
 		}
@@ -45,15 +50,20 @@ func (p *pass) workThrough(ctx context.Context, keys sets.Set[string], do func(c
 	return sets.New[string]() // An emptied map keeps its size.
 }
 
-// node is an object's metadata as the mirror has it now.
+// node is an object's metadata as the mirror has it now, or as a backend listed it.
 type node struct {
 	*metav1.ObjectMeta
 	key string
 	at  keys.Location
+	// backend is empty for an object that is stored here.
+	backend schema.GroupVersion
 }
 
 // read returns nil for an object that has gone.
 func (p *pass) read(ctx context.Context, key string) (*node, error) {
+	if isInBackend(key) {
+		return p.sweep.nodes[key], nil
+	}
 	record := p.Source.Mirror.Get(key)
 	if record == nil {
 		return nil, nil
@@ -72,6 +82,14 @@ func (p *pass) dependentsOf(ctx context.Context, owner *node) iter.Seq2[*node, m
 		for key, owners := range p.owned {
 			for _, name := range owners {
 				p.byOwnerName[name] = append(p.byOwnerName[name], key)
+			}
+		}
+		if p.sweep != nil {
+			for key, object := range p.sweep.nodes {
+				for _, reference := range object.OwnerReferences {
+					name := hashOf(reference.Name)
+					p.byOwnerName[name] = append(p.byOwnerName[name], key)
+				}
 			}
 		}
 	}
@@ -96,6 +114,9 @@ func (p *pass) dependentsOf(ctx context.Context, owner *node) iter.Seq2[*node, m
 
 // examine deletes an object that no owner keeps any more. If one still does, it drops the references to the others.
 func (p *pass) examine(ctx context.Context, key string) error {
+	if p.KeepDependents {
+		return nil
+	}
 	object, err := p.read(ctx, key)
 	if object == nil || object.DeletionTimestamp != nil || len(object.OwnerReferences) == 0 {
 		return err
@@ -108,15 +129,15 @@ func (p *pass) examine(ctx context.Context, key string) error {
 	var someoneWaits bool
 	var outcome error
 	for _, reference := range object.OwnerReferences {
-		state, err := p.stateOf(lookups, object.at, reference, read)
+		state, err := p.stateOf(lookups, object, reference, read)
 		switch {
 		case err != nil:
 			return err
 		case state == waiting:
 			someoneWaits = true
-		case state == presentElsewhere:
+		case state == presentElsewhere && !isInBackend(key):
 			kept, outcome = append(kept, reference), errLookAgain
-		case state == present:
+		case state != absent:
 			kept = append(kept, reference)
 		}
 	}
@@ -181,8 +202,12 @@ func (p *pass) finalize(ctx context.Context, key string) error {
 	case !isWaitingForDependents(owner.ObjectMeta):
 		return nil
 	}
-	for _, reference := range p.dependentsOf(ctx, owner) {
-		if blocks(reference) {
+	// A backend that does not answer holds nobody up. Its dependents go once it is back.
+	for dependent, reference := range p.dependentsOf(ctx, owner) {
+		if blocks(reference) && !p.KeepDependents {
+			if isInBackend(dependent.key) {
+				p.sweep.unfinished = errLookAgain
+			}
 			return nil
 		}
 	}
@@ -199,7 +224,7 @@ func (p *pass) orphanDependents(ctx context.Context, owner *node) error {
 			return nil // That change brings the next turn.
 		}
 	}
-	if len(p.unread) > 0 {
+	if len(p.unread) > 0 || p.sweep.failure != nil {
 		// One that kept its reference would be deleted as soon as it could be read. Its retry brings the next turn.
 		return nil
 	}

@@ -11,7 +11,6 @@ import (
 	"k8s.io/client-go/metadata"
 
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
-	"github.com/tenantplane/tenantplane/internal/storage/keys"
 )
 
 // requestTimeout keeps a hung webhook from keeping a worker.
@@ -19,9 +18,15 @@ const requestTimeout = 15 * time.Second
 
 // Each write names the resourceVersion that was read, so it fails if its reason no longer holds.
 
-func (p *pass) clientFor(at keys.Location) (metadata.ResourceInterface, error) {
+func (p *pass) clientFor(object *node) (metadata.ResourceInterface, error) {
+	at := object.at
+	if isInBackend(object.key) {
+		// The mirror will not tell of this write, and it may be what an owner waits for.
+		p.sweep.unfinished = errLookAgain
+		return p.Client.Resource(object.backend.WithResource(at.Resource.Resource)).Namespace(at.Namespace), nil
+	}
 	for _, served := range p.Catalog.Current().Resources {
-		if served.GroupResource() == at.Resource && !p.IsBackend(served.GroupVersion()) {
+		if served.GroupResource() == at.Resource && !p.Backends.Serves(served.GroupVersion()) {
 			return p.Client.Resource(p.AsStored(served.GroupVersionResource)).Namespace(at.Namespace), nil
 		}
 	}
@@ -29,7 +34,7 @@ func (p *pass) clientFor(at keys.Location) (metadata.ResourceInterface, error) {
 }
 
 func (p *pass) patch(ctx context.Context, object *node, patch clients.MetadataPatch) error {
-	client, err := p.clientFor(object.at)
+	client, err := p.clientFor(object)
 	if err != nil {
 		return err
 	}
@@ -38,13 +43,13 @@ func (p *pass) patch(ctx context.Context, object *node, patch clients.MetadataPa
 	patch.ResourceVersion = object.ResourceVersion
 	written, err := client.Patch(ctx, object.at.Name, types.MergePatchType, patch.JSON(), metav1.PatchOptions{})
 	if err == nil {
-		object.ResourceVersion = written.ResourceVersion
+		object.ResourceVersion, object.OwnerReferences = written.ResourceVersion, written.OwnerReferences
 	}
 	return p.checkGone(object, err)
 }
 
 func (p *pass) delete(ctx context.Context, object *node, policy metav1.DeletionPropagation) error {
-	client, err := p.clientFor(object.at)
+	client, err := p.clientFor(object)
 	if err != nil {
 		return err
 	}

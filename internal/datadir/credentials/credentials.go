@@ -8,18 +8,19 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"time"
 
+	"k8s.io/apiserver/pkg/authentication/request/headerrequest"
 	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/apiserver/pkg/server/dynamiccertificates"
 	"k8s.io/client-go/util/keyutil"
 	controlplaneoptions "k8s.io/kubernetes/pkg/controlplane/apiserver/options"
+	"k8s.io/kubernetes/pkg/controlplane/controller/clusterauthenticationtrust"
 
 	"github.com/tenantplane/tenantplane/internal/datadir"
 	"github.com/tenantplane/tenantplane/internal/datadir/pki"
@@ -45,10 +46,17 @@ type Files struct {
 	dir    datadir.Dir
 	shared pki.Shared
 	hosts  []string
-	demo   bool
+	// serving is the certificate to keep for the server. It is not used if the operator has given one.
+	serving pki.Pair
+	// publishOwnProxyCA is true if backends are called with a certificate that the operator's front-proxy CA did not sign.
+	publishOwnProxyCA bool
+	demo              bool
+	// issuing are the keys in use that have signed what clients hold. mustExist is true once they may have.
+	issuing   []string
+	mustExist bool
 }
 
-func (c *Files) leaf(name string) pki.Pair { return pki.Pair(c.dir.Join("certs", name)) }
+func (c *Files) leaf(name string) pki.Pair { return pki.Pair(filepath.Join(c.dir.Certs(), name)) }
 
 // Kubeconfig returns the path of a user's kubeconfig.
 func (c *Files) Kubeconfig(name string) string { return c.dir.Join(name + ".kubeconfig") }
@@ -61,13 +69,15 @@ type Options struct {
 	// LocalAddress is where this machine reaches the server.
 	LocalAddress net.IP
 	Demo         bool
+	// HasData is true if the directory holds data, whose users trust its keys.
+	HasData bool
 }
 
 // New points upstream's unset flags at files in the data directory. Call Ensure to make them.
 func New(u *controlplaneoptions.Options, o Options) *Files {
 	hostname, _ := os.Hostname() // The other names are enough.
 	c := &Files{
-		dir: o.Dir, shared: pki.Shared(cmp.Or(o.PKIDir, o.Dir.PKI())), demo: o.Demo,
+		dir: o.Dir, shared: pki.Shared(cmp.Or(o.PKIDir, o.Dir.PKI())), demo: o.Demo, mustExist: o.HasData,
 		URL:   "https://" + net.JoinHostPort(o.LocalAddress.String(), strconv.Itoa(u.SecureServing.BindPort)),
 		hosts: []string{"localhost", "127.0.0.1", "::1", o.LocalAddress.String(), u.GenericServerRunOptions.AdvertiseAddress.String()},
 	}
@@ -81,17 +91,30 @@ func New(u *controlplaneoptions.Options, o Options) *Files {
 	}
 
 	serving := &u.SecureServing.ServerCert.CertKey
+	c.serving = c.leaf("serving")
+	if dir := u.SecureServing.ServerCert.CertDirectory; dir != "" && serving.CertFile == "" && serving.KeyFile == "" {
+		// As kube-apiserver does, it serves a certificate that somebody else has put there.
+		if pair := pki.Pair(filepath.Join(dir, u.SecureServing.ServerCert.PairName)); pair.IsForeign() {
+			serving.CertFile, serving.KeyFile = pair.Cert(), pair.Key()
+		} else {
+			c.serving = pair
+		}
+	}
 	if u.Authentication.ClientCert.ClientCA == "" {
 		u.Authentication.ClientCert.ClientCA = c.shared.CA().Cert()
+		c.issuing = append(c.issuing, c.shared.CA().Key())
 		c.ServerCA = cmp.Or(serving.CertFile, c.shared.CA().Cert())
 	}
 	if serving.CertFile == "" && serving.KeyFile == "" {
-		serving.CertFile, serving.KeyFile = c.leaf("serving").Cert(), c.leaf("serving").Key()
+		serving.CertFile, serving.KeyFile = c.serving.Cert(), c.serving.Key()
 	}
 
 	proxy := u.Authentication.RequestHeader
-	if proxy.ClientCAFile == "" && u.ProxyClientCertFile == "" {
-		proxy.ClientCAFile, proxy.AllowedNames = c.shared.FrontProxyCA().Cert(), append(proxy.AllowedNames, frontProxyUser)
+	if u.ProxyClientCertFile == "" {
+		c.publishOwnProxyCA = proxy.ClientCAFile != ""
+		if proxy.ClientCAFile == "" {
+			proxy.ClientCAFile, proxy.AllowedNames = c.shared.FrontProxyCA().Cert(), append(proxy.AllowedNames, frontProxyUser)
+		}
 		u.ProxyClientCertFile, u.ProxyClientKeyFile = c.leaf(frontProxyUser).Cert(), c.leaf(frontProxyUser).Key()
 	}
 	// The aggregator sends these, so they must be among the headers that are stripped from clients.
@@ -108,6 +131,9 @@ func New(u *controlplaneoptions.Options, o Options) *Files {
 		u.ServiceAccountSigningKeyFile = cmp.Or(u.ServiceAccountSigningKeyFile, c.shared.ServiceAccountKey())
 		accounts.KeyFiles = including(accounts.KeyFiles, u.ServiceAccountSigningKeyFile)
 	}
+	if u.ServiceAccountSigningKeyFile == c.shared.ServiceAccountKey() {
+		c.issuing = append(c.issuing, c.shared.ServiceAccountKey())
+	}
 	return c
 }
 
@@ -120,12 +146,19 @@ func including(values []string, value string) []string {
 
 // Ensure makes what is missing and renews what is due. Upstream reloads the files by itself.
 func (c *Files) Ensure(now time.Time) error {
+	for _, key := range c.issuing {
+		if _, err := os.Stat(key); err != nil && c.mustExist {
+			return fmt.Errorf("the key %s is missing, and clients hold certificates or tokens that it signed: put it back from a backup; "+
+				"to make a new key and lock those clients out, remove its certificate, if any, and run `apiserver init-pki %s`", key, c.shared)
+		}
+	}
 	ca, frontProxyCA, err := c.shared.Ensure(now)
 	if err != nil {
 		return err
 	}
+	c.mustExist = true
 	err = errors.Join(
-		ca.EnsureServing(c.leaf("serving"), c.hosts, now),
+		ca.EnsureServing(c.serving, c.hosts, now),
 		frontProxyCA.EnsureClient(c.leaf(frontProxyUser), frontProxyUser, nil, now))
 	if err != nil || c.ServerCA == "" {
 		return err
@@ -137,35 +170,21 @@ func (c *Files) Ensure(now time.Time) error {
 	return err
 }
 
-// ensureKubeconfig keeps what people and the kubectl plugin have added to the file.
-func (c *Files) ensureKubeconfig(ca pki.Authority, name string, groups []string, s scope.Scope, now time.Time) error {
-	if err := ca.EnsureClient(c.leaf(name), name, groups, now); err != nil {
-		return err
+// Publish adds the server's own front-proxy CA to what backends are told to trust, if they need it. The server itself trusts no more for that.
+func (c *Files) Publish(info *clusterauthenticationtrust.ClusterAuthenticationInfo) error {
+	if !c.publishOwnProxyCA {
+		return nil
 	}
-	caData, caErr := os.ReadFile(c.ServerCA)
-	certData, certErr := os.ReadFile(c.leaf(name).Cert())
-	keyData, keyErr := os.ReadFile(c.leaf(name).Key())
-	if err := errors.Join(caErr, certErr, keyErr); err != nil {
-		return err
-	}
-	config, err := clientcmd.LoadFromFile(c.Kubeconfig(name))
-	if errors.Is(err, fs.ErrNotExist) {
-		config = clientcmdapi.NewConfig()
-	} else if err != nil {
-		return fmt.Errorf("mend or delete %s: %w", c.Kubeconfig(name), err)
-	}
-	entry := "tenantplane-" + name
-	config.Clusters[entry] = &clientcmdapi.Cluster{Server: c.URL + s.Prefix(), CertificateAuthorityData: caData}
-	config.AuthInfos[entry] = &clientcmdapi.AuthInfo{ClientCertificateData: certData, ClientKeyData: keyData}
-	if config.Contexts[entry] == nil {
-		config.Contexts[entry] = &clientcmdapi.Context{Cluster: entry, AuthInfo: entry}
-	}
-	config.CurrentContext = cmp.Or(config.CurrentContext, entry)
-	encoded, err := clientcmd.Write(*config)
+	own, err := dynamiccertificates.NewDynamicCAContentFromFile("own-front-proxy", c.shared.FrontProxyCA().Cert())
 	if err != nil {
 		return err
 	}
-	return datadir.WriteFile(c.Kubeconfig(name), encoded)
+	info.RequestHeaderCA = dynamiccertificates.NewUnionCAContentProvider(info.RequestHeaderCA, own)
+	// An empty list allows any name.
+	if names := info.RequestHeaderAllowedNames.Value(); len(names) > 0 {
+		info.RequestHeaderAllowedNames = headerrequest.StaticStringSlice(including(slices.Clone(names), frontProxyUser))
+	}
+	return nil
 }
 
 // TrustOf fingerprints the keys that the flags make this replica accept.

@@ -4,6 +4,7 @@ import (
 	"archive/zip"
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -13,9 +14,8 @@ import (
 	"path"
 	"path/filepath"
 
-	"go.etcd.io/etcd/etcdutl/v3/snapshot"
-	"go.uber.org/zap"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
+	"k8s.io/client-go/util/keyutil"
 
 	"github.com/tenantplane/tenantplane/internal/datadir"
 	"github.com/tenantplane/tenantplane/internal/datadir/pki"
@@ -28,12 +28,8 @@ const (
 	snapshotEntry = "snapshot.db"
 )
 
-// revisionBump puts a restored server's revisions past any that a client saw before,
-// so that an old watch is told to relist rather than left to miss changes.
-const revisionBump = 1_000_000_000
-
 // Backup writes a consistent snapshot of a running embedded etcd, and the keys, to a new file.
-func Backup(ctx context.Context, dir datadir.Dir, keys pki.Shared, file string) (err error) {
+func Backup(ctx context.Context, dir datadir.Dir, keys pki.Shared, file string) error {
 	if _, err := os.Lstat(file); err == nil {
 		return fmt.Errorf("%s exists already", file)
 	}
@@ -55,14 +51,7 @@ func Backup(ctx context.Context, dir datadir.Dir, keys pki.Shared, file string) 
 	}
 	defer database.Close()
 
-	pending, err := os.CreateTemp(filepath.Dir(file), ".backup-*")
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(writeArchive(pending, dir, keys, database), pending.Sync(), pending.Close()); err != nil {
-		return errors.Join(err, os.Remove(pending.Name()))
-	}
-	return os.Rename(pending.Name(), file)
+	return datadir.WriteWhole(file, func(out io.Writer) error { return writeArchive(out, dir, keys, database) })
 }
 
 func dialOnce(socket string) error {
@@ -101,70 +90,69 @@ func writeArchive(out io.Writer, dir datadir.Dir, keys pki.Shared, database io.R
 
 func keyEntry(file string) string { return path.Join("pki", filepath.Base(file)) }
 
-// Restore makes a new data directory from a backup. On failure it leaves nothing behind.
-func Restore(file, target string) error {
-	if entries, _ := datadir.Contents(target); len(entries) > 0 {
-		return fmt.Errorf("%s is not empty: restore into a new directory", target)
-	}
-	archive, err := zip.OpenReader(file)
+// Archive is a backup that has been checked from end to end.
+type Archive struct {
+	*zip.ReadCloser
+	format []byte
+	// DatabaseBytes is the size of etcd's database.
+	DatabaseBytes int64
+}
+
+// OpenArchive reads all of a backup, and refuses one that could not be restored. The caller closes it.
+func OpenArchive(file string) (*Archive, error) {
+	reader, err := zip.OpenReader(file)
 	if err != nil {
-		return fmt.Errorf("%s is not a whole backup: %w", file, err)
+		return nil, fmt.Errorf("%s is not a whole backup: %w", file, err)
 	}
-	defer archive.Close()
-	format, err := fs.ReadFile(archive, formatEntry)
-	if err == nil {
-		err = datadir.CheckFormat(string(format))
+	archive := &Archive{ReadCloser: reader}
+	if err := archive.check(); err != nil {
+		return nil, errors.Join(fmt.Errorf("backup %s: %w", file, err), reader.Close())
 	}
-	if err != nil {
-		return fmt.Errorf("backup %s: %w", file, err)
-	}
-	dir, release, err := datadir.Open(target)
+	return archive, nil
+}
+
+func (a *Archive) check() (err error) {
+	a.format, err = fs.ReadFile(a, formatEntry)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(unpack(archive, dir), datadir.WriteFile(dir.FormatFile(), format), release()); err != nil {
-		return errors.Join(fmt.Errorf("backup %s: %w", file, err), empty(dir))
+	if err := datadir.CheckFormat(string(a.format)); err != nil {
+		return err
+	}
+	for _, file := range pki.Shared("").Files() {
+		content, err := fs.ReadFile(a, keyEntry(file))
+		if err == nil {
+			_, err = keyutil.ParsePublicKeysPEM(content) // It takes certificates and private keys too.
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", keyEntry(file), err)
+		}
+	}
+	if err := a.checkDatabase(); err != nil {
+		return fmt.Errorf("%s: %w", snapshotEntry, err)
 	}
 	return nil
 }
 
-// unpack takes only the entries that it knows, so no name in the archive becomes a path.
-func unpack(archive fs.FS, dir datadir.Dir) error {
-	for _, file := range pki.Shared(dir.PKI()).Files() {
-		content, err := fs.ReadFile(archive, keyEntry(file))
-		if err != nil {
-			return err
-		}
-		if err := datadir.WriteFile(file, content); err != nil {
-			return err
-		}
-	}
-	database, err := archive.Open(snapshotEntry)
+// checkDatabase compares the hash that etcd ends a snapshot with.
+func (a *Archive) checkDatabase() error {
+	database, err := a.Open(snapshotEntry)
 	if err != nil {
 		return err
 	}
 	defer database.Close()
-	unpacked, err := os.Create(dir.Join(snapshotEntry))
+	info, err := database.Stat()
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(unpacked, database)
-	if err := errors.Join(err, unpacked.Close()); err != nil {
+	a.DatabaseBytes = info.Size() - sha256.Size
+	hash := sha256.New()
+	if _, err := io.CopyN(hash, database, a.DatabaseBytes); err != nil {
 		return err
 	}
-	err = snapshot.NewV3(zap.NewNop()).Restore(snapshot.RestoreConfig{
-		SnapshotPath: unpacked.Name(), OutputDataDir: dir.Etcd(),
-		Name: memberName, PeerURLs: []string{peerURL}, InitialCluster: memberName + "=" + peerURL,
-		RevisionBump: revisionBump, MarkCompacted: true,
-	})
-	return errors.Join(err, os.Remove(unpacked.Name()))
-}
-
-// empty keeps the directory itself, which may be a mount point.
-func empty(dir datadir.Dir) error {
-	entries, err := datadir.Contents(string(dir))
-	for _, entry := range entries {
-		err = errors.Join(err, os.RemoveAll(dir.Join(entry.Name())))
+	recorded, err := io.ReadAll(database)
+	if err == nil && (a.DatabaseBytes <= 0 || !bytes.Equal(recorded, hash.Sum(nil))) {
+		return errors.New("it does not match its checksum")
 	}
 	return err
 }

@@ -6,17 +6,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"time"
 
+	bolt "go.etcd.io/bbolt"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
 	"go.etcd.io/etcd/server/v3/proxy/grpcproxy/adapter"
+	etcddatadir "go.etcd.io/etcd/server/v3/storage/datadir"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 	"k8s.io/klog/v2"
@@ -32,6 +37,11 @@ const (
 	// maxSocketPath is macOS's limit, which is a little below Linux's.
 	maxSocketPath = 103
 	tempPrefix    = "tenantplane-etcd-"
+
+	// readyTimeout is for replaying the log, after the database has been read. Past it, etcd is waiting for something that will not come.
+	readyTimeout = 2 * time.Minute
+	// stopPatience lets a start that is asked to stop finish first, so that it can stop cleanly.
+	stopPatience = 10 * time.Second
 )
 
 // Embedded is a one-member etcd that other processes reach only through a Unix socket.
@@ -41,16 +51,21 @@ type Embedded struct {
 
 	etcd *embed.Etcd
 	dir  datadir.Dir
+	// Disk keeps etcd from meeting a full disk.
+	Disk *Disk
 	logs zap.AtomicLevel
 }
 
 // Start returns once etcd serves. The caller must hold the directory's lock.
 func Start(ctx context.Context, dir datadir.Dir, quotaBytes int64) (*Embedded, error) {
+	if err := prepare(dir); err != nil {
+		return nil, err
+	}
 	socket, err := placeSocket(dir)
 	if err != nil {
 		return nil, err
 	}
-	e := &Embedded{Endpoint: "unix://" + socket, dir: dir, logs: zap.NewAtomicLevelAt(zap.ErrorLevel)}
+	e := &Embedded{Endpoint: "unix://" + socket, dir: dir, Disk: newDisk(dir), logs: zap.NewAtomicLevelAt(zap.ErrorLevel)}
 	client, peer := url.URL{Scheme: "unix", Path: socket}, url.URL{Scheme: "http", Host: strings.TrimPrefix(peerURL, "http://")}
 
 	config := embed.NewConfig()
@@ -64,20 +79,80 @@ func Start(ctx context.Context, dir datadir.Dir, quotaBytes int64) (*Embedded, e
 	// With no follower to catch up, the log of recent writes need not stay in memory.
 	config.SnapshotCatchUpEntries = 1
 	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.New(zapcore.NewCore(
-		zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "message"}), zapcore.AddSync(errorLog{}), e.logs)))
+		zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "message"}), zapcore.AddSync(errorLog{}), e.logs),
+		zap.WithFatalHook(zapcore.WriteThenPanic)))
 
+	e.Disk.noteStart()
+	started := make(chan error, 1)
+	go func() { started <- e.start(config) }()
+	select {
+	case err = <-started:
+	case <-ctx.Done():
+		select {
+		case err = <-started:
+		case <-time.After(stopPatience):
+			return nil, errors.Join(errors.New("stopped while embedded etcd was still starting"), removeSocket(dir))
+		}
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("embedded etcd cannot start in %s: %w: if its files are damaged, %s", dir.Etcd(), err, datadir.Advice), removeSocket(dir))
+	}
+	if err := dir.SetState(datadir.HasEtcd); err != nil {
+		return nil, errors.Join(err, e.Close())
+	}
+	return e, nil
+}
+
+// prepare clears what a first start has left, if that was killed before etcd had made its files.
+func prepare(dir datadir.Dir) error {
+	state, err := dir.State()
+	switch {
+	case err != nil:
+		return err
+	case state == datadir.NoEtcd:
+		return dir.SetState(datadir.Creating)
+	case state == datadir.Creating && dir.CheckEtcd() != nil:
+		return dir.ClearEtcd()
+	default:
+		return nil
+	}
+}
+
+// start does not close an etcd that failed, since that can hang. The process is about to exit.
+func (e *Embedded) start(config *embed.Config) (err error) {
+	defer func() {
+		// This is how etcd reports most damage.
+		if reason := recover(); reason != nil {
+			err = fmt.Errorf("%v", reason)
+		}
+	}()
+	if err := checkDatabase(etcddatadir.ToBackendFileName(config.Dir)); err != nil {
+		return err
+	}
 	e.etcd, err = embed.StartEtcd(config)
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("starting embedded etcd: %w", err), removeSocket(dir))
+		return err
 	}
 	select {
 	case <-e.etcd.Server.ReadyNotify():
-		return e, nil
-	case err = <-e.etcd.Err():
-	case <-ctx.Done():
-		err = ctx.Err()
+		return nil
+	case err := <-e.etcd.Err():
+		return err
+	case <-time.After(readyTimeout):
+		return fmt.Errorf("it is not ready after %v", readyTimeout)
 	}
-	return nil, errors.Join(err, e.Close())
+}
+
+// checkDatabase is needed because etcd opens it in a goroutine of its own, whose panic nobody can recover.
+func checkDatabase(path string) error {
+	database, err := bolt.Open(path, 0o400, &bolt.Options{ReadOnly: true, Timeout: time.Second})
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return database.Close()
 }
 
 // Revision returns a revision that includes every acknowledged write. With one member, that takes no round trip.
@@ -85,16 +160,23 @@ func (e *Embedded) Revision() int64 { return e.etcd.Server.KV().Rev() }
 
 // Bypass makes a client of the socket read, write and watch by plain function calls, which saves gRPC's work on both sides.
 func (e *Embedded) Bypass(client *clientv3.Client) {
-	client.KV = clientv3.NewKVFromKVClient(adapter.KvServerToKvClient(unlessCancelled{KVServer: v3rpc.NewQuotaKVServer(e.etcd.Server)}), client)
+	client.KV = clientv3.NewKVFromKVClient(adapter.KvServerToKvClient(checkedWrites{KVServer: v3rpc.NewQuotaKVServer(e.etcd.Server), disk: e.Disk}), client)
 	client.Watcher = v3client.New(e.etcd.Server).Watcher
 }
 
-// unlessCancelled drops the write of a request that has ended, as gRPC would.
-// Otherwise a caller could get past a webhook that fails open, by hanging up while it runs.
-type unlessCancelled struct{ etcdserverpb.KVServer }
+type checkedWrites struct {
+	etcdserverpb.KVServer
+	disk *Disk
+}
 
-func (s unlessCancelled) Txn(ctx context.Context, txn *etcdserverpb.TxnRequest) (*etcdserverpb.TxnResponse, error) {
+func (s checkedWrites) Txn(ctx context.Context, txn *etcdserverpb.TxnRequest) (*etcdserverpb.TxnResponse, error) {
+	// gRPC would drop the write of a request that has ended. Otherwise a caller
+	// could get past a webhook that fails open, by hanging up while it runs.
 	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	stores := slices.ContainsFunc(txn.Success, func(op *etcdserverpb.RequestOp) bool { return op.GetRequestPut() != nil })
+	if err := s.disk.check(stores); err != nil {
 		return nil, err
 	}
 	return s.KVServer.Txn(ctx, txn)

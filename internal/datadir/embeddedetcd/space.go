@@ -24,6 +24,8 @@ const (
 // storage compacts history every five minutes, but frees no disk, and cannot compact a full database.
 type Reclaimer struct {
 	Client *clientv3.Client
+	// HasRoomFor, if set, is asked before a defragmentation, which writes a copy of the database.
+	HasRoomFor func(bytes int64) bool
 	// lastRevision and lastSize are from the last check. Compacting no further leaves watchers time to catch up.
 	lastRevision, lastSize int64
 	// settledSize is the least that has been in use since the revision that was last compacted.
@@ -64,15 +66,32 @@ func (r *Reclaimer) Reclaim(ctx context.Context) error {
 
 	free := status.DbSize - status.DbSizeInUse
 	hasRoomAgain := full && status.DbSizeInUse < quota/10*8
-	if hasRoomAgain || tight && free > quota/10 || free > max(status.DbSize/2, worthReclaiming) {
+	if r.HasRoomFor != nil && !r.HasRoomFor(status.DbSizeInUse) {
+		hasRoomAgain = hasRoomAgain && status.DbSize < quota/10*8
+	} else if hasRoomAgain || tight && free > quota/10 || free > max(status.DbSize/2, worthReclaiming) {
 		if _, err := r.Client.Defragment(ctx, endpoint); err != nil {
 			return err
 		}
 		klog.FromContext(ctx).Info("Reclaimed space in embedded etcd", "bytes", free)
 	}
 	if hasRoomAgain {
-		_, err = r.Client.AlarmDisarm(ctx, &clientv3.AlarmMember{MemberID: status.Header.MemberId, Alarm: etcdserverpb.AlarmType_NOSPACE})
+		err = r.disarm(ctx)
 		klog.FromContext(ctx).Info("Embedded etcd has room again, and takes writes")
+	}
+	return err
+}
+
+// disarm asks whose the alarms are, since one in a restored database is that of the member which was backed up.
+func (r *Reclaimer) disarm(ctx context.Context) error {
+	raised, err := r.Client.AlarmList(ctx)
+	if err != nil {
+		return err
+	}
+	for _, alarm := range raised.Alarms {
+		if alarm.Alarm == etcdserverpb.AlarmType_NOSPACE {
+			_, failure := r.Client.AlarmDisarm(ctx, &clientv3.AlarmMember{MemberID: alarm.MemberID, Alarm: alarm.Alarm})
+			err = errors.Join(err, failure)
+		}
 	}
 	return err
 }

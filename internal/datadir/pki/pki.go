@@ -9,6 +9,7 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -28,6 +29,8 @@ const (
 	leafLifetime      = 365 * 24 * time.Hour
 	// backdate lets a client whose clock is behind accept a new certificate.
 	backdate = time.Hour
+
+	servingName = "tenantplane"
 )
 
 // Pair is the path of a certificate and its key, without the extension.
@@ -38,6 +41,12 @@ func (p Pair) Cert() string { return string(p) + ".crt" }
 
 // Key is the private key's path.
 func (p Pair) Key() string { return string(p) + ".key" }
+
+// IsForeign reports whether there is a certificate that is not one of those that EnsureServing makes.
+func (p Pair) IsForeign() bool {
+	cert, err := readCert(p)
+	return err != nil || cert != nil && cert.Subject.CommonName != servingName
+}
 
 // Authority signs certificates.
 type Authority struct {
@@ -71,7 +80,7 @@ func EnsureAuthority(pair Pair, name string, now time.Time) (Authority, error) {
 		return Authority{}, err
 	}
 	if _, err := os.Stat(pair.Key()); existing != nil && err != nil {
-		return Authority{}, fmt.Errorf("%s needs its key: %w", pair.Cert(), err)
+		return Authority{}, fmt.Errorf("%s needs its key: %w: put the key back or, to make a new authority, remove the certificate too", pair.Cert(), err)
 	}
 	key, err := EnsureKey(pair.Key())
 	if err != nil {
@@ -100,7 +109,7 @@ func EnsureAuthority(pair Pair, name string, now time.Time) (Authority, error) {
 // EnsureServing keeps a certificate for host names and addresses.
 func (a Authority) EnsureServing(pair Pair, hosts []string, now time.Time) error {
 	template := &x509.Certificate{
-		Subject:  pkix.Name{CommonName: "tenantplane"},
+		Subject:  pkix.Name{CommonName: servingName},
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}
 	for _, host := range hosts {
@@ -140,11 +149,14 @@ func clientTemplate(user string, groups []string) *x509.Certificate {
 }
 
 func (a Authority) ensureLeaf(pair Pair, template *x509.Certificate, hosts []string, now time.Time) error {
+	// A key or a certificate that cannot be read is simply made again.
+	if _, err := keyutil.PrivateKeyFromFile(pair.Key()); err != nil {
+		_ = os.Remove(pair.Key()) // There may be none.
+	}
 	key, err := EnsureKey(pair.Key())
 	if err != nil {
 		return err
 	}
-	// One that cannot be read is simply made again.
 	existing, _ := readCert(pair)
 	if existing != nil && !isDue(existing, now) && belongsTo(existing, key) && existing.CheckSignatureFrom(a.cert) == nil &&
 		!slices.ContainsFunc(hosts, func(host string) bool { return existing.VerifyHostname(host) != nil }) {
@@ -158,6 +170,12 @@ func (a Authority) issue(pair Pair, template *x509.Certificate, key crypto.Signe
 	issued, encoded, err := a.sign(template, key, now, lifetime)
 	if err != nil {
 		return nil, err
+	}
+	// An operator may have added others after the first, such as a second CA to trust.
+	if existing, err := os.ReadFile(pair.Cert()); err == nil {
+		if first, added := pem.Decode(existing); first != nil {
+			encoded = append(encoded, added...)
+		}
 	}
 	return issued, datadir.WriteFile(pair.Cert(), encoded)
 }
@@ -188,9 +206,9 @@ func readCert(pair Pair) (*x509.Certificate, error) {
 	return certs[0], nil
 }
 
-// isDue is true once two thirds of a certificate's life have passed.
+// isDue is true once two thirds of a certificate's life have passed, and also before it begins, as after a start with a wrong clock.
 func isDue(cert *x509.Certificate, now time.Time) bool {
-	return cert.NotAfter.Sub(now) < cert.NotAfter.Sub(cert.NotBefore)/3
+	return now.Before(cert.NotBefore) || cert.NotAfter.Sub(now) < cert.NotAfter.Sub(cert.NotBefore)/3
 }
 
 func belongsTo(cert *x509.Certificate, key crypto.Signer) bool {

@@ -2,6 +2,8 @@ package pki_test
 
 import (
 	"crypto/x509"
+	"errors"
+	"os"
 	"path/filepath"
 	"testing"
 	"time"
@@ -45,4 +47,31 @@ func TestCertificatesAreKeptAndThenRenewed(t *testing.T) {
 	oldRoots.AddCert(firstCA)
 	_, err := late.Verify(x509.VerifyOptions{Roots: oldRoots, CurrentTime: start.Add(8 * 365 * day)})
 	assert.NoError(t, err, "a client with the old CA certificate still trusts the server")
+}
+
+func TestACertificateFromTheFutureIsReplaced(t *testing.T) {
+	shared, now := pki.Shared(t.TempDir()), time.Now()
+	serving := pki.Pair(filepath.Join(t.TempDir(), "serving"))
+	other := pki.Shared(t.TempDir())
+	_, _, err := other.Ensure(now)
+	require.NoError(t, err)
+	for _, clock := range []time.Time{now.AddDate(0, 1, 0), now} {
+		ca, _, err := shared.Ensure(clock)
+		require.NoError(t, err)
+		require.NoError(t, ca.EnsureServing(serving, []string{"localhost"}, clock))
+		if clock != now {
+			own, ownErr := os.ReadFile(shared.CA().Cert())
+			added, addedErr := os.ReadFile(other.CA().Cert())
+			require.NoError(t, errors.Join(ownErr, addedErr, os.WriteFile(shared.CA().Cert(), append(own, added...), 0o600)))
+		}
+	}
+	roots, err := certutil.NewPool(shared.CA().Cert())
+	require.NoError(t, err)
+	leaves, err := certutil.CertsFromFile(serving.Cert())
+	require.NoError(t, err)
+	_, err = leaves[0].Verify(x509.VerifyOptions{Roots: roots, CurrentTime: now})
+	require.NoError(t, err)
+	bundle, err := certutil.CertsFromFile(shared.CA().Cert())
+	require.NoError(t, err)
+	assert.Len(t, bundle, 2, "the operator's second CA is kept")
 }

@@ -2,6 +2,7 @@ package etcdclient
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -9,6 +10,9 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/metrics"
 )
+
+// ErrDiskFull refuses a write that embedded etcd's disk may have no room for.
+var ErrDiskFull = errors.New("the server's disk is full, so it cannot take this write: an operator must free space on it")
 
 const statusTimeout = 3 * time.Second
 

@@ -152,6 +152,18 @@ func (m *Mirror) StatsOf(key string) Stats {
 	return Stats{Objects: c.objects, Bytes: c.bytes, LastChange: c.lastChange}
 }
 
+// Resources returns those that have any object, in any tenant.
+func (m *Mirror) Resources() (resources []schema.GroupResource) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	for _, c := range m.collections {
+		if c.objects > 0 && !c.resource.Empty() {
+			resources = append(resources, c.resource)
+		}
+	}
+	return resources
+}
+
 // Expect makes the metrics name a collection even while it is empty.
 func (m *Mirror) Expect(prefix string) {
 	m.mu.Lock()

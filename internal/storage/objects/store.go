@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"go.etcd.io/etcd/client/v3/kubernetes"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
 	cachemetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
@@ -94,6 +95,17 @@ var noEncryption = identity.NewEncryptCheckTransformer()
 func (s *Store) Where(keep func(keys.Location, *mirror.Record) bool) *Store {
 	view := *s
 	view.keep = keep
+	return &view
+}
+
+// Editing returns a view that changes each object once it is decoded. Make it once, as each view shares its objects with no other.
+func (s *Store) Editing(edit func(metav1.Object)) *Store {
+	view, own := *s, *s.decoder
+	own.finish = func(object metav1.Object, at keys.Location) {
+		s.finish(object, at)
+		edit(object)
+	}
+	view.decoder = &own
 	return &view
 }
 

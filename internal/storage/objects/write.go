@@ -10,6 +10,7 @@ import (
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/klog/v2"
 
+	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/stack"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 )
@@ -120,6 +121,10 @@ func (s *Store) Delete(
 	deleted := false
 	if suggested == nil {
 		deleted, err = s.deleteIfUnreadable(ctx, span.Key, out, preconditions, onFinished)
+	}
+	if !kinds.IsBuiltInGroup(s.resource.Group) {
+		// Upstream would encode it in the storage version, which its converter may refuse.
+		suggested = nil
 	}
 	if !deleted && err == nil {
 		err = s.Interface.Delete(ctx, key, out, preconditions, onFinished, suggested, opts)

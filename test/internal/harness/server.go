@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"encoding/base64"
 	"fmt"
 	"net/http"
 	"os"
@@ -179,4 +180,15 @@ spec:
             spec: {type: object, properties: {size: {type: integer}}}
             status: {type: object, properties: {phase: {type: string}}}
 `, group, strings.ToLower(kind), kind, crdScope, parentContexts)
+}
+
+// EncryptWith returns the flag with which a server writes Secrets with the first key, and reads them with any.
+func EncryptWith(t testing.TB, names ...string) string {
+	var keys []string
+	for _, name := range names {
+		keys = append(keys, fmt.Sprintf("{name: %s, secret: %s}", name, base64.StdEncoding.EncodeToString([]byte(strings.Repeat(name, 32)[:32]))))
+	}
+	return "--encryption-provider-config=" + WriteFile(t, "encryption.yaml", fmt.Sprintf(
+		"apiVersion: apiserver.config.k8s.io/v1\nkind: EncryptionConfiguration\nresources: [{resources: [secrets], providers: [{aesgcm: {keys: [%s]}}]}]",
+		strings.Join(keys, ",")))
 }

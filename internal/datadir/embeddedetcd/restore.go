@@ -1,0 +1,104 @@
+package embeddedetcd
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"time"
+
+	"go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"go.uber.org/zap"
+
+	"github.com/tenantplane/tenantplane/internal/datadir"
+	"github.com/tenantplane/tenantplane/internal/datadir/pki"
+)
+
+// fallbackBump is for a clock that is behind the backup.
+const fallbackBump = 1_000_000_000
+
+// revisionBump puts a restored server's revisions past any that a client has seen, so that an old watch is told to list again.
+//
+// It moves them to the time in microseconds. No server writes once a microsecond, so that is also past
+// every revision of an earlier restore, even of the same backup.
+func revisionBump(revision int64, now time.Time) uint64 {
+	if bump := now.UnixMicro() - revision; bump > 0 {
+		return uint64(bump)
+	}
+	return fallbackBump
+}
+
+// Restore makes a new data directory from a backup. On failure it leaves nothing behind.
+// If it is killed, it leaves a directory that no server starts in, and that it can be run on again.
+func Restore(file, target string) error {
+	state, err := datadir.Dir(target).State()
+	if err != nil {
+		return err
+	}
+	entries, _ := datadir.Contents(target) // It may not exist yet.
+	if len(entries) > 0 && state != datadir.Restoring {
+		return fmt.Errorf("%s is not empty: restore into a new directory", target)
+	}
+	// Before the long check, so that a server which is started meanwhile does not start empty.
+	dir, release, err := datadir.OpenToRestore(target)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(restoreInto(dir, file), release()); err != nil {
+		return errors.Join(err, dir.UndoRestore(state == datadir.Restoring))
+	}
+	return nil
+}
+
+func restoreInto(dir datadir.Dir, file string) error {
+	archive, err := OpenArchive(file)
+	if err != nil {
+		return err
+	}
+	defer archive.Close()
+	if err := dir.ClearEtcd(); err != nil {
+		return err
+	}
+	if err := errors.Join(unpack(archive, dir), datadir.WriteFile(dir.FormatFile(), archive.format)); err != nil {
+		return fmt.Errorf("backup %s: %w", file, err)
+	}
+	return dir.SetState(datadir.HasEtcd)
+}
+
+// unpack takes only the entries that it knows, so no name in the archive becomes a path.
+func unpack(archive fs.FS, dir datadir.Dir) error {
+	for _, file := range pki.Shared(dir.PKI()).Files() {
+		content, err := fs.ReadFile(archive, keyEntry(file))
+		if err != nil {
+			return err
+		}
+		if err := datadir.WriteFile(file, content); err != nil {
+			return err
+		}
+	}
+	database, err := archive.Open(snapshotEntry)
+	if err != nil {
+		return err
+	}
+	defer database.Close()
+	unpacked, err := os.Create(dir.UnpackedSnapshot())
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(unpacked, database)
+	if err := errors.Join(err, unpacked.Close()); err != nil {
+		return err
+	}
+	snapshots := snapshot.NewV3(zap.NewNop())
+	status, err := snapshots.Status(unpacked.Name())
+	if err != nil {
+		return err
+	}
+	err = snapshots.Restore(snapshot.RestoreConfig{
+		SnapshotPath: unpacked.Name(), OutputDataDir: dir.Etcd(),
+		Name: memberName, PeerURLs: []string{peerURL}, InitialCluster: memberName + "=" + peerURL,
+		RevisionBump: revisionBump(status.Revision, time.Now()), MarkCompacted: true,
+	})
+	return errors.Join(err, os.Remove(unpacked.Name()))
+}

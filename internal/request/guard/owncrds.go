@@ -1,0 +1,27 @@
+package guard
+
+import (
+	"net/http"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/tenantplane/tenantplane/internal/kinds"
+)
+
+// WithOwnCRDsForced lets a server-side apply of one of the server's own CRDs get past field management, which would
+// report a conflict with the server. Admission then turns the change into none, with a warning.
+func WithOwnCRDsForced(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		info, _ := request.RequestInfoFrom(req.Context())
+		if info.Verb == "patch" && info.APIGroup == kinds.CRDs.Group && info.Resource == kinds.CRDs.Resource &&
+			kinds.IsOwn(schema.ParseGroupResource(info.Name)) && strings.HasPrefix(req.Header.Get("Content-Type"), "application/apply-patch+") {
+			query := req.URL.Query()
+			query.Set("force", "true")
+			req = req.Clone(req.Context())
+			req.URL.RawQuery = query.Encode()
+		}
+		next.ServeHTTP(w, req)
+	})
+}

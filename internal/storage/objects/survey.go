@@ -1,0 +1,100 @@
+package objects
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"iter"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/storage/value"
+
+	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
+)
+
+// NoKey stands for the key of a value that is not encrypted.
+const NoKey = "none"
+
+// Stored says how one object is stored.
+type Stored struct {
+	At       keys.Location
+	Revision int64
+	// Key names the encryption provider and its key, such as "aescbc/old".
+	Key string
+	// KeyIsStale is true if a write would use another.
+	KeyIsStale bool
+	// Version is that of the API, such as "v1". It is empty if the object cannot be read.
+	Version string
+}
+
+// Survey yields how each object of a resource is stored, in every tenant, with every write that came before the call.
+func (s Source) Survey(ctx context.Context, resource schema.GroupResource) iter.Seq2[Stored, error] {
+	return func(yield func(Stored, error) bool) {
+		snapshot, err := s.everything(ctx, resource)
+		if err != nil {
+			yield(Stored{}, err)
+			return
+		}
+		transformer := s.transformerOf(resource)
+		for record, err := range snapshot.Records {
+			if err := cmp.Or(err, ctx.Err()); err != nil {
+				yield(Stored{}, err)
+				return
+			}
+			budget.Yield(ctx)
+			if !yield(s.describe(ctx, transformer, record), nil) {
+				return
+			}
+		}
+	}
+}
+
+func (s Source) everything(ctx context.Context, resource schema.GroupResource) (mirror.Snapshot, error) {
+	span := mirror.Prefix(s.Mirror.Root.Collection(resource))
+	if !s.Mirror.Holds(resource) {
+		return s.Mirror.ReadEtcd(ctx, mirror.Query{Span: span})
+	}
+	_, err := s.Mirror.CatchUp(ctx)
+	return mirror.SnapshotOf(s.Mirror.List(span)), err
+}
+
+func (s Source) describe(ctx context.Context, transformer value.Transformer, record *mirror.Record) Stored {
+	stored, _ := record.Held()
+	described := Stored{At: s.Mirror.Root.Parse(record.Key), Revision: record.Revision, Key: keyOf(stored)}
+	plain, isStale, err := transformer.TransformFromStorage(ctx, stored, value.DefaultContext(record.Key))
+	if err == nil {
+		described.KeyIsStale, described.Version = isStale, versionOf(plain)
+	}
+	return described
+}
+
+// keyOf reads upstream's prefix, which is k8s:enc:PROVIDER:VERSION:NAME: .
+func keyOf(stored []byte) string {
+	rest, isEncrypted := bytes.CutPrefix(stored, []byte("k8s:enc:"))
+	if !isEncrypted {
+		return NoKey
+	}
+	const maxPrefix = 512
+	parts := strings.SplitN(string(rest[:min(len(rest), maxPrefix)]), ":", 4)
+	if len(parts) < 4 {
+		return "unknown"
+	}
+	return parts[0] + "/" + parts[2]
+}
+
+func versionOf(plain []byte) string {
+	var object metav1.PartialObjectMetadata
+	_, kind, err := asStored.Decode(plain, nil, &object)
+	switch {
+	case err != nil:
+		return ""
+	case kind != nil && kind.Version != "":
+		return kind.Version
+	default:
+		return object.GroupVersionKind().Version
+	}
+}
