@@ -82,7 +82,7 @@ func (l *loudTenant) repeat(workers int, do func(ctx context.Context, c *harness
 
 // send counts the answer, and returns its body unread. As client-go does, it waits a second after a 429.
 func (l *loudTenant) send(ctx context.Context, c *harness.Client, method, path, body string) io.ReadCloser {
-	response, err := c.Open(ctx, method, path, body)
+	response, err := c.Open(ctx, method, path, body) //nolint:bodyclose // The caller does.
 	switch {
 	case err != nil:
 		return http.NoBody
@@ -179,7 +179,7 @@ var nuisances = []nuisance{
 	}},
 	{name: "many-watches", prepare: func(l *loudTenant) func(context.Context) {
 		return l.repeat(4, func(ctx context.Context, c *harness.Client, _ int) {
-			l.send(ctx, c, http.MethodGet, configMaps+"?watch=true", "") //nolint:bodyclose // The end of the load closes it.
+			l.send(ctx, c, http.MethodGet, configMaps+"?watch=true", "") // The end of the load closes it.
 		})
 	}},
 	{name: "unread-watches", prepare: func(l *loudTenant) func(context.Context) {

@@ -59,7 +59,7 @@ func heapOf(s *harness.Server) float64 {
 // inBackground sends requests whose answers are never read, and which may wait.
 func inBackground(ctx context.Context, c *harness.Client, count int, path string) {
 	for range count {
-		go c.Open(ctx, http.MethodGet, path, "") //nolint:bodyclose,errcheck // The end of the context closes it.
+		go c.Open(ctx, http.MethodGet, path, "") //nolint:errcheck // The end of the context closes it.
 	}
 }
 
@@ -122,7 +122,7 @@ func TestAClientThatStopsReadingIsCutOff(t *testing.T) {
 			response, err := c.Open(t.Context(), http.MethodGet, configMaps+query, "")
 			require.NoError(t, err)
 			defer response.Body.Close()
-			unread = append(unread, response)
+			unread = append(unread, response) //nolint:bodyclose // It is deferred above.
 		}
 	}
 	awaitMetric(t, s, func(stalled float64) bool { return stalled == 4 }, "tenantplane_stalled_clients_total")

@@ -53,7 +53,7 @@ func (m marks) revisionOf(s scope.Scope) int64 {
 func (m marks) set(ctx context.Context, s scope.Scope) error {
 	ctx, cancel := context.WithTimeout(ctx, markTimeout)
 	defer cancel()
-	_, err := m.Etcd.KV.Put(ctx, m.keyOf(s), "")
+	_, err := m.Etcd.Put(ctx, m.keyOf(s), "")
 	return err
 }
 

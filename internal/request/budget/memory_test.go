@@ -59,7 +59,9 @@ func TestRequestsThatAllWantMoreFinishOneByOne(t *testing.T) {
 			f.requests.Go(func() {
 				defer c.Close()
 				for range 30 {
-					assert.NoError(t, Hold(c.ctx, mebibyte))
+					if !assert.NoError(t, Hold(c.ctx, mebibyte)) {
+						return
+					}
 					f.mu.Lock()
 					peak.Store(max(peak.Load(), c.own.inUse[RequestBytes]))
 					f.mu.Unlock()

@@ -109,7 +109,7 @@ func TestATurnIsGivenBack(t *testing.T) {
 			}
 		}, after: longestTurn},
 		"when heard from after a hang-up": {then: func(_ *fixture, c call) {
-			assert.NoError(t, Hold(c.ctx, 5*mebibyte))
+			require.NoError(t, Hold(c.ctx, 5*mebibyte))
 			c.Finish(true)
 			time.AfterFunc(time.Second, func() { Yield(c.ctx) })
 		}, after: time.Second},

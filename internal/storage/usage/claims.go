@@ -108,7 +108,7 @@ func (c *Claims) try(claim *Claim) (inTheWay *Claim, annotation string, refusal 
 		return nil, annotation, refusal
 	}
 	if _, wouldRefuse := a.check(promised, claim.amount); wouldRefuse != nil {
-		return inTheWay, "", nil //nolint:nilerr // The claims in the way may come to nothing.
+		return inTheWay, "", nil // The claims in the way may come to nothing.
 	}
 	if c.open == nil {
 		c.open = map[scope.Scope]map[*Claim]struct{}{}
