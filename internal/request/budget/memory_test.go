@@ -59,7 +59,8 @@ func TestRequestsThatAllWantMoreFinishOneByOne(t *testing.T) {
 			f.requests.Go(func() {
 				defer c.Close()
 				for range 30 {
-					if !assert.NoError(t, Hold(c.ctx, mebibyte)) {
+					if err := Hold(c.ctx, mebibyte); err != nil {
+						t.Error(err)
 						return
 					}
 					f.mu.Lock()
