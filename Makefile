@@ -46,9 +46,12 @@ $(GOLANGCI_LINT):
 	mv bin/golangci-lint $@
 
 generate:
-	go -C hack/tools build -o ../../bin/ sigs.k8s.io/controller-tools/cmd/controller-gen
+	go -C hack/tools build -o ../../bin/ sigs.k8s.io/controller-tools/cmd/controller-gen k8s.io/kube-openapi/cmd/openapi-gen
 	bin/controller-gen object paths=./pkg/apis/...
 	bin/controller-gen crd paths=./pkg/apis/... output:crd:dir=config/crd
+	bin/openapi-gen --output-dir internal/customers/openapi --output-pkg $$(go list -m)/internal/customers/openapi \
+		--output-file zz_generated.openapi.go --output-model-name-file zz_generated.model_name.go --report-filename /dev/null \
+		--readonly-pkg k8s.io/apimachinery/pkg/apis/meta/v1 --readonly-pkg k8s.io/apimachinery/pkg/api/resource ./pkg/apis/tenantplane/v1alpha1
 
 .PHONY: check-generated check-api check-promises record-release
 

@@ -12,7 +12,7 @@ find "$fresh/pkg" -name 'zz_generated.*' -delete
 make --silent -C "$fresh" generate
 
 stale=false
-for generated in config/crd pkg; do
+for generated in config/crd pkg internal/customers/openapi; do
   diff -ru "$generated" "$fresh/$generated" || stale=true
 done
 if $stale; then

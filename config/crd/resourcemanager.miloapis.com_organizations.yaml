@@ -27,6 +27,9 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.state
+      name: State
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -130,6 +133,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              state:
+                description: State sums the conditions up, as Pending, Ready or Terminating.
+                type: string
             type: object
         type: object
     served: true

@@ -24,6 +24,9 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.state
+      name: State
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -71,7 +74,8 @@ spec:
             description: Status is written by the server alone.
             properties:
               conditions:
-                description: Conditions are Ready and, during deletion, ResourceCleanup.
+                description: Conditions are Ready, Suspended and, during deletion,
+                  ResourceCleanup.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -130,6 +134,32 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              state:
+                description: State sums the conditions up, as Pending, Ready, Suspended
+                  or Terminating.
+                type: string
+              suspensions:
+                description: Suspensions are the active ones, sorted by reason.
+                items:
+                  description: ActiveSuspension is what a project's users are told
+                    of a ProjectSuspension.
+                  properties:
+                    reason:
+                      description: Reason is that of the suspension.
+                      type: string
+                    reinstateAuthority:
+                      description: ReinstateAuthority says who may have it lifted.
+                      type: string
+                    suspendedAt:
+                      description: SuspendedAt is when it was created.
+                      format: date-time
+                      type: string
+                  required:
+                  - reason
+                  - suspendedAt
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
             type: object
         type: object
     served: true

@@ -14,6 +14,7 @@ spec:
 
     - {group: resourcemanager.miloapis.com, resources: [organizations], contexts: [Platform]}
     - {group: resourcemanager.miloapis.com, resources: [projects], contexts: [Platform, Organization]}
+    - {group: resourcemanager.miloapis.com, resources: [projectsuspensions], contexts: [Platform]}
 
     # The administrative groups.
     - {group: admissionregistration.k8s.io, resources: ["*"], contexts: [Platform]}

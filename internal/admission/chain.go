@@ -8,6 +8,7 @@ import (
 	"io"
 	"iter"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -17,6 +18,7 @@ import (
 	validatingpolicy "k8s.io/apiserver/pkg/admission/plugin/policy/validating"
 	mutatingwebhook "k8s.io/apiserver/pkg/admission/plugin/webhook/mutating"
 	validatingwebhook "k8s.io/apiserver/pkg/admission/plugin/webhook/validating"
+	"k8s.io/apiserver/pkg/authentication/user"
 	genericoptions "k8s.io/apiserver/pkg/server/options"
 
 	"github.com/tenantplane/tenantplane/internal/admission/lanes"
@@ -40,6 +42,10 @@ type Dependencies struct {
 	Catalog    *catalog.Catalog
 	// Survey says how each object of a resource is stored, in every tenant.
 	Survey func(context.Context, schema.GroupResource) iter.Seq2[objects.Stored, error]
+	// CRDOf returns a custom resource's definition.
+	CRDOf func(schema.GroupResource) (*apiextensionsv1.CustomResourceDefinition, error)
+	// CheckSuspended refuses a write in a suspended project.
+	CheckSuspended func(ctx context.Context, caller user.Info, resource schema.GroupResource, name string) error
 	// MaxProjects caps each organization's projects.
 	MaxProjects int64
 }
@@ -64,16 +70,25 @@ func NewChain(d Dependencies, upstream *lanes.Lanes) admission.Interface {
 	return admission.NewChainHandler(
 		mutator(takeTurn),
 		mutator(stamp),
+		mutator(d.refuseWhileSuspended),
 		mutator(d.checkNamespace),
 		mutator(keepRecord),
 		mutator(d.prepareTenant),
+		mutator(d.prepareSuspension),
+		mutator(d.keepGuardedStatus),
 		mutator(boundRoles),
 		mutator(keepOwnCRDs),
 		validator(checkDepth),
 		validator(checkRecord),
 		validator(d.checkOrphaning),
 		validator(d.validateTenant),
+		validator(d.keepPlansInUse),
+		validator(checkSuspensionUpdate),
+		validator((&lastOwners{Dependencies: d}).check),
+		validator(checkCRDAnnotations),
 		validator(d.validatePolicy),
+		validator(warnOfTokenSecrets),
+		validator(d.warnOfMissingRole),
 		validator(warnOfUnknownContexts),
 		validator(warnOfRelativeParams),
 		validator(protectOwnCRDs),

@@ -31,6 +31,8 @@ type write struct {
 	subresource string
 	object, old runtime.Object
 	options     runtime.Object
+	// replaces makes an update a PUT, and not a patch.
+	replaces bool
 	// webhook changes the object where upstream's mutating plugins would.
 	webhook func(metav1.Object)
 }
@@ -80,7 +82,11 @@ func (f fixture) admit(t *testing.T, w write) *outcome {
 	}
 	a := admission.NewAttributesRecord(object, old, schema.GroupVersionKind{}, result.object.GetNamespace(), name,
 		w.resource.WithVersion("v1"), w.subresource, operation, w.options, false, w.by)
-	ctx := request.WithRequestInfo(tenantstest.Context(t, f.Directory, w.in, w.by), &request.RequestInfo{Verb: strings.ToLower(string(operation))})
+	verb := strings.ToLower(string(operation))
+	if operation == admission.Update && !w.replaces {
+		verb = "patch"
+	}
+	ctx := request.WithRequestInfo(tenantstest.Context(t, f.Directory, w.in, w.by), &request.RequestInfo{Verb: verb})
 	ctx = warning.WithWarningRecorder(ctx, result)
 
 	result.err = chain.(admission.MutationInterface).Admit(ctx, a, nil)
@@ -95,7 +101,7 @@ func asDecoded(t *testing.T, resource schema.GroupResource, object runtime.Objec
 	if object == nil {
 		return nil
 	}
-	if !kinds.IsOwn(resource) {
+	if !kinds.HasOwnCRD(resource) {
 		return object.DeepCopyObject()
 	}
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)

@@ -17,7 +17,7 @@ import (
 )
 
 func isOwnCRD(a admission.Attributes) bool {
-	return a.GetResource().GroupResource() == kinds.CRDs && kinds.IsOwn(schema.ParseGroupResource(nameOf(a)))
+	return a.GetResource().GroupResource() == kinds.CRDs && kinds.HasOwnCRD(schema.ParseGroupResource(nameOf(a)))
 }
 
 // changedCRD returns nils unless the request updates a CRD.

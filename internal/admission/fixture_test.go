@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,10 +10,12 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/apis/apiserver"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	kubeauthorizer "k8s.io/kubernetes/pkg/kubeapiserver/authorizer"
@@ -77,6 +80,10 @@ func newFixture(t *testing.T, objects ...runtime.Object) fixture {
 	d := Dependencies{
 		Directory:  tenantstest.Directory(t, objects...),
 		Namespaces: namespaces, RBAC: stores, Catalog: catalog.New(), MaxProjects: 3,
+		CheckSuspended: func(context.Context, user.Info, schema.GroupResource, string) error { return nil },
+		CRDOf: func(schema.GroupResource) (*apiextensionsv1.CustomResourceDefinition, error) {
+			return &apiextensionsv1.CustomResourceDefinition{}, nil
+		},
 	}
 	d.Authorizer = newAuthorizer(t, auth.NewRBAC(stores, d.Directory, noBackends{}, 100))
 	d.Policy = policySelectingOn(t, d, "tier")

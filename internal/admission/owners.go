@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/admission"
 
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -17,11 +19,17 @@ import (
 // checkOwnerReferences keeps an organization from holding up the deletion of the platform's objects.
 func (d Dependencies) checkOwnerReferences(ctx context.Context, a admission.Attributes) error {
 	object, ok := a.GetObject().(metav1.Object)
-	if s, _ := scope.From(ctx); s.Type != scope.Organization || !ok || len(object.GetOwnerReferences()) == 0 {
+	// The server decides a Project's reference to its organization, whatever the caller sends.
+	chosenFor := func(object metav1.Object) []metav1.OwnerReference {
+		return slices.DeleteFunc(slices.Clone(object.GetOwnerReferences()), func(r metav1.OwnerReference) bool {
+			return a.GetResource().GroupResource() == kinds.Projects && tenants.IsOrganizationReference(r)
+		})
+	}
+	if s, _ := scope.From(ctx); s.Type != scope.Organization || !ok || len(chosenFor(object)) == 0 {
 		return nil
 	}
 	old, ok := a.GetOldObject().(metav1.Object)
-	if ok && reflect.DeepEqual(old.GetOwnerReferences(), object.GetOwnerReferences()) || d.hasPlatformGrant(ctx, a) {
+	if ok && reflect.DeepEqual(chosenFor(old), chosenFor(object)) || d.hasPlatformGrant(ctx, a) {
 		return nil
 	}
 	return forbidden(a, "only the platform's operators may set ownerReferences in an organization's context")

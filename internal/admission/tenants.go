@@ -7,8 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
@@ -75,6 +77,9 @@ func (d Dependencies) prepareTenant(ctx context.Context, a admission.Attributes)
 	if !ok || a.GetOperation() == admission.Delete || a.GetSubresource() != "" {
 		return nil
 	}
+	if info, _ := request.RequestInfoFrom(ctx); info != nil && info.Verb == "update" {
+		d.keepWhatAManifestLacks(ctx, c)
+	}
 	creator := c.old.GetAnnotations()[tenants.CreatorAnnotation]
 	if a.GetOperation() == admission.Create {
 		if !tenants.IsServer(a.GetUserInfo()) {
@@ -93,7 +98,58 @@ func (d Dependencies) prepareTenant(ctx context.Context, a admission.Attributes)
 			return err
 		}
 	}
+	if err := d.setOrganizationReference(ctx, c); err != nil {
+		return err
+	}
 	return d.checkReservedKeys(ctx, c)
+}
+
+// keepWhatAManifestLacks lets `kubectl replace` work with the manifest that a tenant was made from.
+// It puts back what the caller could not have removed. A patch that removes one of these is still refused.
+func (d Dependencies) keepWhatAManifestLacks(ctx context.Context, c tenantChange) {
+	if slices.Contains(c.old.GetFinalizers(), c.finalizer()) && !slices.Contains(c.object.GetFinalizers(), c.finalizer()) && c.old.GetDeletionTimestamp() == nil {
+		c.object.SetFinalizers(append(c.object.GetFinalizers(), c.finalizer()))
+	}
+	if !c.isProject {
+		return
+	}
+	if ownerOf(c.object) == "" {
+		c.object.Object["spec"] = runtime.DeepCopyJSONValue(c.old.Object["spec"])
+	}
+	isTenant := !d.hasPlatformGrant(ctx, c)
+	keep := func(now, before map[string]string, isKept func(key string) bool) map[string]string {
+		maps.DeleteFunc(before, func(key, _ string) bool { return !isKept(key) })
+		return labels.Merge(before, now)
+	}
+	c.object.SetLabels(keep(c.object.GetLabels(), c.old.GetLabels(), func(key string) bool {
+		return key == resourcemanager.OrganizationLabel || isTenant && d.isReservedLabel(key)
+	}))
+	c.object.SetAnnotations(keep(c.object.GetAnnotations(), c.old.GetAnnotations(), func(key string) bool {
+		return isTenant && strings.HasPrefix(key, tenants.ReservedPrefix)
+	}))
+	if isTenant && len(c.object.GetOwnerReferences()) == 0 {
+		c.object.SetOwnerReferences(c.old.GetOwnerReferences())
+	}
+}
+
+func (d Dependencies) isReservedLabel(key string) bool {
+	return strings.HasPrefix(key, tenants.ReservedPrefix) || d.Policy.Set().SelectsOn(key)
+}
+
+// setOrganizationReference leaves an organization that does not exist for validation to refuse.
+func (d Dependencies) setOrganizationReference(ctx context.Context, c tenantChange) error {
+	s := scope.ForOrganization(ownerOf(c.object))
+	if s.Validate() != nil {
+		return nil //nolint:nilerr // See above.
+	}
+	organization, err := d.Directory.Lookup(ctx, s)
+	if err == nil {
+		c.object.SetOwnerReferences(organization.AsOwnerIn(c.object.GetOwnerReferences()))
+	}
+	if apierrors.IsNotFound(err) || c.GetOperation() == admission.Update {
+		return nil // An Organization that cannot be read must not keep its projects from being mended or deleted.
+	}
+	return err
 }
 
 // with returns set with key at value, or without key if value is empty.
@@ -122,7 +178,7 @@ func (d Dependencies) checkReservedKeys(ctx context.Context, c tenantChange) err
 	var touched []string
 	for _, key := range changedKeys(c.old.GetLabels(), c.object.GetLabels()) {
 		// The organization's label is the server's, and validation guards it.
-		if key != resourcemanager.OrganizationLabel && (strings.HasPrefix(key, tenants.ReservedPrefix) || d.Policy.Set().SelectsOn(key)) {
+		if key != resourcemanager.OrganizationLabel && d.isReservedLabel(key) {
 			touched = append(touched, "the label "+key)
 		}
 	}

@@ -232,3 +232,25 @@ func TestALabelCannotSplitTheProjectsIntoTooManyViews(t *testing.T) {
 		f.admit(t, write{in: platform, by: operator, resource: kinds.Projects, old: old, object: edited(old, label(key, "gold"))}).requireRefusal(t, refusal)
 	}
 }
+
+func TestReplacingAProjectKeepsWhatTheCallerCouldNotRemove(t *testing.T) {
+	const maxBytes = "tenantplane.io/max-bytes"
+	old := edited(tenantstest.Project("a", "acme", tenants.Active), annotate(maxBytes, "1Mi"), label("tier", "silver"), label("team", "web"))
+	bare := &resourcemanager.Project{ObjectMeta: metav1.ObjectMeta{Name: "a", UID: old.UID}, Status: old.Status}
+	for name, test := range map[string]struct {
+		by       user.Info
+		labels   map[string]string
+		maxBytes string
+	}{
+		"an owner":    {by: alice, labels: map[string]string{resourcemanager.OrganizationLabel: "acme", "tier": "silver"}, maxBytes: "1Mi"},
+		"an operator": {by: operator, labels: map[string]string{resourcemanager.OrganizationLabel: "acme"}},
+	} {
+		result := newFixture(t).admit(t, write{in: acme, by: test.by, resource: kinds.Projects, old: old, object: bare, replaces: true})
+		require.NoError(t, result.err, name)
+		assert.Equal(t, test.labels, result.object.GetLabels(), name)
+		assert.Equal(t, test.maxBytes, result.object.GetAnnotations()[maxBytes], name)
+		assert.Equal(t, old.Finalizers, result.object.GetFinalizers(), name)
+	}
+	newFixture(t).admit(t, write{in: acme, by: alice, resource: kinds.Projects, old: old, object: edited(old, label("tier", "gold")), replaces: true}).
+		requireRefusal(t, "only the platform's operators")
+}

@@ -49,10 +49,10 @@ func (d Dependencies) validateTenant(ctx context.Context, a admission.Attributes
 	if errs := validateFields(ctx, c); len(errs) > 0 {
 		return apierrors.NewInvalid(a.GetKind().GroupKind(), nameOf(a), errs)
 	}
-	if !c.isProject {
-		return nil
+	if err := d.checkPlanExists(ctx, c); err != nil {
+		return err
 	}
-	if a.GetOperation() == admission.Create {
+	if c.isProject && a.GetOperation() == admission.Create {
 		if err := d.checkOrganizationHasRoom(ctx, c); err != nil {
 			return err
 		}
@@ -107,25 +107,57 @@ func (d Dependencies) checkOrganizationHasRoom(ctx context.Context, c tenantChan
 	// This spares the webhooks, and answers a dry run. Storage counts again, with the writes that are in progress.
 	limit := organization.Limit(tenants.MaxProjectsAnnotation, d.MaxProjects)
 	count := d.Directory.CountProjects(owner.Name)
-	if count+nearProjects >= limit {
+	if count+nearProjects >= limit.Value {
 		count, err = d.Directory.CountProjectsExactly(ctx, owner.Name)
 		if err != nil {
 			return err
 		}
 	}
-	if count >= limit {
+	if count >= limit.Value {
 		budget.CountRefusal(ctx, "max-projects")
-		return forbidden(c, fmt.Sprintf("%s has reached its limit of %d projects (%s)", owner, limit, tenants.MaxProjectsAnnotation))
+		return forbidden(c, fmt.Sprintf("%s has reached its limit of %d projects (%s), with %d in use", owner, limit.Value, limit.Source(), count))
 	}
 	return nil
 }
 
+// checkViewLimit counts the views that there would be, if the change gives any project another.
 func (d Dependencies) checkViewLimit(c tenantChange) error {
-	resolver, s := d.Policy.Resolver(), c.scope()
-	if maps.Equal(c.old.GetLabels(), c.object.GetLabels()) || resolver.View(s, c.old.GetLabels()) == resolver.View(s, c.object.GetLabels()) {
+	before, after := c.old.GetLabels(), c.object.GetLabels()
+	if maps.Equal(before, after) {
 		return nil
 	}
-	err := d.Policy.Set().CheckLimits(func() []labels.Set { return append(d.Policy.ProjectLabels(), c.object.GetLabels()) })
+	resolver, changed := d.Policy.Resolver(), map[string]labels.Set{}
+	note := func(project string, before, after labels.Set) {
+		if s := scope.ForProject(project); resolver.View(s, before) != resolver.View(s, after) {
+			changed[project] = after
+		}
+	}
+	if c.isProject {
+		var inherited labels.Set
+		if organization := d.Directory.Cached(scope.ForOrganization(ownerOf(c.object))); organization != nil {
+			inherited = organization.Labels
+		}
+		if c.GetOperation() == admission.Update {
+			before = tenants.Inherit(before, inherited)
+		}
+		note(nameOf(c), before, tenants.Inherit(after, inherited))
+	} else {
+		for _, project := range d.Directory.ProjectsOf(nameOf(c)) {
+			note(project.Name, tenants.Inherit(project.Labels, before), tenants.Inherit(project.Labels, after))
+		}
+	}
+	if len(changed) == 0 {
+		return nil
+	}
+	err := d.Policy.Set().CheckLimits(func() []labels.Set {
+		all := slices.Collect(maps.Values(changed))
+		for _, project := range d.Directory.AllProjects() {
+			if _, isChanged := changed[project.Name]; !isChanged {
+				all = append(all, project.EffectiveLabels())
+			}
+		}
+		return all
+	})
 	if err != nil {
 		return admission.NewForbidden(c, err)
 	}

@@ -25,11 +25,20 @@ var userResource = schema.GroupResource{Group: "iam.miloapis.com", Resource: "us
 type Authorizer struct {
 	authorizer.AuthorizerFunc
 	configured *Chain
+
+	// OrganizationIn returns the organization that a context belongs to, if any.
+	OrganizationIn func(scope.Scope) string
+	// GuardsStatus reports whether only a platform grant may write a resource's status.
+	GuardsStatus func(schema.GroupResource) bool
 }
 
-// NewAuthorizer wraps the configured authorizers.
+// NewAuthorizer wraps the configured authorizers. Its two functions know of nothing until they are replaced.
 func NewAuthorizer(configured *Chain) *Authorizer {
-	a := &Authorizer{configured: configured}
+	a := &Authorizer{
+		configured:     configured,
+		OrganizationIn: func(scope.Scope) string { return "" },
+		GuardsStatus:   func(schema.GroupResource) bool { return false },
+	}
 	a.AuthorizerFunc = a.authorize
 	return a
 }
@@ -37,6 +46,15 @@ func NewAuthorizer(configured *Chain) *Authorizer {
 // InScope returns a copy of u whose extras name s. The original may be shared by the token cache.
 func InScope(u user.Info, s scope.Scope) user.Info {
 	return &user.DefaultInfo{Name: u.GetName(), UID: u.GetUID(), Groups: u.GetGroups(), Extra: s.Extras(u.GetExtra())}
+}
+
+// InTenant is InScope, and also names the context's organization, unless that is empty.
+func InTenant(u user.Info, s scope.Scope, organization string) user.Info {
+	named := InScope(u, s)
+	if organization != "" {
+		named.GetExtra()[scope.OrganizationExtra] = []string{organization}
+	}
+	return named
 }
 
 // IsAnonymous reports whether u did not authenticate.
@@ -73,6 +91,7 @@ func (a *Authorizer) authorize(ctx context.Context, attrs authorizer.Attributes)
 	if home, ok := HomeProject(u); ok && home != s {
 		return authorizer.DecisionDeny, "a project's service account cannot leave its project", nil
 	}
+	resource := schema.GroupResource{Group: attrs.GetAPIGroup(), Resource: attrs.GetResource()}
 	switch {
 	case IsImpersonation(attrs.GetVerb()):
 		decision, reason, err := a.askPlatform(ctx, attrs)
@@ -83,7 +102,16 @@ func (a *Authorizer) authorize(ctx context.Context, attrs authorizer.Attributes)
 	case s.Type == scope.User && !a.mayEnter(ctx, u, s):
 		return authorizer.DecisionDeny, fmt.Sprintf("this is the context of %s", s), nil
 	}
-	return a.configured.Authorize(scope.WithScope(ctx, s), scoped{Attributes: attrs, user: InScope(u, s), namespace: attrs.GetNamespace()})
+	switch {
+	case resource == kinds.Memberships && attrs.IsReadOnly() && !IsAnonymous(u) && kinds.Served(s, resource):
+		return authorizer.DecisionAllow, "everyone may read their own memberships", nil
+	case s.Type != scope.Platform && attrs.GetSubresource() == "status" && !attrs.IsReadOnly() && a.GuardsStatus(resource):
+		if decision, reason, _ := a.askPlatform(ctx, attrs); decision == authorizer.DecisionAllow {
+			return decision, reasonFor(ctx, s, decision, reason), nil
+		}
+		return authorizer.DecisionDeny, fmt.Sprintf("only the platform may write this status (%s)", kinds.StatusWritersAnnotation), nil
+	}
+	return a.configured.Authorize(scope.WithScope(ctx, s), scoped{Attributes: attrs, user: InTenant(u, s, a.OrganizationIn(s)), namespace: attrs.GetNamespace()})
 }
 
 // reasonFor returns what a context may be told of the platform's reason. Only the audit log sees why a request was allowed.
@@ -115,9 +143,14 @@ func (a *Authorizer) mayEnter(ctx context.Context, u user.Info, s scope.Scope) b
 
 // HasPlatformGrant reports whether u may do something everywhere, whatever the request's context.
 func (a *Authorizer) HasPlatformGrant(ctx context.Context, u user.Info, verb string, resource schema.GroupResource, name string) bool {
-	decision, _, _ := a.askPlatform(ctx, authorizer.AttributesRecord{
+	return a.IsPlatformGranted(ctx, authorizer.AttributesRecord{
 		User: u, Verb: verb, APIGroup: resource.Group, APIVersion: "*", Resource: resource.Resource, Name: name, ResourceRequest: true,
 	})
+}
+
+// IsPlatformGranted reports whether a platform grant allows a request, whatever its context.
+func (a *Authorizer) IsPlatformGranted(ctx context.Context, attrs authorizer.Attributes) bool {
+	decision, _, _ := a.askPlatform(ctx, attrs)
 	return decision == authorizer.DecisionAllow
 }
 
@@ -137,7 +170,7 @@ func (a *Authorizer) RulesFor(
 	if err != nil {
 		return nil, nil, true, err
 	}
-	return a.configured.RulesFor(scope.WithScope(ctx, s), InScope(u, s), namespace)
+	return a.configured.RulesFor(scope.WithScope(ctx, s), InTenant(u, s, a.OrganizationIn(s)), namespace)
 }
 
 type scoped struct {

@@ -25,18 +25,18 @@ const (
 // tooManyRulesError means that some of a subject's rules were not read.
 type tooManyRulesError struct {
 	tenant *tenants.Tenant
-	limit  int64
+	limit  tenants.Limit
 }
 
 func (e tooManyRulesError) Error() string {
 	return fmt.Sprintf("this user's bindings in %s add up to more than the limit of %d rules (%s), and the rest grant nothing: "+
-		"bind fewer or smaller roles, or ask the platform's operators to raise it", e.tenant.Scope, e.limit, tenants.MaxRulesAnnotation)
+		"bind fewer or smaller roles, or ask the platform's operators to raise it", e.tenant.Scope, e.limit.Value, e.limit.Source())
 }
 
 // visitWithin visits a tenant's grants up to its limit. It reports false if the visitor asked to stop.
 func (g grants) visitWithin(ctx context.Context, tenant *tenants.Tenant, fallback int64, visit visitor) (more bool) {
 	limit := tenant.Limit(tenants.MaxRulesAnnotation, fallback)
-	left, problems := limit, 0
+	left, problems := limit.Value, 0
 	more = true
 	g.source = eachRoleOnce{rbacSource: g.source, seen: sets.New[rbacv1.RoleRef]()}
 	g.visit(ctx, func(source fmt.Stringer, rule *rbacv1.PolicyRule, err error) bool {

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"gopkg.in/go-jose/go-jose.v2/jwt"
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
@@ -18,6 +19,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/warning"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	kubeserviceaccount "k8s.io/kubernetes/pkg/serviceaccount"
 
@@ -41,6 +43,9 @@ func parseNamespaceClaim(claim string) (namespaceClaim, bool) {
 	return namespaceClaim{project: parts[0], projectUID: parts[1], namespace: parts[2]}, true
 }
 
+// longLived is a little over a year, as a leap year is.
+const longLived = 366 * 24 * time.Hour
+
 // TokenIssuer binds the tokens that are requested in a project to that project.
 type TokenIssuer struct {
 	kubeserviceaccount.TokenGenerator
@@ -48,6 +53,9 @@ type TokenIssuer struct {
 
 // GenerateToken edits the private claims as JSON, since their type is upstream's secret.
 func (i TokenIssuer) GenerateToken(ctx context.Context, public *jwt.Claims, private any) (string, error) {
+	if public.Expiry != nil && time.Until(public.Expiry.Time()) > longLived {
+		warning.AddWarning(ctx, "", "this token lasts for over a year, and will outlive your own access: to end it, run `kubectl project rotate ACCOUNT`")
+	}
 	if s, _ := scope.From(ctx); s.Type == scope.Platform {
 		return i.TokenGenerator.GenerateToken(ctx, public, private)
 	}

@@ -31,8 +31,9 @@ var builtIn = map[string][]string{
 	"rbac.authorization.k8s.io/v1": {
 		"clusterrolebindings ClusterRoleBinding", "clusterroles ClusterRole", "rolebindings RoleBinding", "roles Role",
 	},
-	"resourcemanager.miloapis.com/v1alpha1": {"organizations Organization", "projects Project"},
+	"resourcemanager.miloapis.com/v1alpha1": {"organizations Organization", "projects Project", "projectsuspensions ProjectSuspension"},
 	"storagemigration.k8s.io/v1":            {"storageversionmigrations StorageVersionMigration"},
+	"tenantplane.io/v1alpha1":               {"members Member", "memberships Membership", "plans Plan", "usages Usage"},
 }
 
 // BuiltIn returns the names of the resources that every server has, for commands that run without one.

@@ -16,6 +16,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/allprojects"
@@ -52,6 +53,7 @@ func (c *Controllers) runNamespaces(ctx context.Context) {
 				wakeOn: func(ctx context.Context, wake func(string)) {
 					c.onProgress(ctx, func(at keys.Location) { wake(allprojects.JoinName(at.Scope().Name, at.Namespace)) })
 					wakeAllWhenAPIsChange(ctx, c, c.Terminating, wake)
+					c.wakeNamespacesOfDeletedProjects(ctx, wake)
 				},
 				needs: func(n *corev1.Namespace) bool {
 					project, _ := allprojects.SplitName(n.Name)
@@ -61,6 +63,18 @@ func (c *Controllers) runNamespaces(ctx context.Context) {
 		})
 	}
 	running.Wait()
+}
+
+func (c *Controllers) wakeNamespacesOfDeletedProjects(ctx context.Context, wake func(string)) {
+	c.Directory.Projects.OnChange(ctx, func(name string) {
+		if project, err := c.Directory.Projects.Get(name); err == nil && isDeleting(project) {
+			root := c.Source.Mirror.Root
+			records, _ := c.Source.Mirror.List(mirror.Prefix(root.Prefix(kinds.Namespaces, scope.ForProject(name), "")))
+			for _, record := range records {
+				wake(allprojects.JoinName(name, root.Parse(record.Key).Name))
+			}
+		}
+	})
 }
 
 func (c *Controllers) ownerOfNamespace(namespace *corev1.Namespace) fairqueue.Owner {
@@ -84,6 +98,9 @@ func (c *Controllers) emptyNamespace(ctx context.Context, namespace *corev1.Name
 	ctx = scope.WithScope(ctx, s)
 
 	resources, undiscovered := c.contentsOf(ctx, s)
+	if tenant := c.Directory.Cached(s); tenant != nil && tenant.Phase.IsDeleting() && (undiscovered != nil || c.holdsContent(ctx, resources)) {
+		return errWaiting // The project's deletion changes its status when it moves on.
+	}
 	resources = slices.DeleteFunc(resources, func(r catalog.Resource) bool { return !r.Namespaced })
 	d := doomed{scope: s, namespace: name, key: c.Source.Mirror.Root.Prefix(kinds.Namespaces, s, "") + name}
 	if err := c.deleteForATurn(ctx, d, resources); err != nil {

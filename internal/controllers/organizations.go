@@ -65,7 +65,8 @@ func (c *Controllers) organizationWriter(organization *resourcemanager.Organizat
 		client:     c.Own.Organizations,
 		object:     organization,
 		conditions: &organization.Status.Conditions,
-		finalizer:  tenants.OrganizationFinalizer,
+		finalizer:  tenants.OrganizationFinalizer, readyMessage: "the control plane is served",
+		summarize: func(context.Context) (bool, error) { return summarizeOrganization(organization), nil },
 	}
 }
 
@@ -80,7 +81,7 @@ func (c *Controllers) initializeOrganization(ctx context.Context, organization *
 			c.checkNoBindings(ctx, name))
 		if err == nil {
 			_, err = namespaces.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{
-				Name: name, Labels: labels.Set{resourcemanager.OrganizationLabel: organization.Name},
+				Name: name, Labels: namespaceLabels(organization.Name),
 			}}, metav1.CreateOptions{})
 		}
 	}
@@ -105,7 +106,7 @@ func (c *Controllers) checkNoBindings(ctx context.Context, namespace string) err
 
 // emptyOrganization deletes the namespace last, so that the owners can unblock their projects.
 func (c *Controllers) emptyOrganization(ctx context.Context, organization string) (waitingFor string, err error) {
-	projects := slices.DeleteFunc(c.Directory.Projects.All(), func(p *resourcemanager.Project) bool { return p.Spec.OwnerRef.Name != organization })
+	projects := c.Directory.ProjectsOf(organization)
 	waiting := errWaiting
 	if len(projects) == 0 {
 		// Only storage can say that there are none. One that the informer lacks might come and go unheard.
@@ -115,7 +116,7 @@ func (c *Controllers) emptyOrganization(ctx context.Context, organization string
 			return "", err
 		}
 		for i := range stored.Items {
-			projects, waiting = append(projects, &stored.Items[i]), errPolling
+			projects, waiting = append(projects, tenants.FromProject(&stored.Items[i])), errPolling
 		}
 	}
 	var blockers []string

@@ -31,6 +31,7 @@ func (c *Controllers) runPolicyStatus(ctx context.Context) {
 			setVerdict(&updated.Status, "Ready", "InForce", "FilterOff", inactive)
 			setVerdict(&updated.Status, "RulesMatched", "AllMatch", "NoMatch", effect.Unmatched)
 			setVerdict(&updated.Status, "RulesEffective", "NoneOverruled", "Overruled", effect.Overruled)
+			setVerdict(&updated.Status, "LabelsEffective", "NoneOverridden", "OverridesLabel", effect.Overrides)
 			if !equality.Semantic.DeepEqual(stored.Status, updated.Status) {
 				_, failure := c.Own.Policies.UpdateStatus(ctx, updated, metav1.UpdateOptions{})
 				err = errors.Join(err, failure)

@@ -72,6 +72,12 @@ func (c *Controllers) deleteProject(ctx context.Context, cached *resourcemanager
 			}
 			blockers, err := c.sweep(scope.WithScope(ctx, s), ofPhase)
 			if err := errors.Join(err, undiscovered); err != nil || len(blockers) > 0 {
+				if phase == phaseContent {
+					// Controllers take a Terminating namespace as their cue to clean up. It keeps its Leases and accounts for now.
+					err = cmp.Or(err, c.deleteForATurn(scope.WithScope(ctx, s), d, slices.DeleteFunc(resources, func(r catalog.Resource) bool {
+						return r.GroupResource() != kinds.Namespaces
+					})))
+				}
 				return describeWait(blockers), cmp.Or(err, c.howToWait(d, ofPhase))
 			}
 		}
@@ -133,4 +139,15 @@ func describeWait(blockers []string) string {
 	default:
 		return "waiting for " + strings.Join(blockers, "; ")
 	}
+}
+
+// holdsContent reports whether a project still has objects of the first phase. Its namespaces must then stay as they are.
+func (c *Controllers) holdsContent(ctx context.Context, resources []catalog.Resource) bool {
+	resources = slices.DeleteFunc(slices.Clone(resources), func(r catalog.Resource) bool { return phaseOf(r) != phaseContent })
+	// contentsOf has left out the stored kinds that are empty.
+	return slices.ContainsFunc(resources, func(r catalog.Resource) bool { return !c.Backends.Serves(r.GroupVersion()) }) ||
+		slices.ContainsFunc(resources, func(r catalog.Resource) bool {
+			list, err := c.Metadata.Resource(r.GroupVersionResource).List(ctx, metav1.ListOptions{Limit: 1})
+			return err != nil || len(list.Items) > 0
+		})
 }

@@ -29,7 +29,8 @@ func (c *Controllers) projectWriter(project *resourcemanager.Project) tenantWrit
 		client:     c.Own.Projects,
 		object:     project,
 		conditions: &project.Status.Conditions,
-		finalizer:  tenants.ProjectFinalizer,
+		finalizer:  tenants.ProjectFinalizer, readyMessage: projectIsReady,
+		summarize: func(ctx context.Context) (bool, error) { return c.summarizeProject(ctx, project) },
 	}
 }
 

@@ -81,7 +81,7 @@ func (r *rewrite) servedAs(ctx context.Context) (schema.GroupVersionResource, er
 	if r.resource == kinds.EventsV1 {
 		r.resource = kinds.Events
 	}
-	if !kinds.IsBuiltInGroup(r.resource.Group) {
+	if !kinds.IsBuiltInGroup(r.resource.Group) && r.resource != kinds.Plans {
 		return r.customServedAs(ctx)
 	}
 	for _, served := range r.Catalog.Current().Preferred() {

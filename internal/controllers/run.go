@@ -22,6 +22,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/controllers/garbage"
+	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/metrics"
@@ -47,12 +48,13 @@ type Controllers struct {
 	// Migrations is nil if the flags have turned that API off.
 	Migrations *clients.Informer[*storageMigration]
 
-	Catalog  *catalog.Catalog
-	Backends *backends.Registry
-	CRDs     clients.CRDInformer
-	Source   objects.Source
-	Contents storage.Contents
-	Policy   *livepolicy.Policy
+	Catalog     *catalog.Catalog
+	Backends    *backends.Registry
+	CRDs        clients.CRDInformer
+	Source      objects.Source
+	Contents    storage.Contents
+	Policy      *livepolicy.Policy
+	Suspensions *customers.Suspensions
 
 	// CollectGarbage is --enable-garbage-collector.
 	CollectGarbage bool
@@ -68,7 +70,7 @@ func (c *Controllers) Run(ctx context.Context) {
 	for _, run := range []func(context.Context){
 		c.runOrganizations, c.runProjectSetup, c.runProjectDeletion, c.runNamespaces,
 		c.runOrganizationRecords, c.runProjectRecords, c.runCustomResourceRoles, c.runPolicyStatus, c.runDeletionAges,
-		c.runMigrations, c.runCRDBlockers,
+		c.runMigrations, c.runCRDBlockers, c.runProjectUpkeep, c.runOrganizationUpkeep,
 	} {
 		running.Go(func() { run(ctx) })
 	}

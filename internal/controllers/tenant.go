@@ -36,10 +36,12 @@ type tenantClient[T any] interface {
 
 // tenantWriter writes the status, the record and the finalizer of its own copy of an Organization or a Project.
 type tenantWriter[T metav1.Object] struct {
-	client     tenantClient[T]
-	object     T
-	conditions *[]metav1.Condition // Points into object.
-	finalizer  string
+	client                  tenantClient[T]
+	object                  T
+	conditions              *[]metav1.Condition // Points into object.
+	finalizer, readyMessage string
+	// summarize brings the rest of the status up to date with the conditions, and reports whether it changed.
+	summarize func(context.Context) (bool, error)
 }
 
 func (w tenantWriter[T]) setCondition(ctx context.Context, name string, status metav1.ConditionStatus, reason, message string) error {
@@ -47,8 +49,13 @@ func (w tenantWriter[T]) setCondition(ctx context.Context, name string, status m
 		Type: name, Status: status, Reason: reason, ObservedGeneration: w.object.GetGeneration(),
 		Message: truncate(message),
 	}
-	if !meta.SetStatusCondition(w.conditions, condition) {
-		return nil
+	return w.writeStatus(ctx, meta.SetStatusCondition(w.conditions, condition))
+}
+
+func (w tenantWriter[T]) writeStatus(ctx context.Context, hasChanged bool) error {
+	summaryChanged, err := w.summarize(ctx)
+	if err != nil || !hasChanged && !summaryChanged {
+		return err
 	}
 	written, err := w.client.UpdateStatus(ctx, w.object, metav1.UpdateOptions{})
 	if err == nil {
@@ -73,7 +80,7 @@ func (w tenantWriter[T]) setUp(ctx context.Context, initialize func() error) err
 			return errors.Join(err, w.setCondition(ctx, resourcemanager.ConditionReady, metav1.ConditionFalse, "SetupFailed", err.Error()))
 		}
 	}
-	return w.setCondition(ctx, resourcemanager.ConditionReady, metav1.ConditionTrue, "Ready", "the control plane is served")
+	return w.setCondition(ctx, resourcemanager.ConditionReady, metav1.ConditionTrue, "Ready", w.readyMessage)
 }
 
 func (w tenantWriter[T]) recordInitialized(ctx context.Context) error {

@@ -6,11 +6,14 @@
 package kinds
 
 import (
+	"slices"
+
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	discoveryv1alpha1 "github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
+	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -22,7 +25,7 @@ const (
 	PlatformWide Class = iota
 	// PerProject objects exist apart in each project and at the platform.
 	PerProject
-	// Unstored resources are questions, answered in every context.
+	// Unstored resources are questions, which the server answers afresh each time.
 	Unstored
 )
 
@@ -54,6 +57,7 @@ var (
 	SelfSubjectAccessReviews  = schema.GroupResource{Group: authorizationGroup, Resource: "selfsubjectaccessreviews"}
 	SelfSubjectRulesReviews   = schema.GroupResource{Group: authorizationGroup, Resource: "selfsubjectrulesreviews"}
 	SelfSubjectReviews        = schema.GroupResource{Group: "authentication.k8s.io", Resource: "selfsubjectreviews"}
+	TokenReviews              = schema.GroupResource{Group: SelfSubjectReviews.Group, Resource: "tokenreviews"}
 
 	CRDs        = schema.GroupResource{Group: "apiextensions.k8s.io", Resource: "customresourcedefinitions"}
 	APIServices = schema.GroupResource{Group: "apiregistration.k8s.io", Resource: "apiservices"}
@@ -63,6 +67,13 @@ var (
 	Organizations = schema.GroupResource{Group: resourcemanager.GroupName, Resource: "organizations"}
 	Projects      = schema.GroupResource{Group: resourcemanager.GroupName, Resource: "projects"}
 	Policies      = schema.GroupResource{Group: discoveryv1alpha1.GroupName, Resource: "discoverycontextpolicies"}
+	// Suspensions are per-project, as release 1 stored them when an operator had installed Milo's CRD. Only the platform's have any effect.
+	Suspensions = schema.GroupResource{Group: resourcemanager.GroupName, Resource: "projectsuspensions"}
+
+	Plans       = schema.GroupResource{Group: tenantplane.GroupName, Resource: "plans"}
+	Memberships = schema.GroupResource{Group: tenantplane.GroupName, Resource: "memberships"}
+	Members     = schema.GroupResource{Group: tenantplane.GroupName, Resource: "members"}
+	Usages      = schema.GroupResource{Group: tenantplane.GroupName, Resource: "usages"}
 )
 
 var classes = map[schema.GroupResource]Class{
@@ -83,11 +94,16 @@ var classes = map[schema.GroupResource]Class{
 	SelfSubjectAccessReviews:  Unstored,
 	SelfSubjectRulesReviews:   Unstored,
 	SelfSubjectReviews:        Unstored,
+	TokenReviews:              Unstored,
+	Memberships:               Unstored,
+	Members:                   Unstored,
+	Usages:                    Unstored,
 
 	Organizations: PlatformWide,
 	Projects:      PlatformWide,
 	Policies:      PlatformWide,
 	Migrations:    PlatformWide,
+	Plans:         PlatformWide,
 
 	{Group: AdmissionGroup, Resource: "mutatingadmissionpolicies"}:         PlatformWide,
 	{Group: AdmissionGroup, Resource: "mutatingadmissionpolicybindings"}:   PlatformWide,
@@ -108,19 +124,29 @@ var builtInGroups = sets.New(
 // IsBuiltInGroup reports whether the binary serves group itself.
 func IsBuiltInGroup(group string) bool { return builtInGroups.Has(group) }
 
-// IsOwn reports whether resource is one of the three kinds that tenantplane installs.
-func IsOwn(resource schema.GroupResource) bool {
-	return resource == Organizations || resource == Projects || resource == Policies
+// OwnCRDs are the kinds whose definitions the server installs.
+var OwnCRDs = []schema.GroupResource{Organizations, Projects, Policies, Suspensions}
+
+// HasOwnCRD reports whether resource is one of OwnCRDs.
+func HasOwnCRD(resource schema.GroupResource) bool { return slices.Contains(OwnCRDs, resource) }
+
+// IsExtension reports whether resource comes from an operator's CRD or backend, or is served as if it did.
+func IsExtension(resource schema.GroupResource) bool {
+	_, isInTable := classes[resource]
+	return !IsBuiltInGroup(resource.Group) && !isInTable
 }
 
-// IsExtension reports whether resource comes from an operator's CRD or backend.
-func IsExtension(resource schema.GroupResource) bool {
-	return !IsBuiltInGroup(resource.Group) && !IsOwn(resource)
+// onlyIn names the tenants' contexts of the unstored resources that not every context serves.
+var onlyIn = map[schema.GroupResource][]scope.Type{
+	TokenReviews: {scope.Project},
+	Memberships:  {scope.User},
+	Members:      {scope.Organization, scope.Project},
+	Usages:       {scope.Organization, scope.Project},
 }
 
 // IsSelfReview reports whether resource only tells callers about themselves.
 func IsSelfReview(resource schema.GroupResource) bool {
-	return resource == SelfSubjectAccessReviews || resource == SelfSubjectRulesReviews || resource == SelfSubjectReviews
+	return resource == SelfSubjectAccessReviews || resource == SelfSubjectRulesReviews || resource == SelfSubjectReviews || resource == Memberships
 }
 
 // ClassOf returns a resource's class. A built-in that the table leaves out is
@@ -142,7 +168,9 @@ func Served(s scope.Scope, resource schema.GroupResource) bool {
 	case s.Type == scope.Platform:
 		return true
 	case s.IsAllProjects():
-		return class == PerProject
+		return class == PerProject || resource == Usages
+	case onlyIn[resource] != nil:
+		return slices.Contains(onlyIn[resource], s.Type)
 	case class == Unstored, IsExtension(resource):
 		return true
 	case s.Type == scope.Project:

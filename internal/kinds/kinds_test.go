@@ -12,9 +12,8 @@ import (
 )
 
 var (
-	widgets      = schema.GroupResource{Group: "example.com", Resource: "widgets"}
-	tokenReviews = schema.GroupResource{Group: "authentication.k8s.io", Resource: "tokenreviews"}
-	webhooks     = schema.GroupResource{Group: "admissionregistration.k8s.io", Resource: "mutatingwebhookconfigurations"}
+	widgets  = schema.GroupResource{Group: "example.com", Resource: "widgets"}
+	webhooks = schema.GroupResource{Group: "admissionregistration.k8s.io", Resource: "mutatingwebhookconfigurations"}
 
 	contexts = map[string]scope.Scope{
 		"platform": scope.ForPlatform(), "organization": scope.ForOrganization("acme"), "project": scope.ForProject("a"),
@@ -46,17 +45,21 @@ func TestWhereEachKindLivesAndIsServed(t *testing.T) {
 			resources: []schema.GroupResource{Roles, RoleBindings}, class: PerProject, servedIn: "platform organization project all-projects",
 		},
 		"custom resources, even those with a familiar name": {
-			resources: []schema.GroupResource{widgets, {Group: "example.com", Resource: "projects"}, {Group: Projects.Group, Resource: "quotas"}},
+			resources: []schema.GroupResource{widgets, Suspensions, {Group: "example.com", Resource: "projects"}, {Group: Projects.Group, Resource: "quotas"}},
 			class:     PerProject, servedIn: "platform organization project user all-projects",
 		},
 		"reviews": {
 			resources: []schema.GroupResource{SubjectAccessReviews, LocalSubjectAccessReviews, SelfSubjectAccessReviews, SelfSubjectRulesReviews, SelfSubjectReviews},
 			class:     Unstored, servedIn: "platform organization project user",
 		},
-		"projects":    {resources: []schema.GroupResource{Projects}, class: PlatformWide, servedIn: "platform organization"},
-		"definitions": {resources: []schema.GroupResource{CRDs}, class: PlatformWide, servedIn: "platform project"},
+		"token reviews": {resources: []schema.GroupResource{TokenReviews}, class: Unstored, servedIn: "platform project"},
+		"memberships":   {resources: []schema.GroupResource{Memberships}, class: Unstored, servedIn: "platform user"},
+		"members":       {resources: []schema.GroupResource{Members}, class: Unstored, servedIn: "platform organization project"},
+		"usages":        {resources: []schema.GroupResource{Usages}, class: Unstored, servedIn: "platform organization project all-projects"},
+		"projects":      {resources: []schema.GroupResource{Projects}, class: PlatformWide, servedIn: "platform organization"},
+		"definitions":   {resources: []schema.GroupResource{CRDs}, class: PlatformWide, servedIn: "platform project"},
 		"what runs the platform": {
-			resources: []schema.GroupResource{Organizations, Policies, APIServices, webhooks, tokenReviews, {Group: "flowcontrol.apiserver.k8s.io", Resource: "flowschemas"}},
+			resources: []schema.GroupResource{Organizations, Policies, APIServices, webhooks, Plans, {Group: "flowcontrol.apiserver.k8s.io", Resource: "flowschemas"}},
 			class:     PlatformWide, servedIn: "platform",
 		},
 		"built-in kinds that the table leaves out": {
@@ -108,7 +111,7 @@ func TestWhereEachGroupIsServed(t *testing.T) {
 func TestOnlyQuestionsAboutTheCallerAreSelfReviews(t *testing.T) {
 	for resource, want := range map[schema.GroupResource]bool{
 		SelfSubjectAccessReviews: true, SelfSubjectRulesReviews: true, SelfSubjectReviews: true,
-		SubjectAccessReviews: false, LocalSubjectAccessReviews: false, tokenReviews: false,
+		SubjectAccessReviews: false, LocalSubjectAccessReviews: false, TokenReviews: false,
 	} {
 		assert.Equal(t, want, IsSelfReview(resource), resource)
 	}

@@ -46,6 +46,7 @@ func (a *assembly) newAdmission(
 	return admission.NewChain(admission.Dependencies{
 		Directory: a.directory, Namespaces: a.namespaces, Authorizer: a.authorizer, RBAC: a.rbacStores,
 		Policy: a.policy, Catalog: a.catalog, Survey: a.source.Survey, MaxProjects: a.options.limits.Projects,
+		CRDOf: a.crdOf, CheckSuspended: a.suspensions.CheckWrite,
 	}, upstream), nil
 }
 

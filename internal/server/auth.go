@@ -1,11 +1,16 @@
 package server
 
 import (
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/server/egressselector"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	kubeauthorizer "k8s.io/kubernetes/pkg/kubeapiserver/authorizer"
 
+	"github.com/tenantplane/tenantplane/featuregates"
 	"github.com/tenantplane/tenantplane/internal/auth"
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/request/guard"
 )
 
 func (a *assembly) configureAuth() error {
@@ -18,7 +23,17 @@ func (a *assembly) configureAuth() error {
 		return err
 	}
 	a.authorizer = auth.NewAuthorizer(chain)
-	a.generic.Authorization.Authorizer, a.generic.RuleResolver = a.authorizer, a.authorizer
+	a.authorizer.OrganizationIn = a.directory.OrganizationIn
+	a.authorizer.GuardsStatus = func(resource schema.GroupResource) bool {
+		crd, err := a.crdOf(resource)
+		return err == nil && kinds.GuardsStatus(crd)
+	}
+	a.truth = guard.Truth{Authorizer: a.authorizer, Catalog: a.catalog, IsBackend: a.backends.Serves, Suspensions: a.suspensions}
+	if utilfeature.DefaultFeatureGate.Enabled(featuregates.DiscoveryContextEnforcement) {
+		a.truth.Enforced = a.policy.ViewOf
+	}
+	a.streams = guard.NewStreams(a.directory, a.truth.Enforced, a.authorizer)
+	a.generic.Authorization.Authorizer, a.generic.RuleResolver = a.truth.ForReviews(), a.authorizer
 	return nil
 }
 

@@ -9,6 +9,7 @@ import (
 	genericapiserver "k8s.io/apiserver/pkg/server"
 
 	"github.com/tenantplane/tenantplane/featuregates"
+	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/controllers/garbage"
 	"github.com/tenantplane/tenantplane/internal/kube/stack"
@@ -28,25 +29,34 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 		config.FlowControl = fair
 
 		handler = guard.WithOwnCRDsForced(handler)
+		handler = guard.WithProjectColumn(handler)
 		handler = fairness.PauseForBackends(handler, a.backends.Serves)
 		handler = garbage.WithSweeps(handler, a.source, a.backends)
 		handler = backends.WithStatusErrors(handler, a.backends)
 		if a.readCache != nil {
 			handler = a.readCache.Wrap(handler)
 		}
+		handler = guard.WithSuspendedBackends(handler, a.suspensions, a.backends.Serves, a.metadata)
 		if config.FeatureGate.Enabled(featuregates.DiscoveryContextFilter) {
+			var enforceWith *auth.Authorizer
+			if a.truth.Enforced != nil {
+				enforceWith = a.authorizer
+			}
 			handler = filters.DiscoveryContextFilter(handler, a.policy)
-			handler = guard.WithHiddenResources(handler, a.policy.ViewOf, a.catalog, config.FeatureGate.Enabled(featuregates.DiscoveryContextEnforcement))
+			handler = guard.WithHiddenResources(handler, a.policy.ViewOf, a.catalog, enforceWith)
 		}
+		access := guard.Access{Authenticator: config.Authentication.Authenticator, Authorizer: a.authorizer, LongRunning: config.LongRunningFunc}
+		handler = access.Follow(handler)
 		handler = a.streams.Track(handler, config.LongRunningFunc)
 		handler = fair.WithCharges(handler, config.LongRunningFunc, a.bodyLimits(&config))
 		handler = guard.WithGuard(handler, a.backends.Serves)
+		handler = guard.WithMissingKinds(handler)
 
-		config.Authentication.Authenticator = withGrownStack(guard.Authenticator(config.Authentication.Authenticator), config.LongRunningFunc)
-		config.Authorization.Authorizer = fair.Authorize(guard.Authorizer(config.Authorization.Authorizer))
+		config.Authentication.Authenticator = withGrownStack(guard.Authenticator(access, a.directory), config.LongRunningFunc)
+		config.Authorization.Authorizer = fair.Authorize(guard.Authorizer(a.truth.ForRequests()))
 		handler = stock(handler, &config)
 
-		handler = guard.WithPin(handler, a.directory, a.synced.Load)
+		handler = guard.WithPin(guard.WithNotes(handler), a.directory, a.synced.Load)
 		handler = fair.WithAnswers(handler)
 		return withGrownOuterStack(filters.WithScope(handler))
 	}

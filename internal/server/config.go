@@ -11,10 +11,12 @@ import (
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	migrationv1 "k8s.io/api/storagemigration/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apiextensionsapiserver "k8s.io/apiextensions-apiserver/pkg/apiserver"
 	apiextensionsclient "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/egressselector"
 	serverstorage "k8s.io/apiserver/pkg/server/storage"
@@ -41,6 +43,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/backends/readcache"
 	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/datadir"
 	"github.com/tenantplane/tenantplane/internal/datadir/credentials"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
@@ -92,13 +95,14 @@ type assembly struct {
 	terminating clients.Informer[*corev1.Namespace]
 	namespaces  *admission.Namespaces
 	rbacStores  *auth.Stores
+	bindings    *auth.Bindings
+	suspensions *customers.Suspensions
 
 	// createComponents
 	catalog    *catalog.Catalog
 	policy     *livepolicy.Policy
 	backends   *backends.Registry
 	caller     backends.Caller
-	streams    *guard.Streams
 	tenancy    *storage.Tenancy
 	readCache  *readcache.Cache                                        // Nil with the gate off.
 	migrations *clients.Informer[*migrationv1.StorageVersionMigration] // Nil with that API off.
@@ -106,6 +110,8 @@ type assembly struct {
 	// configureAuth
 	rbac       *auth.RBAC
 	authorizer *auth.Authorizer
+	truth      guard.Truth
+	streams    *guard.Streams
 
 	// createServers
 	aggregator *aggregatorapiserver.APIAggregator
@@ -149,8 +155,8 @@ func (a *assembly) configureGeneric() (storageFactory *serverstorage.DefaultStor
 	served.DisableVersions(certificatesv1.SchemeGroupVersion)
 	served.DisableResources(corev1.SchemeGroupVersion.WithResource("resourcequotas"))
 
-	schemes := []*runtime.Scheme{legacyscheme.Scheme, apiextensionsapiserver.Scheme, aggregatorscheme.Scheme}
-	a.generic, a.informers, storageFactory, err = controlplaneapiserver.BuildGenericConfig(a.completed, schemes, served, generatedopenapi.GetOpenAPIDefinitions, nil)
+	schemes := []*runtime.Scheme{legacyscheme.Scheme, apiextensionsapiserver.Scheme, aggregatorscheme.Scheme, customers.Scheme}
+	a.generic, a.informers, storageFactory, err = controlplaneapiserver.BuildGenericConfig(a.completed, schemes, served, customers.WithOpenAPI(generatedopenapi.GetOpenAPIDefinitions), nil)
 	if err != nil {
 		return nil, err
 	}
@@ -195,15 +201,9 @@ func (a *assembly) createComponents(files *livepolicy.Files) error {
 	a.catalog = catalog.New()
 	a.policy = livepolicy.New(gates.Enabled(featuregates.DiscoveryContextFilter), files, a.own, a.catalog, a.directory)
 	a.tenancy = &storage.Tenancy{
-		Source: a.source, Current: a.directory.Cached, Sees: a.policy.Sees, CheckNamespace: a.namespaces.CheckTakes,
+		Source: a.source, Current: a.directory.Cached, Sees: a.policy.Sees, CRDOf: a.crdOf, CheckNamespace: a.namespaces.CheckTakes,
 		Usage: a.usage, Projects: a.directory, Limits: a.options.limits,
 	}
-
-	var enforced guard.ViewOf
-	if gates.Enabled(featuregates.DiscoveryContextEnforcement) {
-		enforced = a.policy.ViewOf
-	}
-	a.streams = guard.NewStreams(a.directory, enforced)
 
 	a.backends = &backends.Registry{}
 	a.caller = backends.Caller{Endpoints: a.options.endpoints, CertFile: a.completed.ProxyClientCertFile, KeyFile: a.completed.ProxyClientKeyFile}
@@ -224,4 +224,8 @@ func (a *assembly) createComponents(files *livepolicy.Files) error {
 		a.readCache = readcache.New(a.options.readCache, a.backends, a.catalog, a.caller)
 	}
 	return nil
+}
+
+func (a *assembly) crdOf(resource schema.GroupResource) (*apiextensionsv1.CustomResourceDefinition, error) {
+	return a.crds.Get(resource.String())
 }

@@ -7,17 +7,21 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	genericapifilters "k8s.io/apiserver/pkg/endpoints/filters"
 	genericapiserver "k8s.io/apiserver/pkg/server"
+	genericoptions "k8s.io/apiserver/pkg/server/options"
 	serverstorage "k8s.io/apiserver/pkg/server/storage"
 	"k8s.io/apiserver/pkg/util/notfoundhandler"
 	"k8s.io/apiserver/pkg/util/webhook"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	controlplaneapiserver "k8s.io/kubernetes/pkg/controlplane/apiserver"
+	authenticationrest "k8s.io/kubernetes/pkg/registry/authentication/rest"
 	rbacrest "k8s.io/kubernetes/pkg/registry/rbac/rest"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/backends"
+	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 )
 
 // createServers builds upstream's chain: the aggregator, then the built-in kinds, then CRDs.
@@ -79,7 +83,10 @@ func (a *assembly) createServers(storageFactory *serverstorage.DefaultStorageFac
 	}
 	crds := extensionsServer.Informers.Apiextensions().V1().CustomResourceDefinitions()
 	a.crds = clients.Typed[*apiextensionsv1.CustomResourceDefinition](crds.Informer(), kinds.CRDs)
-	a.aggregator, err = controlplaneapiserver.CreateAggregatorServer(aggregator.Complete(), builtInServer, crds, true, controlplaneapiserver.DefaultGenericAPIServicePriorities())
+	priorities := controlplaneapiserver.DefaultGenericAPIServicePriorities()
+	// Below every CRD, so that a plain `kubectl get plans` still finds an operator's own kind of that name.
+	priorities[tenantplane.SchemeGroupVersion] = controlplaneapiserver.APIServicePriority{Group: 900, Version: 1}
+	a.aggregator, err = controlplaneapiserver.CreateAggregatorServer(aggregator.Complete(), builtInServer, crds, true, priorities)
 	if err != nil {
 		return fmt.Errorf("creating the aggregator: %w", err)
 	}
@@ -99,9 +106,28 @@ func (a *assembly) createBuiltInServer(config controlplaneapiserver.CompletedCon
 		return nil, err
 	}
 	for i, provider := range providers {
-		if stock, ok := provider.(rbacrest.RESTStorageProvider); ok {
+		switch stock := provider.(type) {
+		case rbacrest.RESTStorageProvider:
 			providers[i] = auth.StorageProvider{RESTStorageProvider: stock, RBAC: a.rbac}
+		case authenticationrest.RESTStorageProvider:
+			providers[i] = auth.ReviewProvider{RESTStorageProvider: stock}
 		}
 	}
-	return server.GenericAPIServer, server.InstallAPIs(providers...)
+	if err := server.InstallAPIs(providers...); err != nil {
+		return nil, err
+	}
+	return server.GenericAPIServer, a.installCustomersAPI(server.GenericAPIServer)
+}
+
+func (a *assembly) installCustomersAPI(server *genericapiserver.GenericAPIServer) error {
+	stored := a.completed.Etcd.StorageConfig
+	stored.Codec, stored.EncodeVersioner, stored.StorageObjectCountTracker = customers.StorageCodec(), tenantplane.SchemeGroupVersion, a.generic.StorageObjectCountTracker
+	options := a.completed.Etcd.CreateRESTOptionsGetter(&genericoptions.SimpleStorageFactory{StorageConfig: stored}, a.generic.ResourceTransformers)
+	group, err := customers.API{
+		Directory: a.directory, Catalog: a.catalog, Bindings: a.bindings, Suspensions: a.suspensions, Usage: a.usage, Limits: a.options.limits,
+	}.Group(a.tenancy.Wrap(options))
+	if err != nil {
+		return err
+	}
+	return server.InstallAPIGroup(group)
 }

@@ -44,6 +44,8 @@ func (a *assembly) startOrder() []parts.Part {
 		{Name: "certificates", Run: parts.Forever(a.renewCertificates)},
 		{Name: "etcd-compactor", Run: parts.Forever(a.compactEtcd)},
 		{Name: "mirror", Run: parts.Forever(a.source.Mirror.Run), Await: synced(a.source.Mirror.HasSynced)},
+		{Name: "bindings", Run: parts.Forever(a.bindings.Run)},
+		{Name: "suspensions", Run: parts.Forever(a.suspensions.Run)},
 		{Name: "catalog", Run: parts.Forever(a.catalog.Run)},
 		{Name: "openapi", Run: parts.Forever(a.monitor.OpenAPI.Run)},
 		{Name: "backends", Run: parts.Forever(a.monitor.Run)},
@@ -95,7 +97,7 @@ func (a *assembly) installOwnKinds(ctx context.Context) error {
 
 // ownInformers leaves out those of upstream's factory, which upstream runs.
 func (a *assembly) ownInformers() []cache.SharedIndexInformer {
-	own := []cache.SharedIndexInformer{a.directory.Projects, a.directory.Organizations, a.terminating, a.policy.Objects}
+	own := []cache.SharedIndexInformer{a.directory.Projects, a.directory.Organizations, a.directory.Plans, a.terminating, a.policy.Objects}
 	if a.migrations != nil {
 		own = append(own, a.migrations)
 	}
@@ -111,7 +113,7 @@ func (a *assembly) runInformers(ctx context.Context) {
 		}
 		a.usage.SetOwner(name, organization)
 	})
-	a.directory.Organizations.OnChange(ctx, func(name string) { a.streams.TenantChanged(scope.ForOrganization(name)) })
+	a.directory.Organizations.OnChange(ctx, a.streams.OrganizationChanged)
 	var running sync.WaitGroup
 	for _, informer := range a.ownInformers() {
 		running.Go(func() { informer.RunWithContext(ctx) })
@@ -137,7 +139,7 @@ func (a *assembly) runControllers(ctx context.Context) {
 		Platform: a.platform, Routed: a.routed, Metadata: a.metadata, Own: a.own, CRDClient: a.crdClient,
 		Directory: a.directory, Terminating: a.terminating, Migrations: a.migrations,
 		ClusterRoles: a.informers.Rbac().V1().ClusterRoles(),
-		Catalog:      a.catalog, Backends: a.backends, CRDs: a.crds, Policy: a.policy,
+		Catalog:      a.catalog, Backends: a.backends, CRDs: a.crds, Policy: a.policy, Suspensions: a.suspensions,
 		Source: a.source, Contents: storage.Contents{Etcd: a.etcd.KV, Mirror: a.source.Mirror, Usage: a.usage},
 		CollectGarbage: a.completed.Etcd.EnableGarbageCollection,
 	}

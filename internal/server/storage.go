@@ -17,6 +17,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/admission"
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/controllers"
+	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/datadir/credentials"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/kinds"
@@ -98,6 +99,7 @@ func (a *assembly) createMirror() error {
 		ClusterRoles:        objects.NewReader[rbacv1.ClusterRole](a.source, kinds.ClusterRoles),
 		ClusterRoleBindings: objects.NewReader[rbacv1.ClusterRoleBinding](a.source, kinds.ClusterRoleBindings),
 	}, a.routed.RbacV1())
+	a.bindings, a.suspensions = auth.NewBindings(a.source, a.rbacStores), customers.NewSuspensions(a.source)
 
 	// Upstream runs these two for its own RBAC authorizer, which is never asked. They would hold every organization's grants.
 	unused := a.informers.Rbac().V1()

@@ -28,6 +28,8 @@ type ProjectCounts interface {
 	CountProjectsExactly(ctx context.Context, organization string) (int64, error)
 }
 
+var unlimited = tenants.Limit{Value: budget.Unlimited}
+
 func (t *Tenancy) catchUp(ctx context.Context) error {
 	_, err := t.Source.Mirror.CatchUp(ctx)
 	return err
@@ -38,8 +40,7 @@ func (t *Tenancy) ofTenant(account scope.Scope, resource schema.GroupResource, m
 	tenant := t.Current(account)
 	return usage.Allowance{
 		Account: account, Resource: resource, CatchUp: t.catchUp,
-		ObjectsAnnotation: tenants.MaxObjectsAnnotation, BytesAnnotation: tenants.MaxBytesAnnotation,
-		Max: usage.Amount{Objects: tenant.Limit(tenants.MaxObjectsAnnotation, maxObjects), Bytes: tenant.Limit(tenants.MaxBytesAnnotation, t.Limits.Bytes)},
+		Objects: tenant.ObjectLimit(resource, maxObjects), Bytes: tenant.Limit(tenants.MaxBytesAnnotation, t.Limits.Bytes),
 		Used: func() usage.Amount {
 			ofResource, allBytes := t.Usage.Totals(account, resource)
 			return usage.Amount{Objects: ofResource.Objects, Bytes: allBytes}
@@ -52,8 +53,7 @@ func (t *Tenancy) ofAllProjects(organization string, projectsLimit int64) usage.
 	account := scope.ForOrganization(organization)
 	maxBytes := t.Current(account).Limit(tenants.MaxTotalBytesAnnotation, max(t.Limits.OrganizationBytes, projectsLimit))
 	return usage.Allowance{
-		Account: account, CatchUp: t.catchUp, BytesAnnotation: tenants.MaxTotalBytesAnnotation,
-		Max:  usage.Amount{Objects: budget.Unlimited, Bytes: maxBytes},
+		Account: account, CatchUp: t.catchUp, Objects: unlimited, Bytes: maxBytes,
 		Used: func() usage.Amount { return usage.Amount{Bytes: t.Usage.BytesOfProjects(organization)} },
 	}
 }
@@ -62,8 +62,8 @@ func (t *Tenancy) ofAllProjects(organization string, projectsLimit int64) usage.
 func (t *Tenancy) ofProjectCount(organization string) usage.Allowance {
 	account := scope.ForOrganization(organization)
 	return usage.Allowance{
-		Account: account, Resource: kinds.Projects, ObjectsAnnotation: tenants.MaxProjectsAnnotation,
-		Max:  usage.Amount{Objects: t.Current(account).Limit(tenants.MaxProjectsAnnotation, t.Limits.Projects), Bytes: budget.Unlimited},
+		Account: account, Resource: kinds.Projects,
+		Objects: t.Current(account).Limit(tenants.MaxProjectsAnnotation, t.Limits.Projects), Bytes: unlimited,
 		Used: func() usage.Amount { return usage.Amount{Objects: t.Projects.CountProjects(organization)} },
 		CatchUp: func(ctx context.Context) error {
 			_, err := t.Projects.CountProjectsExactly(ctx, organization)

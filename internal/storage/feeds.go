@@ -8,6 +8,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
+	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 )
 
 // TenantFeeds returns what fills a directory of tenants from the mirror.
@@ -22,6 +23,10 @@ func TenantFeeds(source objects.Source) tenants.Feeds {
 			Trim: func(organization *resourcemanager.Organization, _ keys.Location) {
 				tenants.Trim(&organization.ObjectMeta)
 			},
+		}),
+		Plans: objects.ListWatch(source, objects.Feed[*tenantplane.Plan]{
+			Resource: kinds.Plans,
+			Trim:     func(plan *tenantplane.Plan, _ keys.Location) { plan.Annotations = nil },
 		}),
 		LastProjectChange: func(ctx context.Context) (int64, error) {
 			_, err := source.Mirror.CatchUp(ctx)

@@ -142,7 +142,7 @@ func (w *limitedWrite) allowancesFor(key string) []usage.Allowance {
 		return []usage.Allowance{t.ofProjectCount(w.object.GetLabels()[resourcemanager.OrganizationLabel])}
 	case project != nil:
 		own := t.ofTenant(project.Scope, at.Resource, t.Limits.ObjectsPerKind)
-		return []usage.Allowance{own, t.ofAllProjects(project.Organization, own.Max.Bytes)}
+		return []usage.Allowance{own, t.ofAllProjects(project.Organization, own.Bytes.Value)}
 	case inOrganization && !at.Scope().IsProject() && (at.Resource == kinds.Roles || at.Resource == kinds.RoleBindings):
 		return []usage.Allowance{t.ofTenant(scope.ForOrganization(organization), at.Resource, t.Limits.OrganizationGrants)}
 	default:

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"path"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/registry/generic"
@@ -31,6 +32,8 @@ type Tenancy struct {
 	Current func(scope.Scope) *tenants.Tenant
 	// Sees reports whether the tenant of a request is shown a resource.
 	Sees func(context.Context, schema.GroupResource) bool
+	// CRDOf returns a custom resource's definition.
+	CRDOf func(schema.GroupResource) (*apiextensionsv1.CustomResourceDefinition, error)
 	// CheckNamespace, if set, refuses a new object whose namespace has gone or is being deleted.
 	CheckNamespace func(ctx context.Context, resource schema.GroupResource, namespace, name string) error
 
@@ -44,7 +47,7 @@ type Tenancy struct {
 func Holds(cached func(schema.GroupResource) bool) func(schema.GroupResource) bool {
 	return func(resource schema.GroupResource) bool {
 		switch {
-		case kinds.ClassOf(resource) == kinds.PlatformWide, resource == kinds.Namespaces, resource.Group == kinds.RBACGroup:
+		case kinds.ClassOf(resource) == kinds.PlatformWide, resource == kinds.Namespaces, resource == kinds.Suspensions, resource.Group == kinds.RBACGroup:
 			// The server reads these for every request.
 			return true
 		case resource == kinds.Events:
@@ -96,6 +99,9 @@ func (t *Tenancy) newStore(
 	}
 	if perProject {
 		store = &projectStore{Interface: store, stored: stored, tenancy: t, resource: resource, prefix: prefix, newObject: newObject}
+	}
+	if kinds.IsExtension(resource) {
+		store = usersOwn{Interface: store, resource: resource, crdOf: t.CRDOf}
 	}
 	switch resource {
 	case kinds.Projects:

@@ -77,14 +77,20 @@ func (d *Directory) CountProjects(organization string) int64 {
 
 // CountProjectsExactly includes every write that was acknowledged before the call.
 func (d *Directory) CountProjectsExactly(ctx context.Context, organization string) (int64, error) {
+	err := d.CatchUp(ctx)
+	return d.CountProjects(organization), err
+}
+
+// CatchUp waits until the mirror, and the informer of Projects, have every write that was acknowledged before the call.
+func (d *Directory) CatchUp(ctx context.Context) error {
 	lastChange, err := d.counts.lastChange(ctx)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer budget.Pause(ctx)()
 	_ = wait.PollUntilContextTimeout(ctx, time.Millisecond, countTimeout, true, func(context.Context) (bool, error) {
-		_, revision := d.counts.read(organization)
+		_, revision := d.counts.read("")
 		return revision >= lastChange, nil
 	})
-	return d.CountProjects(organization), nil
+	return nil
 }

@@ -3,6 +3,7 @@ package tenants
 import (
 	"context"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
+	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -25,12 +27,15 @@ const (
 	readyPoll    = 5 * time.Millisecond
 	// distrustFor is far longer than an informer lags.
 	distrustFor = 10 * time.Second
+
+	byOrganization = "organization"
 )
 
 // Directory answers from memory for settled tenants, and asks storage about the rest.
 type Directory struct {
 	Projects      clients.Informer[*resourcemanager.Project]
 	Organizations clients.Informer[*resourcemanager.Organization]
+	Plans         clients.Informer[*tenantplane.Plan]
 
 	client   *clients.Own
 	deleting *utilcache.LRUExpireCache
@@ -41,25 +46,35 @@ type Directory struct {
 type Feeds struct {
 	// Projects and Organizations give objects that Trim has been through.
 	Projects, Organizations cache.ListerWatcher
+	Plans                   cache.ListerWatcher
 	// LastProjectChange returns the revision of the last write to any Project, on any replica.
 	LastProjectChange func(context.Context) (int64, error)
 }
 
 // NewDirectory returns a directory whose informers the caller runs.
 func NewDirectory(client *clients.Own, feeds Feeds) *Directory {
-	projects := clients.NewInformer(feeds.Projects, &resourcemanager.Project{}, kinds.Projects, nil)
+	projects := clients.NewInformer(feeds.Projects, &resourcemanager.Project{}, kinds.Projects, cache.TypedIndexers[*resourcemanager.Project]{
+		byOrganization: func(p *resourcemanager.Project) ([]string, error) { return []string{p.Spec.OwnerRef.Name}, nil },
+	})
 	return &Directory{
 		Projects:      projects,
 		Organizations: clients.NewInformer(feeds.Organizations, &resourcemanager.Organization{}, kinds.Organizations, nil),
+		Plans:         clients.NewInformer(feeds.Plans, &tenantplane.Plan{}, kinds.Plans, nil),
 		client:        client,
 		deleting:      utilcache.NewLRUExpireCache(1024),
 		counts:        countProjects(projects, feeds.LastProjectChange),
 	}
 }
 
-// Trim drops what the server never reads of a tenant. So a controller must patch a tenant's metadata, and not update it.
+// Trim drops what the server never reads of a tenant, and keeps of its owners only the organization's UID.
+// So a controller must patch a tenant's metadata, and not update it.
 func Trim(tenant *metav1.ObjectMeta) {
-	tenant.OwnerReferences, tenant.GenerateName = nil, ""
+	tenant.GenerateName = ""
+	var organization []metav1.OwnerReference
+	if at := slices.IndexFunc(tenant.OwnerReferences, IsOrganizationReference); at >= 0 {
+		organization = []metav1.OwnerReference{{UID: tenant.OwnerReferences[at].UID}}
+	}
+	tenant.OwnerReferences = organization
 	maps.DeleteFunc(tenant.Annotations, func(key, _ string) bool { return !strings.HasPrefix(key, ReservedPrefix) })
 	// A map keeps its size when keys are deleted.
 	tenant.Annotations = maps.Collect(maps.All(tenant.Annotations))
@@ -70,14 +85,71 @@ func (d *Directory) Cached(s scope.Scope) *Tenant {
 	switch s.Type {
 	case scope.Project:
 		if project, err := d.Projects.Get(s.Name); err == nil {
-			return FromProject(project)
+			return d.complete(FromProject(project))
 		}
 	case scope.Organization:
 		if organization, err := d.Organizations.Get(s.Name); err == nil {
-			return FromOrganization(organization)
+			return d.complete(FromOrganization(organization))
 		}
 	}
 	return nil
+}
+
+// complete adds what a tenant has from its organization and its plans. A plan that does not exist gives nothing.
+func (d *Directory) complete(t *Tenant) *Tenant {
+	if t.Scope.Type == scope.Project {
+		if organization, err := d.Organizations.Get(t.Organization); err == nil {
+			t.organizationLabels = organization.Labels
+		}
+	}
+	for _, name := range [...]string{t.Labels[tenantplane.PlanLabel], t.organizationLabels[tenantplane.PlanLabel]} {
+		if name == "" {
+			continue
+		}
+		if plan, err := d.Plans.Get(name); err == nil {
+			t.plans = append(t.plans, plan)
+		}
+	}
+	return t
+}
+
+// AllProjects returns every project, in no order.
+func (d *Directory) AllProjects() []*Tenant { return d.tenantsOf(d.Projects.All()) }
+
+// ProjectsOf returns an organization's projects, in no order.
+func (d *Directory) ProjectsOf(organization string) []*Tenant {
+	projects, _ := d.Projects.GetTypedIndexer().ByTypedIndex(byOrganization, organization) // It fails only for an unknown index.
+	return d.tenantsOf(projects)
+}
+
+func (d *Directory) tenantsOf(projects []*resourcemanager.Project) []*Tenant {
+	found := make([]*Tenant, len(projects))
+	for i, project := range projects {
+		found[i] = d.complete(FromProject(project))
+	}
+	return found
+}
+
+// OrganizationIn returns the name of the organization that a context belongs to, if any.
+func (d *Directory) OrganizationIn(s scope.Scope) string {
+	if s.Type == scope.Organization {
+		return s.Name
+	}
+	if s.IsProject() {
+		if project, err := d.Projects.Get(s.Name); err == nil {
+			return project.Spec.OwnerRef.Name
+		}
+	}
+	return ""
+}
+
+// CheckPlanExists asks storage about a plan that the informer lacks.
+func (d *Directory) CheckPlanExists(ctx context.Context, name string) error {
+	_, err := d.Plans.Get(name)
+	if err != nil {
+		_, err = d.client.Plans.Get(ctx, name, metav1.GetOptions{})
+	}
+	return err
 }
 
 // NoteDeletion makes Lookup bypass the informer for a while, so that the request
@@ -96,13 +168,13 @@ func (d *Directory) Lookup(ctx context.Context, s scope.Scope) (*Tenant, error) 
 		if err != nil {
 			return nil, err
 		}
-		return FromOrganization(organization), nil
+		return d.complete(FromOrganization(organization)), nil
 	}
 	project, err := d.client.Projects.Get(ctx, s.Name, metav1.GetOptions{})
 	if err != nil {
 		return nil, err
 	}
-	return FromProject(project), nil
+	return d.complete(FromProject(project)), nil
 }
 
 // AwaitReady is Lookup, but waits while a new tenant is being set up. That is what

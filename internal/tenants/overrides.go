@@ -47,30 +47,15 @@ func parseOverride(name, text string) (int64, error) {
 		return 0, fmt.Errorf("annotation %s is %q, but must be a quantity such as 5000 or 1Gi", name, text)
 	case quantity.IsZero() && !slices.Contains(storageAnnotations, name):
 		return 0, fmt.Errorf("annotation %s is %q, but must be more than zero", name, text)
-	case quantity.CmpInt64(budget.Unlimited) > 0:
-		return budget.Unlimited, nil
 	default:
-		return quantity.Value(), nil
+		return valueOf(&quantity), nil
 	}
 }
 
-// Limit returns the limit that the tenant's annotation sets, or else fallback. The tenant may be nil.
-func (t *Tenant) Limit(annotation string, fallback int64) int64 {
-	if t == nil {
-		return fallback
+// valueOf may be given a quantity that others share, and comparing would change it.
+func valueOf(quantity *resource.Quantity) int64 {
+	if own := quantity.DeepCopy(); own.CmpInt64(budget.Unlimited) <= 0 {
+		return own.Value()
 	}
-	if text, ok := t.Annotations[annotation]; ok {
-		if limit, err := parseOverride(annotation, text); err == nil {
-			return limit
-		}
-	}
-	return fallback
-}
-
-// Budgets returns limits, with the tenant's overrides.
-func (t *Tenant) Budgets(limits budget.Limits) budget.Limits {
-	for kind, annotation := range budgetAnnotations {
-		limits[kind] = t.Limit(annotation, limits[kind])
-	}
-	return limits
+	return budget.Unlimited
 }

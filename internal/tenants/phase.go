@@ -60,3 +60,25 @@ func (p Phase) IsServed() bool { return p == Active || p == Terminating }
 
 // IsDeleting reports whether the tenant is on its way out.
 func (p Phase) IsDeleting() bool { return p == Terminating || p == Abandoned }
+
+// What users are told of a tenant, in one word.
+const (
+	StatePending     = "Pending"
+	StateReady       = "Ready"
+	StateSuspended   = "Suspended"
+	StateTerminating = "Terminating"
+)
+
+// State is the word for a tenant in this phase.
+func (p Phase) State(isSuspended bool) string {
+	switch {
+	case p.IsDeleting():
+		return StateTerminating
+	case p != Active:
+		return StatePending
+	case isSuspended:
+		return StateSuspended
+	default:
+		return StateReady
+	}
+}

@@ -6,9 +6,12 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
+	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -20,6 +23,9 @@ const (
 
 	// OwnerRole is the ClusterRole that creators get, and the name of their binding.
 	OwnerRole = "tenantplane:owner"
+
+	// NoSuchRole starts the warning that a dry run of a binding gets if its role is missing. The plugin looks for it.
+	NoSuchRole = "there is no such role"
 
 	// ProjectFinalizer holds a project until it is empty.
 	ProjectFinalizer = resourcemanager.GroupName + "/project-controller"
@@ -49,6 +55,46 @@ type Tenant struct {
 	// Organization is the tenant itself, or the one that owns it.
 	Organization string
 	Phase        Phase
+
+	// A Directory fills these in. plans has the tenant's own, and then its organization's.
+	plans              []*tenantplane.Plan
+	organizationLabels map[string]string
+}
+
+// EffectiveLabels are the labels that a policy selects on. They must not be changed.
+func (t *Tenant) EffectiveLabels() labels.Set { return Inherit(t.Labels, t.organizationLabels) }
+
+// Inherit returns a project's labels, with those of its organization's reserved ones that it does not set itself.
+func Inherit(project, organization labels.Set) labels.Set {
+	for key, value := range organization {
+		if strings.HasPrefix(key, ReservedPrefix) && !project.Has(key) {
+			project = labels.Merge(project, labels.Set{key: value})
+		}
+	}
+	return project
+}
+
+// IsOrganizationReference reports whether a Project's owner reference is the one that the server keeps.
+func IsOrganizationReference(reference metav1.OwnerReference) bool {
+	return schema.FromAPIVersionAndKind(reference.APIVersion, reference.Kind).GroupKind() == schema.GroupKind{Group: resourcemanager.GroupName, Kind: "Organization"}
+}
+
+// AsOwnerIn returns references with the tenant as the only owner of its kind. One that was copied from
+// elsewhere would name an owner that does not exist, and the object would be collected.
+func (t *Tenant) AsOwnerIn(references []metav1.OwnerReference) []metav1.OwnerReference {
+	own := t.Reference()
+	kept := slices.DeleteFunc(slices.Clone(references), func(r metav1.OwnerReference) bool {
+		return r.APIVersion == own.APIVersion && r.Kind == own.Kind && r.UID != own.UID
+	})
+	if slices.ContainsFunc(kept, func(r metav1.OwnerReference) bool { return r.UID == own.UID }) {
+		return kept
+	}
+	return append(kept, own)
+}
+
+// Reference returns an owner reference to the tenant.
+func (t *Tenant) Reference() metav1.OwnerReference {
+	return metav1.OwnerReference{APIVersion: resourcemanager.SchemeGroupVersion.String(), Kind: string(t.Scope.Type), Name: t.Name, UID: t.UID}
 }
 
 // FromProject returns the tenant that a Project stands for.

@@ -11,6 +11,10 @@ const (
 	extraName     = iamGroup + "/parent-name"
 )
 
+// OrganizationExtra names the organization, in its own context and in those of its projects. The server sets it, and Extras removes it.
+// It is also the key of an annotation on the audit event.
+const OrganizationExtra = "tenantplane.io/organization"
+
 // Extras returns a copy of a user's extras that names s and no other tenant.
 func (s Scope) Extras(extras map[string][]string) map[string][]string {
 	if s.Type == Platform {
@@ -18,10 +22,12 @@ func (s Scope) Extras(extras map[string][]string) map[string][]string {
 		delete(out, extraAPIGroup)
 		delete(out, extraType)
 		delete(out, extraName)
+		delete(out, OrganizationExtra)
 		return out
 	}
-	out := make(map[string][]string, len(extras)+3)
+	out := make(map[string][]string, len(extras)+4)
 	maps.Copy(out, extras)
+	delete(out, OrganizationExtra)
 	out[extraAPIGroup] = []string{s.apiGroup()}
 	out[extraType] = []string{string(s.Type)}
 	out[extraName] = []string{s.Name}

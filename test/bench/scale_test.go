@@ -137,3 +137,25 @@ func BenchmarkProjectAgainstPlatform(b *testing.B) {
 		report("%-5s project %v, platform %v: %.2f", l.name, costs[i], costs[i+3], ratio(costs[i], costs[i+3]))
 	}
 }
+
+// BenchmarkMemberships asks for those of a user who is in three projects, among few and among many.
+func BenchmarkMemberships(b *testing.B) {
+	const path = "/apis/tenantplane.io/v1alpha1/memberships"
+	f := newFleet(b)
+	f.grow(0, 100)
+	for i := range 3 {
+		f.project(i).Create(rbac+"/clusterrolebindings", "{metadata: {name: bob}, roleRef: {kind: ClusterRole, name: edit}, subjects: [{kind: User, name: bob}]}")
+	}
+	bob := f.As("bob")
+	cost := func() time.Duration {
+		awaitIdle(b, f.Server)
+		require.Len(b, bob.Get(path).Names(), 3)
+		ask := func(int) error { return want(http.StatusOK, bob.Do(http.MethodGet, path, "")) }
+		return cpuPerUnit(b, []load{{units: 5000, do: ask}}, f.Process)[0]
+	}
+	few := cost()
+	f.grow(100, 10_000)
+	many := cost()
+	report("%v CPU with 100 projects, and %v with 10,000: %.2f", few, many, ratio(many, few))
+	report("%v", f.footprint())
+}

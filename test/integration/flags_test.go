@@ -85,12 +85,9 @@ func TestAnOlderEmulatedVersion(t *testing.T) {
 	a.Get(configMaps + "/x")
 }
 
-// tunnelTo serves HTTP CONNECT on a Unix socket, and takes every connection to one address, whatever it asked for.
-func tunnelTo(t *testing.T, address string) (egressFlag string) {
-	dir, err := os.MkdirTemp("", "tp") // A socket's path must be short.
-	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(dir)) })
-	proxy := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+// tunnel serves HTTP CONNECT, and takes every connection to one address, whatever it asked for.
+func tunnel(t *testing.T, address string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
 		target, err := net.Dial("tcp", address)
 		if err != nil {
 			w.WriteHeader(http.StatusBadGateway)
@@ -105,7 +102,15 @@ func tunnelTo(t *testing.T, address string) (egressFlag string) {
 		_, _ = io.WriteString(client, "HTTP/1.1 200 OK\r\n\r\n")
 		go func() { _, _ = io.Copy(client, target) }()
 		_, _ = io.Copy(target, client)
-	}))
+	}
+}
+
+// tunnelTo serves a tunnel on a Unix socket.
+func tunnelTo(t *testing.T, address string) (egressFlag string) {
+	dir, err := os.MkdirTemp("", "tp") // A socket's path must be short.
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(dir)) })
+	proxy := httptest.NewUnstartedServer(tunnel(t, address))
 	require.NoError(t, proxy.Listener.Close())
 	proxy.Listener, err = net.Listen("unix", filepath.Join(dir, "proxy"))
 	require.NoError(t, err)

@@ -65,6 +65,9 @@ func TestNothingReachesAnotherTenant(t *testing.T) {
 	}
 	other.Create(rbac+"/namespaces/organization-theirs/roles", named("theirs"))
 	s.Admin.Create(harness.Policies, policyManifest("theirs", "{rules: []}"))
+	s.Admin.Create(plans, planManifest("theirs", "projects: 5"))
+	s.Admin.Create(suspensions, suspension("theirs", "theirs", "Billing"))
+	s.Admin.AwaitBody(harness.Projects+"/theirs", "Billing")
 	s.Admin.AwaitBody(harness.Policies+"/theirs", "RulesMatched")
 	s.Admin.AwaitBody(clusterRoles+"/admin", "gadgets")
 
@@ -75,7 +78,8 @@ func TestNothingReachesAnotherTenant(t *testing.T) {
 		state := map[string]string{}
 		for _, r := range resources {
 			for _, victim := range []*harness.Client{theirs, s.Admin} {
-				if list := victim.Do(http.MethodGet, r.collection(""), ""); list.Code == http.StatusOK && !strings.Contains(r.Resource, "/") {
+				if list := victim.Do(http.MethodGet, r.collection(""), ""); list.Code == http.StatusOK && !strings.Contains(r.Resource, "/") &&
+					kinds.ClassOf(r.GroupResource()) != kinds.Unstored {
 					for _, item := range list.List().Items {
 						if item.Namespace != "organization-acme" && item.Name != "a" && item.Name != "planted" || r.Resource != "projects" && item.Name == "planted" {
 							state[r.Resource+" "+item.Namespace+"/"+item.Name+" "+string(item.UID)] = item.ResourceVersion
@@ -108,10 +112,15 @@ func TestNothingReachesAnotherTenant(t *testing.T) {
 			}
 			for _, r := range resources {
 				for _, try := range r.attempts(namespace) {
-					if kinds.IsSelfReview(r.GroupResource()) && try.method == http.MethodPost {
-						continue // Open to everyone, and only about the caller.
-					}
 					response := attacker.In(in).Do(try.method, try.path, try.body)
+					// These are open to everyone, and only about the caller.
+					if r.GroupResource() == kinds.Memberships && try.method == http.MethodGet && in.Type == scope.Platform {
+						require.NotRegexp(t, `(project|organization)[-":]+theirs`, response.Body)
+						continue
+					}
+					if kinds.IsSelfReview(r.GroupResource()) && try.method == http.MethodPost {
+						continue
+					}
 					require.Contains(t, []int{401, 403}, response.Code, "%s in %s: %s", try, in, response.Body)
 				}
 			}
@@ -128,6 +137,9 @@ func TestNothingReachesAnotherTenant(t *testing.T) {
 					}
 					response := home.Do(try.method, strings.Replace(try.path, "watch=true", "limit=500", 1), try.body)
 					require.NotZero(t, response.Code, "%s got no answer: %s", try, response.Body)
+					if r.Group == kinds.Members.Group && response.Code == http.StatusOK {
+						require.NotRegexp(t, "theirs|bob", response.Body, "%s at %s", try, home.Config.Host)
+					}
 					for _, uid := range theirUIDs {
 						require.NotContains(t, response.Body, uid, "%s at %s", try, home.Config.Host)
 					}

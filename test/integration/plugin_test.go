@@ -1,7 +1,9 @@
 package integration_test
 
 import (
+	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -10,6 +12,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/tenantplane/tenantplane/test/internal/harness"
 )
@@ -47,7 +51,7 @@ func TestPluginCreatesEntersAndDeletes(t *testing.T) {
 	p := plugin{t: t, kubeconfig: s.As("alice").Kubeconfig()}
 
 	assert.Contains(t, p.fails("create web"), "--organization")
-	assert.Contains(t, p.fails("list"), "--organization")
+	assert.Empty(t, p.run("list"))
 	assert.Contains(t, p.run("create web --organization acme -o yaml"), "type: Ready")
 	assert.Regexp(t, `NAME +ORGANIZATION +STATUS +AGE\nweb +acme +Ready`, p.run("list --organization acme"))
 
@@ -101,11 +105,66 @@ func TestPluginGrantsAccess(t *testing.T) {
 	p.run("revoke view user bob -n default")
 	bob.AwaitCode(http.StatusForbidden, configMaps)
 	carol.Get(configMaps)
-	assert.Contains(t, harness.Run(t, p.command("grant veiw user bob")).Stderr, "Warning")
+	assert.Contains(t, p.fails("grant veiw user bob"), "there is no such role")
 
 	printed := p.run("kubeconfig operator --role edit")
 	assert.NotContains(t, printed, "alice")
 	operator := harness.FromKubeconfig(t, harness.WriteFile(t, "operator", printed))
 	operator.AwaitCode(http.StatusOK, leases)
 	assert.Equal(t, "system:serviceaccount:web/default:operator", operator.Create(whoAmI, "{}").Field("status", "userInfo", "username"))
+}
+
+func TestPluginKeepsWhatItDoesNotOwn(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	acme := s.Organization("acme", "alice")
+	web := acme.Project("web")
+	acme.Project("db")
+	web.Create(namespaces, named("app"))
+
+	proxy := httptest.NewServer(tunnel(t, strings.TrimPrefix(s.Admin.Config.Host, "https://")))
+	t.Cleanup(proxy.Close)
+	p := plugin{t: t, kubeconfig: s.As("alice").Kubeconfig()}
+	load := func(path string) (*clientcmdapi.Config, *clientcmdapi.Context) {
+		config, err := clientcmd.LoadFromFile(path)
+		require.NoError(t, err)
+		return config, config.Contexts[config.CurrentContext]
+	}
+	config, context := load(p.kubeconfig)
+	context.Namespace = "app"
+	// Only the proxy leads to the server.
+	cluster := config.Clusters[context.Cluster]
+	cluster.Server, cluster.ProxyURL, cluster.TLSServerName = fmt.Sprint("https://127.0.0.1:", harness.FreePort(t)), proxy.URL, "localhost"
+	require.NoError(t, clientcmd.WriteToFile(*config, p.kubeconfig))
+
+	p.run("use web")
+	printed := harness.WriteFile(t, "ci", p.run("kubeconfig ci --role view"))
+	web.Get(namespaces + "/app/serviceaccounts/ci")
+	harness.FromKubeconfig(t, printed).Get(configMaps)
+	for _, path := range []string{p.kubeconfig, printed} {
+		_, context = load(path)
+		assert.Equal(t, "app", context.Namespace)
+	}
+
+	assert.Contains(t, harness.Run(t, p.command("use db")).Stderr, "no namespace app")
+	p.run("use db -n other")
+	_, context = load(p.kubeconfig)
+	assert.Equal(t, "other", context.Namespace)
+	assert.Contains(t, p.fails("members --token bob"), `User "bob" cannot`)
+}
+
+func TestPluginWarnsOfWhatCannotBeUsedAndDoesNotPoll(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	acme := s.Organization("acme", "alice")
+	acme.Project("web").Create(configMaps, held("blocker"))
+	alice, bob := plugin{t: t, kubeconfig: acme.Kubeconfig()}, plugin{t: t, kubeconfig: s.As("bob").Kubeconfig()}
+	assert.Contains(t, harness.Run(t, bob.command("use web")).Stderr, "you have no role in Project web")
+	assert.Empty(t, harness.Run(t, plugin{t: t, kubeconfig: s.Admin.Kubeconfig()}.command("use web")).Stderr)
+
+	asked := s.Admin.LateMetric("apiserver_request_total", `resource="projects"`, `verb="GET"`)
+	before := asked()
+	assert.Contains(t, alice.fails("delete web --timeout 5s"), "blocker")
+	assert.Less(t, asked()-before, 10.0, "the server's own lookups of a project that is being deleted count too")
+	assert.Contains(t, harness.Run(t, alice.command("use web")).Stderr, "is being deleted")
 }

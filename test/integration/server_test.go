@@ -131,7 +131,11 @@ func TestAuditNamesTheScope(t *testing.T) {
 	project := s.Organization("acme", "alice").Project("a")
 	s.CRD("example.com", "Widget", "Cluster", "Platform")
 
-	inProject := []string{`"platform.miloapis.com/scope.type":"Project"`, `"platform.miloapis.com/scope.name":"a"`}
+	forged := s.Admin.With("Impersonate-User", "bob", "Impersonate-Extra-Tenantplane.io%2forganization", "forged")
+	assert.Equal(t, "[acme]", forged.InProject("a").Create(whoAmI, "{}").Field("status", "userInfo", "extra", scope.OrganizationExtra))
+	assert.NotContains(t, forged.Create(whoAmI, "{}").Body, "forged")
+
+	inProject := []string{`"platform.miloapis.com/scope.type":"Project"`, `"platform.miloapis.com/scope.name":"a"`, `"tenantplane.io/organization":"acme"`}
 	for _, test := range []struct {
 		response harness.Response
 		code     int

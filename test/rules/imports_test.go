@@ -24,7 +24,7 @@ var layers = strings.Fields(`
 	internal/kinds internal/kube internal/metrics internal/request/budget internal/discoverypolicy/policyfile pkg/discovery
 	internal/datadir internal/storage/etcdclient internal/datadir/embeddedetcd internal/datadir/credentials
 	internal/catalog internal/tenants internal/storage internal/discoverypolicy internal/backends
-	internal/auth internal/admission internal/request pkg/server/filters internal/controllers
+	internal/auth internal/customers internal/admission internal/request pkg/server/filters internal/controllers
 	internal/cli internal/server pkg/server cmd test
 `)
 

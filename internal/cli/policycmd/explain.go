@@ -14,6 +14,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyset"
+	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -23,6 +24,8 @@ type explanation struct {
 	Context  scope.Type `json:"context"`
 	Name     string     `json:"name,omitempty"`
 	discovery.Verdict
+	// Override says why a label of the project's has no effect.
+	Override string `json:"override,omitempty"`
 }
 
 type explainOptions struct {
@@ -54,7 +57,11 @@ func (c *common) newExplain() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				o.labels = labels.Merge(project.Labels, o.labels)
+				organization, err := w.client.Organizations.Get(command.Context(), project.Spec.OwnerRef.Name, metav1.GetOptions{})
+				if err != nil {
+					return err
+				}
+				o.labels = tenants.Inherit(labels.Merge(project.Labels, o.labels), organization.Labels)
 			}
 			if w.client == nil && o.project != "" {
 				command.PrintErrln("With no --kubeconfig, this knows neither the server's policies nor the project's labels.")
@@ -64,6 +71,9 @@ func (c *common) newExplain() *cobra.Command {
 			}
 			verdict := w.set.With(policies...).Resolver().View(s, o.labels).Explain(resource)
 			e := explanation{Resource: resource.GroupResource().String(), Context: s.Type, Name: s.Name, Verdict: verdict}
+			if s.Type == scope.Project {
+				e.Override = policyset.OverrideOfLabel(resource, o.labels, verdict)
+			}
 			if err := c.printExplanation(command, e); err != nil || e.Visible {
 				return err
 			}
@@ -134,6 +144,9 @@ func (c *common) printExplanation(command *cobra.Command, e explanation) error {
 			verdict = "visible"
 		} else if !e.Served {
 			verdict = "never served, whatever policy says,"
+		}
+		if e.Override != "" {
+			place += ", and " + e.Override
 		}
 		if _, err := fmt.Fprintf(command.OutOrStdout(), "%s is %s in %s.\n\n", e.Resource, verdict, place); err != nil {
 			return err

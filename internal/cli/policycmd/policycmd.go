@@ -22,6 +22,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyset"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
 )
 
@@ -134,9 +135,17 @@ func (w *world) projectLabels(ctx context.Context) ([]labels.Set, error) {
 	if err != nil {
 		return nil, err
 	}
+	organizations, err := w.client.Organizations.List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	inherited := map[string]labels.Set{}
+	for i := range organizations.Items {
+		inherited[organizations.Items[i].Name] = organizations.Items[i].Labels
+	}
 	all := make([]labels.Set, len(projects.Items))
 	for i := range projects.Items {
-		all[i] = projects.Items[i].Labels
+		all[i] = tenants.Inherit(projects.Items[i].Labels, inherited[projects.Items[i].Spec.OwnerRef.Name])
 	}
 	return all, nil
 }

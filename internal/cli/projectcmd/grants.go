@@ -1,12 +1,12 @@
 package projectcmd
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -14,10 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
-	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -27,92 +25,111 @@ var (
 	subjectKinds = []string{"user", "group", "serviceaccount"}
 )
 
-// grant is a role for one subject in one place. Its client needs no discovery, so it works while RBAC is hidden.
+// grant is a role for one subject in one place.
 type grant struct {
 	role     rbacv1.RoleRef
 	subject  rbacv1.Subject
+	in       scope.Scope
 	place    string
-	bindings dynamic.ResourceInterface
-	roles    dynamic.ResourceInterface
+	bindings bindings
+	// dryRuns is bindings, with its warnings kept and not shown.
+	dryRuns  bindings
+	warnings *keptWarnings
 }
+
+type keptWarnings struct{ said []string }
+
+func (k *keptWarnings) HandleWarningHeader(_ int, _, text string) { k.said = append(k.said, text) }
 
 // newGrantOf binds in a whole project unless it is given a namespace.
 func newGrantOf(config *rest.Config, in scope.Scope, namespace, role string, subject rbacv1.Subject) (grant, error) {
-	client, err := dynamic.NewForConfig(config)
-	if err != nil {
-		return grant{}, err
+	if in.Type == scope.Organization && (namespace != "" || subject.Kind == rbacv1.ServiceAccountKind) {
+		return grant{}, errors.New("namespaces and service accounts belong to a project: add --project NAME")
 	}
 	if role == "owner" {
 		role = tenants.OwnerRole
 	}
 	g := grant{
-		role: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: role}, subject: subject, place: in.String(),
-		bindings: client.Resource(kinds.ClusterRoleBindings.WithVersion("v1")), roles: client.Resource(kinds.ClusterRoles.WithVersion("v1")),
+		role:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: role},
+		subject: subject, in: in, place: in.String(), warnings: &keptWarnings{},
 	}
-	switch roleBindings := client.Resource(kinds.RoleBindings.WithVersion("v1")); {
-	case in.Type == scope.Organization && (namespace != "" || subject.Kind == rbacv1.ServiceAccountKind):
-		return g, errors.New("namespaces and service accounts belong to a project: add --project NAME")
-	case in.Type == scope.Organization:
-		g.bindings = roleBindings.Namespace(tenants.Namespace(in.Name))
-	case namespace != "":
-		g.bindings, g.place = roleBindings.Namespace(namespace), "namespace "+namespace+" of "+g.place
+	if namespace != "" {
+		g.place = "namespace " + namespace + " of " + g.place
 	}
-	return g, nil
+	quiet := rest.CopyConfig(config)
+	quiet.WarningHandler, quiet.WarningHandlerWithContext = g.warnings, nil
+	var errs [2]error
+	g.bindings, errs[0] = bindingsIn(config, in, namespace)
+	g.dryRuns, errs[1] = bindingsIn(quiet, in, namespace)
+	return g, errors.Join(errs[:]...)
 }
 
 func (g grant) String() string {
 	return fmt.Sprintf("%s for %s %q in %s", g.role.Name, g.subject.Kind, g.subject.Name, g.place)
 }
 
-func (g grant) isSubject(s rbacv1.Subject) bool {
-	return s.Kind == g.subject.Kind && s.Name == g.subject.Name && (s.Kind != rbacv1.ServiceAccountKind || s.Namespace == g.subject.Namespace)
+func (g grant) isSubject(s rbacv1.Subject) bool { return isSameSubject(s, g.subject) }
+
+func isSameSubject(a, b rbacv1.Subject) bool {
+	return a.Kind == b.Kind && a.Name == b.Name && (a.Kind != rbacv1.ServiceAccountKind || a.Namespace == b.Namespace)
 }
 
-func (g grant) add(command *cobra.Command) error {
-	if !slices.Contains(shippedRoles, g.role.Name) && g.role.Name != tenants.OwnerRole {
-		if _, err := g.roles.Get(command.Context(), g.role.Name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
-			command.PrintErrf("Warning: %q is none of %v, nor a ClusterRole here. It grants nothing unless the platform defines it.\n", g.role.Name, shippedRoles)
-		}
+// checkRole asks the server, since a tenant cannot read the platform's roles.
+func (g grant) checkRole(ctx context.Context, binding *unstructured.Unstructured) error {
+	g.warnings.said = nil
+	_, _ = g.dryRuns.Create(ctx, binding, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}) // The real one reports any failure.
+	if slices.ContainsFunc(g.warnings.said, func(text string) bool { return strings.HasPrefix(text, tenants.NoSuchRole) }) {
+		return fmt.Errorf("%s as %q: use one of %v, or a ClusterRole", tenants.NoSuchRole, g.role.Name, shippedRoles)
 	}
+	return nil
+}
+
+func (g grant) add(ctx context.Context) error {
 	// A subject's name may hold anything, so the binding is named by its hash.
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", []string{g.subject.Kind, g.subject.Namespace, g.subject.Name}))
-	binding, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&rbacv1.RoleBinding{
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&rbacv1.RoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("%s-%x", g.role.Name, sum[:6])}, RoleRef: g.role, Subjects: []rbacv1.Subject{g.subject},
 	})
 	if err != nil {
 		return err
 	}
 	// With no kind in the body, the server takes the URL's.
-	if _, err := g.bindings.Create(command.Context(), &unstructured.Unstructured{Object: binding}, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+	binding := &unstructured.Unstructured{Object: content}
+	if err := g.checkRole(ctx, binding); err != nil {
 		return err
 	}
-	return nil
+	if _, err := g.bindings.Create(ctx, binding, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+		return err
+	}
+	// Somebody may have edited it since.
+	existing, err := g.bindings.get(ctx, binding.GetName())
+	switch {
+	case apierrors.IsForbidden(err):
+		return nil
+	case err != nil:
+		return err
+	case existing.RoleRef != g.role || existing.DeletionTimestamp != nil:
+		return fmt.Errorf("the binding %s is in the way: it gives another role, or is being deleted", existing.Name)
+	case slices.ContainsFunc(existing.Subjects, g.isSubject):
+		return nil
+	}
+	existing.Subjects = append(existing.Subjects, g.subject)
+	return g.bindings.update(ctx, existing, nil)
 }
 
 // remove takes the subject out of every binding of the role, however the binding was made.
 func (g grant) remove(ctx context.Context) error {
-	list, err := g.bindings.List(ctx, metav1.ListOptions{})
+	list, err := g.bindings.list(ctx)
 	if err != nil {
 		return err
 	}
 	found := false
-	for _, item := range list.Items {
-		var binding rbacv1.RoleBinding // A ClusterRoleBinding has the same fields.
-		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(item.Object, &binding); err != nil {
-			return err
-		}
-		if binding.RoleRef != g.role || !slices.ContainsFunc(binding.Subjects, g.isSubject) {
-			continue
-		}
-		found = true
-		binding.Subjects = slices.DeleteFunc(binding.Subjects, g.isSubject)
-		if len(binding.Subjects) == 0 {
-			err = g.bindings.Delete(ctx, binding.Name, *metav1.NewRVDeletionPrecondition(binding.ResourceVersion))
-		} else {
-			err = g.update(ctx, &binding)
-		}
-		if err != nil {
-			return err
+	for _, binding := range list {
+		if binding.RoleRef == g.role && slices.ContainsFunc(binding.Subjects, g.isSubject) {
+			found = true
+			if err := g.bindings.takeOut(ctx, binding, g.subject, nil); err != nil {
+				return err
+			}
 		}
 	}
 	if !found {
@@ -123,7 +140,7 @@ func (g grant) remove(ctx context.Context) error {
 
 func (p *plugin) newGrant() *cobra.Command {
 	return p.newGrantCommand("grant", "Give a role in a project or an organization", func(command *cobra.Command, g grant) error {
-		if err := g.add(command); err != nil {
+		if err := g.add(command.Context()); err != nil {
 			return err
 		}
 		return say(command, "Granted %s.", g)
@@ -135,7 +152,10 @@ func (p *plugin) newRevoke() *cobra.Command {
 		if err := g.remove(command.Context()); err != nil {
 			return err
 		}
-		return say(command, "Revoked %s.", g)
+		if err := say(command, "Revoked %s.", g); err != nil {
+			return err
+		}
+		return p.sayWhatRemains(command, g.in, g.subject)
 	})
 }
 
@@ -151,7 +171,11 @@ func (p *plugin) newGrantCommand(verb, short string, run func(*cobra.Command, gr
 			return [][]string{shippedRoles, subjectKinds, nil}[min(len(args), 2)], cobra.ShellCompDirectiveNoFileComp
 		},
 		RunE: func(command *cobra.Command, args []string) error {
-			config, in, err := p.tenant(project)
+			s, in, err := p.tenant(project)
+			if err != nil {
+				return err
+			}
+			config, err := s.config(in)
 			if err != nil {
 				return err
 			}
@@ -162,7 +186,10 @@ func (p *plugin) newGrantCommand(verb, short string, run func(*cobra.Command, gr
 			case "group":
 				subject.Kind = rbacv1.GroupKind
 			case "serviceaccount":
-				subject = p.serviceAccount(args[2])
+				subject, err = p.serviceAccount(args[2])
+				if err != nil {
+					return err
+				}
 			default:
 				return fmt.Errorf("%q is none of %v", args[1], subjectKinds)
 			}
@@ -177,8 +204,9 @@ func (p *plugin) newGrantCommand(verb, short string, run func(*cobra.Command, gr
 	return command
 }
 
-func (p *plugin) serviceAccount(name string) rbacv1.Subject {
-	return rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Name: name, Namespace: cmp.Or(*p.flags.Namespace, metav1.NamespaceDefault)}
+func (p *plugin) serviceAccount(name string) (rbacv1.Subject, error) {
+	namespace, err := p.namespace()
+	return rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Name: name, Namespace: namespace}, err
 }
 
 func (p *plugin) addProjectFlag(command *cobra.Command, project *string) {
@@ -187,13 +215,4 @@ func (p *plugin) addProjectFlag(command *cobra.Command, project *string) {
 		func(command *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 			return p.completeProjects(command, nil, typed)
 		}))
-}
-
-func (g grant) update(ctx context.Context, binding *rbacv1.RoleBinding) error {
-	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(binding)
-	if err != nil {
-		return err
-	}
-	_, err = g.bindings.Update(ctx, &unstructured.Unstructured{Object: content}, metav1.UpdateOptions{})
-	return err
 }

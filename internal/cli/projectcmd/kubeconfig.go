@@ -1,8 +1,9 @@
 package projectcmd
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -27,14 +28,14 @@ func (p *plugin) newKubeconfig() *cobra.Command {
 		Example: "  kubectl project kubeconfig operator --role edit > operator.kubeconfig",
 		Args:    exactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
-			config, in, err := p.tenant(project)
+			config, in, err := p.project(project)
 			if err != nil {
 				return err
 			}
-			if !in.IsProject() {
-				return errors.New("service accounts belong to a project: add --project NAME")
+			account, err := p.serviceAccount(args[0])
+			if err != nil {
+				return err
 			}
-			account := p.serviceAccount(args[0])
 			token, err := requestToken(command.Context(), config, account.Namespace, account.Name, lifetime)
 			if err != nil {
 				return err
@@ -44,11 +45,15 @@ func (p *plugin) newKubeconfig() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				if err := g.add(command); err != nil {
+				if err := g.add(command.Context()); err != nil {
 					return err
 				}
 			}
-			encoded, err := standalone(config, in.Name, account.Namespace, token.Token)
+			cluster, err := p.cluster(config)
+			if err != nil {
+				return err
+			}
+			encoded, err := standalone(cluster, in.Name, account.Namespace, token.Token)
 			if err != nil {
 				return err
 			}
@@ -83,12 +88,31 @@ func requestToken(ctx context.Context, config *rest.Config, namespace, name stri
 	return &issued.Status, nil
 }
 
+// cluster returns a copy of the kubeconfig's cluster, with what the flags have changed, at the host of config.
+func (p *plugin) cluster(config *rest.Config) (*clientcmdapi.Cluster, error) {
+	raw, err := p.flags.ToRawKubeConfigLoader().RawConfig()
+	if err != nil {
+		return nil, err
+	}
+	name := *p.flags.ClusterName
+	if context := raw.Contexts[cmp.Or(*p.flags.Context, raw.CurrentContext)]; context != nil {
+		name = cmp.Or(name, context.Cluster)
+	}
+	cluster := cmp.Or(raw.Clusters[name].DeepCopy(), clientcmdapi.NewCluster())
+	cluster.Server, cluster.TLSServerName, cluster.InsecureSkipTLSVerify = config.Host, config.ServerName, config.Insecure
+	cluster.CertificateAuthorityData, cluster.DisableCompression = config.CAData, config.DisableCompression
+	cluster.CertificateAuthority = config.CAFile
+	if config.CAFile != "" {
+		// A flag's path is relative to the working directory, and a kubeconfig's to the file.
+		cluster.CertificateAuthority, err = filepath.Abs(config.CAFile)
+	}
+	return cluster, err
+}
+
 // standalone returns a kubeconfig that names no file, and holds none of the caller's own credentials.
-func standalone(from *rest.Config, name, namespace, token string) ([]byte, error) {
-	config := cli.Kubeconfig(name, namespace, clientcmdapi.Cluster{
-		Server: from.Host, TLSServerName: from.ServerName, InsecureSkipTLSVerify: from.Insecure,
-		CertificateAuthority: from.CAFile, CertificateAuthorityData: from.CAData,
-	}, clientcmdapi.AuthInfo{Token: token})
+func standalone(cluster *clientcmdapi.Cluster, name, namespace, token string) ([]byte, error) {
+	cluster.Extensions = nil // They may hold a sign-in plugin's settings.
+	config := cli.Kubeconfig(name, namespace, *cluster, clientcmdapi.AuthInfo{Token: token})
 	if err := clientcmdapi.FlattenConfig(&config); err != nil {
 		return nil, err
 	}

@@ -11,6 +11,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/client-go/kubernetes"
+	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // A kubeconfig's auth-provider: oidc.
 	"k8s.io/client-go/rest"
 
 	"github.com/tenantplane/tenantplane/internal/cli"
@@ -36,7 +38,8 @@ func New(commandLine []string) *cobra.Command {
 	}
 	p.flags.AddFlags(root.PersistentFlags())
 	root.PersistentFlags().StringVar(&p.organization, "organization", "", "The organization. The default is the one that you are in, if any.")
-	root.AddCommand(p.newCreate(), p.newList(), p.newDelete(), p.newUse(), p.newCurrent(), p.newGrant(), p.newRevoke(), p.newKubeconfig())
+	root.AddCommand(p.newCreate(), p.newList(), p.newDelete(), p.newUse(), p.newCurrent(), p.newGrant(), p.newRevoke(), p.newKubeconfig(),
+		p.newOrganizations(), p.newMembers(), p.newRemoveMember(), p.newRotate(), p.newUsage(), p.newSuspend(), p.newResume())
 	if filepath.Base(commandLine[0]) == completerName {
 		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, commandLine[1:]...))
 	}
@@ -55,6 +58,8 @@ func (p *plugin) server() (server, error) {
 		return server{}, err
 	}
 	s := server{platform: rest.CopyConfig(config)}
+	// client-go's default of five a second would make a command take minutes over an organization's projects.
+	s.platform.QPS, s.platform.Burst = 100, 300
 	s.platform.Host, s.current, err = cli.SplitServerURL(config.Host)
 	return s, err
 }
@@ -63,6 +68,22 @@ func (s server) config(in scope.Scope) (*rest.Config, error) {
 	config := rest.CopyConfig(s.platform)
 	config.Host += in.Prefix()
 	return config, in.Validate()
+}
+
+func (s server) own(in scope.Scope) (*clients.Own, error) {
+	config, err := s.config(in)
+	if err != nil {
+		return nil, err
+	}
+	return clients.NewOwn(config)
+}
+
+func (s server) kube(in scope.Scope) (kubernetes.Interface, error) {
+	config, err := s.config(in)
+	if err != nil {
+		return nil, err
+	}
+	return kubernetes.NewForConfig(config)
 }
 
 // projects returns a client for Project objects, and the context that it works in: an
@@ -78,11 +99,7 @@ func (p *plugin) projects() (*clients.Own, scope.Scope, error) {
 	} else if s.current.Type == scope.Organization {
 		in = s.current
 	}
-	config, err := s.config(in)
-	if err != nil {
-		return nil, in, err
-	}
-	client, err := clients.NewOwn(config)
+	client, err := s.own(in)
 	return client, in, err
 }
 
@@ -94,11 +111,10 @@ func withOrganizationHint(err error, in scope.Scope) error {
 }
 
 func (p *plugin) completeProjects(command *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	client, _, err := p.projects()
-	if err != nil || len(args) > 0 {
+	if len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	projects, err := client.Projects.List(command.Context(), metav1.ListOptions{})
+	projects, _, err := p.listProjects(command.Context(), metav1.ListOptions{})
 	if err != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
@@ -112,10 +128,10 @@ func (p *plugin) completeProjects(command *cobra.Command, args []string, typed s
 }
 
 // tenant returns the project or organization that flags name, or else the current one.
-func (p *plugin) tenant(project string) (*rest.Config, scope.Scope, error) {
+func (p *plugin) tenant(project string) (server, scope.Scope, error) {
 	s, err := p.server()
 	if err != nil {
-		return nil, scope.Scope{}, err
+		return s, scope.Scope{}, err
 	}
 	in := s.current
 	if project != "" {
@@ -124,10 +140,28 @@ func (p *plugin) tenant(project string) (*rest.Config, scope.Scope, error) {
 		in = scope.ForOrganization(p.organization)
 	}
 	if !in.IsProject() && in.Type != scope.Organization {
-		return nil, in, errors.New("you are not in a project: add --project NAME, or run `kubectl project use NAME`")
+		return s, in, errors.New("you are not in a project: add --project NAME, or run `kubectl project use NAME`")
+	}
+	return s, in, in.Validate()
+}
+
+// project is tenant, for a command about a service account.
+func (p *plugin) project(name string) (*rest.Config, scope.Scope, error) {
+	s, in, err := p.tenant(name)
+	if err != nil {
+		return nil, in, err
+	}
+	if !in.IsProject() {
+		return nil, in, errors.New("service accounts belong to a project: add --project NAME")
 	}
 	config, err := s.config(in)
 	return config, in, err
+}
+
+// namespace is the one that -n names, or else the kubeconfig's context.
+func (p *plugin) namespace() (string, error) {
+	namespace, _, err := p.flags.ToRawKubeConfigLoader().Namespace()
+	return namespace, err
 }
 
 // exactArgs shows the usage, where cobra would only count.
@@ -143,4 +177,8 @@ func exactArgs(n int) cobra.PositionalArgs {
 func say(command *cobra.Command, format string, args ...any) error {
 	_, err := fmt.Fprintf(command.OutOrStdout(), format+"\n", args...)
 	return err
+}
+
+func warn(command *cobra.Command, format string, args ...any) {
+	command.PrintErrf("Warning: "+format+"\n", args...)
 }

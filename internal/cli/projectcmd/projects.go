@@ -1,6 +1,7 @@
 package projectcmd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,19 +13,52 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
-	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-const pollEvery = 200 * time.Millisecond
+// lookAgainAfter paces a user who may read a project and not watch it, or whose watch keeps ending.
+const lookAgainAfter = 2 * time.Second
+
+// await watches a project until isDone. That is given nil once the project has gone, and must then say yes.
+func await(ctx context.Context, client *clients.Own, name string, timeout time.Duration, isDone func(*resourcemanager.Project) bool) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return wait.PollUntilContextCancel(ctx, lookAgainAfter, true, func(ctx context.Context) (bool, error) {
+		project, err := client.Projects.Get(ctx, name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			return isDone(nil), nil
+		}
+		if err != nil || isDone(project) {
+			return true, err
+		}
+		return follow(ctx, client, project, isDone), nil
+	})
+}
+
+// follow reports false if the watch could not start, or ended first.
+func follow(ctx context.Context, client *clients.Own, from *resourcemanager.Project, isDone func(*resourcemanager.Project) bool) bool {
+	changes, err := client.Projects.Watch(ctx, metav1.SingleObject(from.ObjectMeta))
+	if err != nil {
+		return false
+	}
+	defer changes.Stop()
+	for event := range changes.ResultChan() {
+		if event.Type == watch.Deleted {
+			return isDone(nil)
+		}
+		if project, ok := event.Object.(*resourcemanager.Project); ok && isDone(project) {
+			return true
+		}
+	}
+	return false
+}
 
 func (p *plugin) newCreate() *cobra.Command {
 	output := genericclioptions.NewPrintFlags("created").WithTypeSetter(clients.Scheme)
@@ -47,13 +81,15 @@ func (p *plugin) newCreate() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			err = wait.PollUntilContextTimeout(command.Context(), pollEvery, timeout, true, func(ctx context.Context) (bool, error) {
-				current, err := client.Projects.Get(ctx, args[0], metav1.GetOptions{})
-				if err == nil {
-					project = current
-				}
-				return err == nil && tenants.FromProject(project).Phase.IsServed(), err
+			isGone := false
+			err = await(command.Context(), client, args[0], timeout, func(current *resourcemanager.Project) bool {
+				isGone = current == nil || current.UID != project.UID || current.DeletionTimestamp != nil
+				project = cmp.Or(current, project)
+				return isGone || tenants.FromProject(project).Phase.IsServed()
 			})
+			if isGone {
+				return fmt.Errorf("project %s was created, and then deleted", args[0])
+			}
 			if err != nil {
 				return fmt.Errorf("project %s was created, but is not ready (%s): %w", args[0], messageOf(project, resourcemanager.ConditionReady), err)
 			}
@@ -71,66 +107,6 @@ func messageOf(project *resourcemanager.Project, conditionType string) string {
 		return condition.Message
 	}
 	return "waiting for the server"
-}
-
-func (p *plugin) newList() *cobra.Command {
-	output := genericclioptions.NewPrintFlags("").WithTypeSetter(clients.Scheme)
-	var options metav1.ListOptions
-	command := &cobra.Command{
-		Use:     "list",
-		Aliases: []string{"ls"},
-		Short:   "List projects",
-		Args:    exactArgs(0),
-		RunE: func(command *cobra.Command, _ []string) error {
-			client, in, err := p.projects()
-			if err != nil {
-				return err
-			}
-			projects, err := client.Projects.List(command.Context(), options)
-			if err != nil {
-				return withOrganizationHint(err, in)
-			}
-			if *output.OutputFormat != "" {
-				return printList(command, output, projects)
-			}
-			if len(projects.Items) == 0 {
-				command.PrintErrf("No projects in %s.\n", in)
-				return nil
-			}
-			var rows [][]string
-			for i := range projects.Items {
-				project := &projects.Items[i]
-				age := duration.HumanDuration(time.Since(project.CreationTimestamp.Time))
-				rows = append(rows, []string{project.Name, project.Spec.OwnerRef.Name, phaseOf(project), age})
-			}
-			return cli.PrintTable(command.OutOrStdout(), []string{"NAME", "ORGANIZATION", "STATUS", "AGE"}, rows)
-		},
-	}
-	output.AddFlags(command)
-	command.Flags().StringVarP(&options.LabelSelector, "selector", "l", "", "A label selector.")
-	return command
-}
-
-func printList(command *cobra.Command, output *genericclioptions.PrintFlags, projects *resourcemanager.ProjectList) error {
-	printer, err := output.ToPrinter()
-	if err != nil {
-		return err
-	}
-	if *output.OutputFormat != "name" {
-		return printer.PrintObj(projects, command.OutOrStdout())
-	}
-	return meta.EachListItem(projects, func(project runtime.Object) error { return printer.PrintObj(project, command.OutOrStdout()) })
-}
-
-func phaseOf(project *resourcemanager.Project) string {
-	switch phase := tenants.FromProject(project).Phase; {
-	case phase.IsDeleting():
-		return "Terminating"
-	case phase == tenants.Active:
-		return "Ready"
-	default:
-		return "Pending"
-	}
 }
 
 func (p *plugin) newDelete() *cobra.Command {
@@ -152,17 +128,16 @@ func (p *plugin) newDelete() *cobra.Command {
 				return say(command, "Project %s is being deleted.", args[0])
 			}
 			var shown string
-			err = wait.PollUntilContextTimeout(command.Context(), pollEvery, timeout, true, func(ctx context.Context) (bool, error) {
-				project, err := client.Projects.Get(ctx, args[0], metav1.GetOptions{})
+			err = await(command.Context(), client, args[0], timeout, func(project *resourcemanager.Project) bool {
 				// One that is not being deleted is a new project of the same name.
-				if apierrors.IsNotFound(err) || err == nil && project.DeletionTimestamp == nil {
-					return true, nil
+				if project == nil || project.DeletionTimestamp == nil {
+					return true
 				}
-				if err == nil && progressOf(project) != shown {
+				if progressOf(project) != shown {
 					shown = progressOf(project)
 					command.PrintErrf("%s: %s\n", args[0], shown)
 				}
-				return false, err
+				return false
 			})
 			if err != nil {
 				return fmt.Errorf("project %s is still being deleted (%s): %w", args[0], shown, err)

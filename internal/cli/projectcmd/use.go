@@ -6,12 +6,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/yaml"
@@ -40,30 +40,40 @@ func (p *plugin) newUse() *cobra.Command {
 			if len(args) > 1 || platform != (len(args) == 0 && p.organization == "") {
 				return fmt.Errorf("usage: %s", command.UseLine())
 			}
-			loader := p.flags.ToRawKubeConfigLoader()
-			config, err := loader.ConfigAccess().GetStartingConfig()
-			if err != nil {
+			target := scope.ForPlatform()
+			if len(args) == 1 {
+				target = scope.ForProject(args[0])
+			} else if !platform {
+				target = scope.ForOrganization(p.organization)
+			}
+			access, goesBack := p.flags.ToRawKubeConfigLoader().ConfigAccess(), len(args) == 1 && args[0] == "-"
+			if _, _, err := p.startingPoint(access); err != nil {
 				return err
 			}
-			from := cmp.Or(*p.flags.Context, config.CurrentContext)
-			if config.Contexts[from] == nil || config.Clusters[config.Contexts[from].Cluster] == nil {
-				return errors.New("the kubeconfig has no current context to start from: set KUBECONFIG, or add --kubeconfig")
+			var entered entry
+			if !goesBack {
+				var err error
+				entered, err = p.enter(command, target)
+				if err != nil {
+					return err
+				}
+			}
+			// It is read again, because signing in may have put a new token in it.
+			config, from, err := p.startingPoint(access)
+			if err != nil {
+				return err
 			}
 			var to string
-			switch {
-			case platform:
-				to, err = p.derive(command, config, from, scope.ForPlatform())
-			case len(args) == 0:
-				to, err = p.derive(command, config, from, scope.ForOrganization(p.organization))
-			case args[0] == "-":
+			if goesBack {
 				to, err = previousOf(config, from)
-			default:
-				to, err = p.derive(command, config, from, scope.ForProject(args[0]))
+			} else {
+				to = p.derive(config, from, target, entered)
 			}
 			if err != nil {
 				return err
 			}
-			if err := switchContext(loader.ConfigAccess(), config, from, to); err != nil {
+			config.Contexts[to].Namespace = cmp.Or(*p.flags.Namespace, config.Contexts[to].Namespace)
+			if err := switchContext(access, config, from, to); err != nil {
 				return err
 			}
 			_, now, err := cli.SplitServerURL(config.Clusters[config.Contexts[to].Cluster].Server)
@@ -77,46 +87,44 @@ func (p *plugin) newUse() *cobra.Command {
 	return command
 }
 
-// derive returns the name of a context for target, and adds it to config if need be.
-func (p *plugin) derive(command *cobra.Command, config *clientcmdapi.Config, from string, target scope.Scope) (string, error) {
-	if err := p.checkExists(command, target); err != nil {
-		return "", err
-	}
-	context, cluster := config.Contexts[from].DeepCopy(), config.Clusters[config.Contexts[from].Cluster].DeepCopy()
-	platform, _, err := cli.SplitServerURL(cluster.Server)
+func (p *plugin) startingPoint(access clientcmd.ConfigAccess) (config *clientcmdapi.Config, context string, err error) {
+	config, err = access.GetStartingConfig()
 	if err != nil {
-		return "", err
+		return nil, "", err
 	}
-	cluster.Server = platform + target.Prefix()
-
-	base := derivedSuffix.ReplaceAllString(from, "")
-	if own := config.Contexts[base]; own != nil && config.Clusters[own.Cluster] != nil && config.Clusters[own.Cluster].Server == cluster.Server {
-		return base, nil
+	context = cmp.Or(*p.flags.Context, config.CurrentContext)
+	if config.Contexts[context] == nil || config.Clusters[config.Contexts[context].Cluster] == nil {
+		return nil, "", errors.New("the kubeconfig has no current context to start from: set KUBECONFIG, or add --kubeconfig")
 	}
-	name := strings.TrimSuffix(base+"/"+strings.ToLower(string(target.Type))+"/"+target.Name, "/")
-	// A namespace chosen in one project means nothing in another.
-	context.Cluster, context.Namespace = name, ""
-	if known := config.Contexts[name]; known != nil {
-		context.Namespace = known.Namespace
-	}
-	config.Clusters[name], config.Contexts[name] = cluster, context
-	return name, nil
+	return config, context, nil
 }
 
-func (p *plugin) checkExists(command *cobra.Command, target scope.Scope) error {
-	s, err := p.server()
-	if err != nil {
-		return err
+// derive returns the name of a context for target, and adds it to config if need be.
+func (p *plugin) derive(config *clientcmdapi.Config, from string, target scope.Scope, entered entry) string {
+	context, cluster := config.Contexts[from].DeepCopy(), entered.cluster
+	context.AuthInfo = cmp.Or(*p.flags.AuthInfoName, context.AuthInfo)
+
+	base := derivedSuffix.ReplaceAllString(from, "")
+	if own := config.Contexts[base]; own != nil && config.Clusters[own.Cluster] != nil && config.Clusters[own.Cluster].Server == cluster.Server &&
+		(*p.flags.AuthInfoName == "" || own.AuthInfo == context.AuthInfo) {
+		return base
 	}
-	config, err := s.config(target)
-	if err != nil {
-		return err
+	name := strings.TrimSuffix(base+"/"+strings.ToLower(string(target.Type))+"/"+target.Name, "/")
+	context.Cluster, context.Namespace = name, entered.namespace
+	// What the user has added to the entries of an earlier visit stays.
+	if known := config.Contexts[name]; known != nil {
+		context.Namespace, context.Extensions = cmp.Or(known.Namespace, context.Namespace), known.Extensions
 	}
-	client, err := discovery.NewDiscoveryClientForConfig(config)
-	if err != nil {
-		return err
+	if known := config.Clusters[name]; known != nil && known.Server == cluster.Server {
+		cluster.ProxyURL, cluster.TLSServerName = cmp.Or(cluster.ProxyURL, known.ProxyURL), cmp.Or(cluster.TLSServerName, known.TLSServerName)
+		cluster.DisableCompression = cluster.DisableCompression || known.DisableCompression
+		if len(known.Extensions) > 0 {
+			maps.Copy(known.Extensions, cluster.Extensions)
+			cluster.Extensions = known.Extensions
+		}
 	}
-	return client.RESTClient().Get().AbsPath("/version").Do(command.Context()).Error()
+	config.Clusters[name], config.Contexts[name] = cluster, context
+	return name
 }
 
 func previousOf(config *clientcmdapi.Config, from string) (string, error) {

@@ -11,8 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
+	"github.com/tenantplane/tenantplane/internal/tenants"
 )
 
 // tenant is what the collector knows of one project, or of the platform.
@@ -77,7 +79,7 @@ func (c *collector) index(ctx context.Context, t *tenant, changes map[string]pen
 			c.retries.Forget(key)
 			continue
 		}
-		object, err := c.Source.Metadata(ctx, change.record)
+		object, err := c.metadataOf(ctx, change.record)
 		if errors.Is(err, objects.ErrMayPass) {
 			t.unread.Insert(key)
 		}
@@ -113,6 +115,16 @@ func (c *collector) index(ctx context.Context, t *tenant, changes map[string]pen
 		}
 	}
 	return beganFinalizing
+}
+
+// metadataOf leaves out a Project's reference to its organization. The organization's own deletion sees to its
+// projects, and the reference must not keep a project whose other owners have gone.
+func (c *collector) metadataOf(ctx context.Context, record *mirror.Record) (*metav1.ObjectMeta, error) {
+	object, err := c.Source.Metadata(ctx, record)
+	if err == nil && c.locate(record.Key).Resource == kinds.Projects {
+		object.OwnerReferences = slices.DeleteFunc(object.OwnerReferences, tenants.IsOrganizationReference)
+	}
+	return object, err
 }
 
 func isOrphaning(object *metav1.ObjectMeta) bool {

@@ -68,7 +68,7 @@ func (p *pass) read(ctx context.Context, key string) (*node, error) {
 	if record == nil {
 		return nil, nil
 	}
-	object, err := p.Source.Metadata(ctx, record)
+	object, err := p.metadataOf(ctx, record)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errLookAgain, err)
 	}

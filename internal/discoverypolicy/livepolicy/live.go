@@ -76,21 +76,21 @@ func (p *Policy) View(ctx context.Context) discovery.View {
 // ViewOf returns what a tenant is shown, by its labels now.
 func (p *Policy) ViewOf(s scope.Scope) discovery.View {
 	if tenant := p.directory.Cached(s); tenant != nil {
-		return p.Resolver().View(s, tenant.Labels)
+		return p.Resolver().View(s, tenant.EffectiveLabels())
 	}
 	return p.Resolver().View(s, nil)
 }
 
 // Sees reports whether the tenant of a request finds a custom resource in its discovery.
 func (p *Policy) Sees(ctx context.Context, resource schema.GroupResource) bool {
-	return kinds.IsExtension(resource) && (!p.filtering || p.View(ctx).Shows(resource.WithVersion("")))
+	return kinds.IsExtension(resource) && !kinds.HasOwnCRD(resource) && (!p.filtering || p.View(ctx).Shows(resource.WithVersion("")))
 }
 
-// ProjectLabels returns the labels of every project.
+// ProjectLabels returns the labels of every project, inherited ones included.
 func (p *Policy) ProjectLabels() []labels.Set {
 	var all []labels.Set
-	for _, project := range p.directory.Projects.All() {
-		all = append(all, project.GetLabels())
+	for _, project := range p.directory.AllProjects() {
+		all = append(all, project.EffectiveLabels())
 	}
 	return all
 }

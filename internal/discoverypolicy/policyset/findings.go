@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenantplane/tenantplane/internal/catalog"
@@ -90,8 +91,19 @@ func (s Set) Check(policy discovery.Policy, known []catalog.Resource) []Finding 
 	return findings
 }
 
-// Effect lists a policy's rules that have none.
-type Effect struct{ Unmatched, Overruled []string }
+// SelfServiceRBACLabel, with the value "true", makes a shipped policy show RBAC to a project.
+const SelfServiceRBACLabel = "tenantplane.io/self-service-rbac"
+
+// OverrideOfLabel says how a verdict on a project with these labels leaves SelfServiceRBACLabel with no effect. It is empty if it does not.
+func OverrideOfLabel(resource schema.GroupVersionResource, projectLabels labels.Set, verdict discovery.Verdict) string {
+	if verdict.Visible || !verdict.Served || resource.Group != kinds.RBACGroup || projectLabels[SelfServiceRBACLabel] != "true" {
+		return ""
+	}
+	return fmt.Sprintf("the label %s=true has no effect: %s overrides the shipped policy self-service-rbac", SelfServiceRBACLabel, verdict.Rules[0])
+}
+
+// Effect lists a policy's rules that have none, and those that override a label.
+type Effect struct{ Unmatched, Overruled, Overrides []string }
 
 // EffectOf finds the names in a policy that match nothing, and those that never decide.
 func (s Set) EffectOf(policy discovery.Policy, known []catalog.Resource) Effect {
@@ -117,6 +129,13 @@ func (s Set) EffectOf(policy discovery.Policy, known []catalog.Resource) Effect 
 			case !decides:
 				effect.Overruled = append(effect.Overruled, place+" is overruled by "+winner.String())
 			}
+		}
+	}
+	resolver, labelled := s.Resolver(), labels.Set{SelfServiceRBACLabel: "true"}
+	for _, r := range known {
+		verdict := resolver.View(anyProject, labelled).Explain(r.GroupVersionResource)
+		if override := OverrideOfLabel(r.GroupVersionResource, labelled, verdict); override != "" && isFrom(policy, verdict.Rules[0]) && !slices.Contains(effect.Overrides, override) {
+			effect.Overrides = append(effect.Overrides, override)
 		}
 	}
 	return effect

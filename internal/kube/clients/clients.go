@@ -12,6 +12,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	discoveryv1alpha1 "github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
+	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 )
 
 // Scheme knows tenantplane's own kinds.
@@ -20,6 +21,7 @@ var Scheme = runtime.NewScheme()
 func init() {
 	utilruntime.Must(resourcemanager.AddToScheme(Scheme))
 	utilruntime.Must(discoveryv1alpha1.AddToScheme(Scheme))
+	utilruntime.Must(tenantplane.AddToScheme(Scheme))
 }
 
 // Own holds a client for each of tenantplane's kinds. They are what client-gen would write, less the boilerplate.
@@ -27,6 +29,11 @@ type Own struct {
 	Organizations *gentype.ClientWithList[*resourcemanager.Organization, *resourcemanager.OrganizationList]
 	Projects      *gentype.ClientWithList[*resourcemanager.Project, *resourcemanager.ProjectList]
 	Policies      *gentype.ClientWithList[*discoveryv1alpha1.DiscoveryContextPolicy, *discoveryv1alpha1.DiscoveryContextPolicyList]
+	Suspensions   *gentype.ClientWithList[*resourcemanager.ProjectSuspension, *resourcemanager.ProjectSuspensionList]
+	Plans         *gentype.ClientWithList[*tenantplane.Plan, *tenantplane.PlanList]
+	Memberships   *gentype.ClientWithList[*tenantplane.Membership, *tenantplane.MembershipList]
+	Members       *gentype.ClientWithList[*tenantplane.Member, *tenantplane.MemberList]
+	Usages        *gentype.ClientWithList[*tenantplane.Usage, *tenantplane.UsageList]
 }
 
 // NewOwn returns clients for the server at config.
@@ -39,6 +46,10 @@ func NewOwn(config *rest.Config) (*Own, error) {
 	if err != nil {
 		return nil, err
 	}
+	customers, err := restClient(config, tenantplane.SchemeGroupVersion)
+	if err != nil {
+		return nil, err
+	}
 	parameters := runtime.NewParameterCodec(Scheme)
 	return &Own{
 		Organizations: gentype.NewClientWithList(kinds.Organizations.Resource, tenants, parameters, "",
@@ -47,6 +58,13 @@ func NewOwn(config *rest.Config) (*Own, error) {
 			zero[resourcemanager.Project], zero[resourcemanager.ProjectList]),
 		Policies: gentype.NewClientWithList(kinds.Policies.Resource, policies, parameters, "",
 			zero[discoveryv1alpha1.DiscoveryContextPolicy], zero[discoveryv1alpha1.DiscoveryContextPolicyList]),
+		Suspensions: gentype.NewClientWithList(kinds.Suspensions.Resource, tenants, parameters, "",
+			zero[resourcemanager.ProjectSuspension], zero[resourcemanager.ProjectSuspensionList]),
+		Plans: gentype.NewClientWithList(kinds.Plans.Resource, customers, parameters, "", zero[tenantplane.Plan], zero[tenantplane.PlanList]),
+		Memberships: gentype.NewClientWithList(kinds.Memberships.Resource, customers, parameters, "",
+			zero[tenantplane.Membership], zero[tenantplane.MembershipList]),
+		Members: gentype.NewClientWithList(kinds.Members.Resource, customers, parameters, "", zero[tenantplane.Member], zero[tenantplane.MemberList]),
+		Usages:  gentype.NewClientWithList(kinds.Usages.Resource, customers, parameters, "", zero[tenantplane.Usage], zero[tenantplane.UsageList]),
 	}, nil
 }
 

@@ -11,7 +11,8 @@ import (
 // MetadataPatch is a merge patch of an object's metadata. A nil field is left alone, and an empty list replaces what is there.
 type MetadataPatch struct {
 	// ResourceVersion makes the patch fail with a conflict if the object has changed.
-	ResourceVersion string                  `json:"resourceVersion"`
+	ResourceVersion string                  `json:"resourceVersion,omitzero"`
+	Labels          map[string]string       `json:"labels,omitzero"`
 	Annotations     map[string]string       `json:"annotations,omitzero"`
 	Finalizers      []string                `json:"finalizers,omitzero"`
 	OwnerReferences []metav1.OwnerReference `json:"ownerReferences,omitzero"`

@@ -63,6 +63,16 @@ func (k Kind) Annotation() string { return "tenantplane.io/" + k.String() }
 type Share struct {
 	Name   scope.Scope
 	Limits Limits
+	// Plans names, for each limit, the plan that set it, if any did.
+	Plans [kindCount]string
+}
+
+// Source says, for a refusal, where a limit comes from.
+func Source(annotation, plan string) string {
+	if plan == "" {
+		return annotation
+	}
+	return annotation + ", set by the plan " + plan
 }
 
 // Payer says who pays for a request.
@@ -87,9 +97,16 @@ func (r *Request) groupLimit(kind Kind, own int64) int64 {
 }
 
 // overLimit is the refusal of a request for which share has no room.
-func overLimit(kind Kind, share Share, retryAfter time.Duration) error {
-	message := fmt.Sprintf("%s has reached its limit of %d %s (%s): try again later, or ask the platform's operators to raise it",
-		share.Name, share.Limits[kind], descriptions[kind].unit, kind.Annotation())
+func (r *Request) overLimit(kind Kind, share Share, retryAfter time.Duration) error {
+	payer, inUse := r.own, ""
+	if share != r.payer.Own {
+		payer = r.own.group
+	}
+	if kind != WriteRate {
+		inUse = fmt.Sprintf(", with %d in use", payer.inUse[kind])
+	}
+	message := fmt.Sprintf("%s has reached its limit of %d %s (%s)%s: try again later, or ask the platform's operators to raise it",
+		share.Name, share.Limits[kind], descriptions[kind].unit, Source(kind.Annotation(), share.Plans[kind]), inUse)
 	return apierrors.NewTooManyRequests(message, int(max(time.Second, retryAfter).Seconds()))
 }
 

@@ -61,7 +61,7 @@ func (r *Request) hold(ctx context.Context, kind Kind, bytes int64) error {
 	defer r.book.mu.Unlock()
 	share, _ := r.lacksRoom(kind)
 	r.resize(kind, -bytes)
-	return r.refuseLocked(kind.String(), overLimit(kind, share, 0))
+	return r.refuseLocked(kind.String(), r.overLimit(kind, share, 0))
 }
 
 // patienceFor lets a watch outwait the stalled ones, which are cut off in the end.

@@ -55,7 +55,7 @@ func (r *Request) refuseToStart() error {
 	default:
 		kind = Turns
 	}
-	return r.refuseLocked(kind.String(), overLimit(kind, share, 0))
+	return r.refuseLocked(kind.String(), r.overLimit(kind, share, 0))
 }
 
 // Finish undoes Start. A write is abandoned if its client went before it was done.

@@ -25,11 +25,11 @@ func (r *Request) OpenWatch(isPlatforms bool) error {
 	own, group := r.own, r.own.group
 	switch {
 	case own.inUse[Watches] >= r.payer.Own.Limits[Watches]:
-		return r.refuseLocked(Watches.String(), overLimit(Watches, r.payer.Own, 0))
+		return r.refuseLocked(Watches.String(), r.overLimit(Watches, r.payer.Own, 0))
 	case isPlatforms:
 		group.platformWatches++
 	case own.inUse[Watches] >= assuredWatches && group.inUse[Watches]-group.platformWatches >= r.payer.Group.Limits[Watches]:
-		return r.refuseLocked(Watches.String(), overLimit(Watches, r.payer.Group, 0))
+		return r.refuseLocked(Watches.String(), r.overLimit(Watches, r.payer.Group, 0))
 	case group.inUse[Watches] >= manyWatches:
 		if err := r.checkServerHasMemory(bytesPerWatch); err != nil {
 			return err

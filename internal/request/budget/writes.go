@@ -56,7 +56,7 @@ func (r *Request) spend(bytes int64, isDeletion bool) (delay time.Duration, refu
 		delay = paidUntil.Sub(now) - saved
 	}
 	if delay > maxWriteWait {
-		return 0, r.refuseLocked(WriteRate.String(), overLimit(WriteRate, share, min(delay, time.Minute)))
+		return 0, r.refuseLocked(WriteRate.String(), r.overLimit(WriteRate, share, min(delay, time.Minute)))
 	}
 	r.own.borrow(bytes, r.payer.Own.Limits[WriteRate], now)
 	r.own.group.borrow(bytes, r.payer.Group.Limits[WriteRate], now)

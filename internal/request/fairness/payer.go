@@ -52,18 +52,27 @@ func (c *Controller) payerOf(s scope.Scope, u user.Info, isMember bool) (budget.
 		alone := budget.Share{Name: scope.Scope{Type: scope.User, Name: u.GetName()}, Limits: c.Limits}
 		return budget.Payer{Own: alone, Group: alone}, true
 	}
-	payer := budget.Payer{
-		Own:    budget.Share{Name: tenant.Scope, Limits: tenant.Budgets(c.Limits)},
-		Group:  budget.Share{Name: scope.ForOrganization(tenant.Organization)},
-		Stored: c.Usage.BytesOfProjects(tenant.Organization), IsServer: isServer,
+	payer := budget.Payer{Own: tenant.Share(c.Limits), Stored: c.Usage.BytesOfProjects(tenant.Organization), IsServer: isServer}
+	organization := c.Directory.Cached(scope.ForOrganization(tenant.Organization))
+	payer.Group = budget.Share{Limits: c.Limits}
+	if organization != nil {
+		payer.Group = organization.ProjectShare(c.Limits)
 	}
-	for kind, limit := range c.Limits {
+	payer.Group.Name = scope.ForOrganization(tenant.Organization)
+	for kind, limit := range payer.Group.Limits {
 		factor := c.factorOf(budget.Kind(kind))
+		payer.Group.Limits[kind] = min(limit, budget.Unlimited/factor) * factor
 		// Raising one project's limit would do nothing if its organization's stayed below it.
-		payer.Group.Limits[kind] = max(min(limit, budget.Unlimited/factor)*factor, payer.Own.Limits[kind])
+		if payer.Own.Limits[kind] > payer.Group.Limits[kind] {
+			payer.Group.Limits[kind], payer.Group.Plans[kind] = payer.Own.Limits[kind], payer.Own.Plans[kind]
+		}
 	}
-	if organization := c.Directory.Cached(payer.Group.Name); organization != nil {
-		payer.Group.Limits = organization.Budgets(payer.Group.Limits)
+	if organization != nil {
+		for kind, limit := range organization.Share(payer.Group.Limits).Limits {
+			if limit != payer.Group.Limits[kind] {
+				payer.Group.Limits[kind], payer.Group.Plans[kind] = limit, ""
+			}
+		}
 	}
 	return payer, true
 }

@@ -1,12 +1,15 @@
 package guard
 
 import (
+	"context"
 	"net/http"
 	"net/http/httptest"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
 
+	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
 	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
@@ -49,4 +52,14 @@ func serve(filter func(next http.Handler) http.Handler, req *http.Request) (code
 	w := httptest.NewRecorder()
 	filter(http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) { passed = req })).ServeHTTP(w, req)
 	return w.Code, passed
+}
+
+// grantingOnly gives one user a platform grant for everything.
+func grantingOnly(name string) *auth.Authorizer {
+	return auth.NewAuthorizer(&auth.Chain{AuthorizerFunc: func(_ context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
+		if attrs.GetUser().GetName() == name {
+			return authorizer.DecisionAllow, "", nil
+		}
+		return authorizer.DecisionNoOpinion, "", nil
+	}})
 }

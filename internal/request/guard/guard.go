@@ -40,13 +40,17 @@ func WithPin(next http.Handler, directory *tenants.Directory, synced func() bool
 
 // Authenticator names the tenant to the audit log, even for a 401, and in the user's
 // extras, which also keeps upstream's impersonation cache apart by tenant.
-func Authenticator(next authenticator.Request) authenticator.Request {
+func Authenticator(next authenticator.Request, directory *tenants.Directory) authenticator.Request {
 	return authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
 		s, _ := scope.From(req.Context())
 		if s.Type == scope.Platform {
 			audit.AddAuditAnnotation(req.Context(), scopeTypeAnnotation, "global")
 		} else {
 			audit.AddAuditAnnotations(req.Context(), scopeTypeAnnotation, string(s.Type), scopeNameAnnotation, s.Name)
+		}
+		organization := directory.OrganizationIn(s)
+		if organization != "" {
+			audit.AddAuditAnnotation(req.Context(), scope.OrganizationExtra, organization)
 		}
 		response, ok, err := next.AuthenticateRequest(req)
 		if !ok || err != nil {
@@ -55,7 +59,7 @@ func Authenticator(next authenticator.Request) authenticator.Request {
 		if home, ok := auth.HomeProject(response.User); ok && home != s {
 			return nil, false, nil // An error would be logged for every request.
 		}
-		return &authenticator.Response{Audiences: response.Audiences, User: auth.InScope(response.User, s)}, true, nil
+		return &authenticator.Response{Audiences: response.Audiences, User: auth.InTenant(response.User, s, organization)}, true, nil
 	})
 }
 
@@ -86,7 +90,13 @@ func WithGuard(next http.Handler, isBackend func(schema.GroupVersion) bool) http
 				return
 			}
 		}
-		req = req.WithContext(request.WithUser(ctx, auth.InScope(caller, s)))
+		organization := ""
+		if !auth.IsAnonymous(caller) {
+			if tenant, _ := tenants.Pinned(ctx); tenant != nil {
+				organization = tenant.Organization
+			}
+		}
+		req = req.WithContext(request.WithUser(ctx, auth.InTenant(caller, s, organization)))
 		if s.Type != scope.Platform && req.URL.RawQuery != "" && apipath.Parse(req.URL.Path).Kind == apipath.OpenAPIV3 {
 			// Upstream answers a stale hash with a redirect, which would lead out of the prefix.
 			location := *req.URL

@@ -170,13 +170,15 @@ func TestTheAuthenticatorTiesACallerToTheURL(t *testing.T) {
 			record := audit.AuditContextFrom(ctx)
 			require.NoError(t, record.Init(audit.RequestAuditConfig{Level: auditinternal.LevelMetadata}, nil))
 
-			response, ok, err := Authenticator(next).AuthenticateRequest(tenantstest.Request(t, ctx, getSecrets))
+			response, ok, err := Authenticator(next, newDirectory(t)).AuthenticateRequest(tenantstest.Request(t, ctx, getSecrets))
 			require.NoError(t, err)
 			require.Equal(t, !test.refused, ok)
 			annotations := record.GetEventAnnotations()
 			assert.Equal(t, test.audited, annotations[scopeTypeAnnotation]+"/"+annotations[scopeNameAnnotation])
 			if ok {
-				assert.Equal(t, auth.InScope(test.caller, test.in), response.User)
+				organization := map[scope.Scope]string{projectA: "acme"}[test.in]
+				assert.Equal(t, auth.InTenant(test.caller, test.in, organization), response.User)
+				assert.Equal(t, organization, annotations[scope.OrganizationExtra])
 			}
 		})
 	}

@@ -1,15 +1,19 @@
 package guard
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/audit"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/filters"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/warning"
 
+	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
@@ -25,8 +29,8 @@ const hiddenAnnotation = "discovery.miloapis.com/hidden"
 type ViewOf func(scope.Scope) discovery.View
 
 // WithHiddenResources reports each request for a hidden resource, and refuses it if
-// enforce is set. It must sit inside the guard.
-func WithHiddenResources(next http.Handler, viewOf ViewOf, served *catalog.Catalog, enforce bool) http.Handler {
+// it is given an authorizer to enforce with. It must sit inside the guard.
+func WithHiddenResources(next http.Handler, viewOf ViewOf, served *catalog.Catalog, enforce *auth.Authorizer) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		ctx := req.Context()
 		s, _ := scope.From(ctx)
@@ -39,17 +43,28 @@ func WithHiddenResources(next http.Handler, viewOf ViewOf, served *catalog.Catal
 		if slices.ContainsFunc(served.Current().Resources, func(r catalog.Resource) bool { return r.GroupVersionResource == resource }) {
 			metrics.HiddenRequests.WithLabelValues(resource.Group, resource.Resource, string(s.Type)).Inc()
 			audit.AddAuditAnnotation(ctx, hiddenAnnotation, "true")
-			if !enforce {
+			if enforce == nil {
 				warning.AddWarning(ctx, "", fmt.Sprintf("%s is hidden from the %s context by discovery policy, and may stop being served here",
 					resource.GroupResource(), s.Type))
 			}
 		}
-		if enforce {
-			apistatus.Write(w, apistatus.Errorf(http.StatusNotFound, "the server could not find the requested resource"))
+		if enforce != nil && !reachesHidden(ctx, enforce) {
+			apistatus.Write(w, errNoSuchKind)
 			return
 		}
 		next.ServeHTTP(w, req)
 	})
+}
+
+// mayReachHidden lets the platform read and delete a hidden kind's objects, which would otherwise be stranded.
+func mayReachHidden(ctx context.Context, grants *auth.Authorizer, asked authorizer.Attributes) bool {
+	return slices.Contains([]string{"get", "list", "watch", "delete", "deletecollection"}, asked.GetVerb()) && grants.IsPlatformGranted(ctx, asked)
+}
+
+func reachesHidden(ctx context.Context, grants *auth.Authorizer) bool {
+	asked, err := filters.GetAuthorizerAttributes(ctx)
+	s, _ := scope.From(ctx)
+	return err == nil && kinds.Served(s, resourceOf(asked).GroupResource()) && mayReachHidden(ctx, grants, asked)
 }
 
 // governedResource returns the resource of a request, unless policy has no say over
@@ -60,7 +75,11 @@ func governedResource(req *http.Request) (schema.GroupVersionResource, bool) {
 	info, _ := request.RequestInfoFrom(req.Context())
 	caller, _ := request.UserFrom(req.Context())
 	resource := schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}
-	exempt := s.Type == scope.Platform || !info.IsResourceRequest || tenants.IsServer(caller) ||
-		kinds.IsSelfReview(resource) || resource.Group == kinds.RBACGroup || resource == kinds.CRDs
+	exempt := s.Type == scope.Platform || !info.IsResourceRequest || tenants.IsServer(caller) || !isGoverned(resource)
 	return resource.WithVersion(info.APIVersion), !exempt
+}
+
+func isGoverned(resource schema.GroupResource) bool {
+	return !kinds.IsSelfReview(resource) && resource.Group != kinds.RBACGroup &&
+		!slices.Contains([]schema.GroupResource{kinds.CRDs, kinds.TokenReviews, kinds.Members, kinds.Usages}, resource)
 }

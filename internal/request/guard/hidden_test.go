@@ -43,7 +43,10 @@ func TestAHiddenResourceWarnsOrIsRefused(t *testing.T) {
 				var warned warnings
 				ctx := warning.WithWarningRecorder(tenantstest.Context(t, newDirectory(t), projectA, cmp.Or(test.caller, alice)), &warned)
 				code, passed := serve(func(next http.Handler) http.Handler {
-					return WithHiddenResources(next, test.view, served, enforce)
+					if enforce {
+						return WithHiddenResources(next, test.view, served, grantingOnly("operator"))
+					}
+					return WithHiddenResources(next, test.view, served, nil)
 				}, tenantstest.Request(t, ctx, test.request))
 				assert.Equal(t, enforce && test.refused, code == http.StatusNotFound, "404, with enforcement %t", enforce)
 				assert.Equal(t, enforce && test.refused, passed == nil, "stopped, with enforcement %t", enforce)

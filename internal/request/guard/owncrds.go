@@ -16,7 +16,7 @@ func WithOwnCRDsForced(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		info, _ := request.RequestInfoFrom(req.Context())
 		if info.Verb == "patch" && info.APIGroup == kinds.CRDs.Group && info.Resource == kinds.CRDs.Resource &&
-			kinds.IsOwn(schema.ParseGroupResource(info.Name)) && strings.HasPrefix(req.Header.Get("Content-Type"), "application/apply-patch+") {
+			kinds.HasOwnCRD(schema.ParseGroupResource(info.Name)) && strings.HasPrefix(req.Header.Get("Content-Type"), "application/apply-patch+") {
 			query := req.URL.Query()
 			query.Set("force", "true")
 			req = req.Clone(req.Context())

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -18,6 +19,7 @@ import (
 type Streams struct {
 	directory *tenants.Directory
 	enforced  ViewOf // Nil without enforcement.
+	grants    *auth.Authorizer
 
 	mu   sync.RWMutex
 	open map[scope.Scope]map[*stream]struct{}
@@ -31,8 +33,8 @@ type stream struct {
 }
 
 // NewStreams takes a nil enforced if policy is not enforced.
-func NewStreams(directory *tenants.Directory, enforced ViewOf) *Streams {
-	return &Streams{directory: directory, enforced: enforced, open: map[scope.Scope]map[*stream]struct{}{}}
+func NewStreams(directory *tenants.Directory, enforced ViewOf, grants *auth.Authorizer) *Streams {
+	return &Streams{directory: directory, enforced: enforced, grants: grants, open: map[scope.Scope]map[*stream]struct{}{}}
 }
 
 // Track registers each long-running request while it is served. It must sit inside the guard.
@@ -47,6 +49,7 @@ func (t *Streams) Track(next http.Handler, longRunning request.LongRunningReques
 		defer end()
 		opened := &stream{end: end}
 		opened.resource, opened.governed = governedResource(req)
+		opened.governed = opened.governed && t.enforced != nil && !reachesHidden(ctx, t.grants)
 		if tenant, _ := tenants.Pinned(ctx); tenant != nil {
 			opened.tenantUID = tenant.UID
 		}
@@ -88,6 +91,16 @@ func (t *Streams) Count(s scope.Scope, resource schema.GroupResource) (n int) {
 	return n
 }
 
+// OrganizationChanged rechecks the streams of an organization and of its projects, which inherit its labels.
+func (t *Streams) OrganizationChanged(name string) {
+	t.TenantChanged(scope.ForOrganization(name))
+	if t.enforced != nil {
+		for _, project := range t.directory.ProjectsOf(name) {
+			t.TenantChanged(project.Scope)
+		}
+	}
+}
+
 // TenantChanged rechecks one tenant's streams.
 func (t *Streams) TenantChanged(s scope.Scope) {
 	t.mu.RLock()
@@ -114,7 +127,7 @@ func (t *Streams) recheck(s scope.Scope, open *stream) {
 			open.end()
 		}
 	}
-	if t.enforced != nil && open.governed && !t.enforced(s).Shows(open.resource) {
+	if open.governed && !t.enforced(s).Shows(open.resource) {
 		open.end()
 	}
 }

@@ -40,7 +40,7 @@ func TestAWatchEndsWithItsTenant(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			before := newDirectory(t)
-			streams := NewStreams(before, nil)
+			streams := NewStreams(before, nil, nil)
 			assert.Equal(t, test.ended, whileWatching(t, streams, before, "/api/v1/secrets", func() {
 				streams.directory = test.now
 				streams.TenantChanged(projectA)
@@ -62,7 +62,7 @@ func TestAWatchEndsWhenEnforcedPolicyHidesItsResource(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			directory, view := newDirectory(t), ViewOf(showing)
-			streams := NewStreams(directory, func(s scope.Scope) discovery.View { return view(s) })
+			streams := NewStreams(directory, func(s scope.Scope) discovery.View { return view(s) }, grantingOnly("operator"))
 			assert.Equal(t, test.ended, whileWatching(t, streams, directory, test.path, func() {
 				view = test.now
 				streams.PolicyChanged()
@@ -73,7 +73,7 @@ func TestAWatchEndsWhenEnforcedPolicyHidesItsResource(t *testing.T) {
 
 func TestWatchesAreCountedByTenantAndResource(t *testing.T) {
 	directory := newDirectory(t)
-	streams := NewStreams(directory, nil)
+	streams := NewStreams(directory, nil, nil)
 	var counts []int
 	whileWatching(t, streams, directory, "/api/v1/secrets", func() {
 		counts = []int{streams.Count(projectA, kinds.Secrets), streams.Count(projectA, kinds.Leases), streams.Count(projectB, kinds.Secrets)}

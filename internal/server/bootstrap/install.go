@@ -10,6 +10,7 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	rbacapply "k8s.io/client-go/applyconfigurations/rbac/v1"
@@ -23,18 +24,21 @@ import (
 	"github.com/tenantplane/tenantplane/internal/tenants"
 )
 
-// Install applies the server's own CRDs and the owner role, and checks that the kinds can be watched.
+// Install applies the server's own CRDs and roles, and checks that the kinds can be watched.
 func Install(ctx context.Context, client kubernetes.Interface) error {
-	raw, own := client.Discovery().RESTClient(), []schema.GroupResource{kinds.Organizations, kinds.Projects, kinds.Policies}
+	raw, own := client.Discovery().RESTClient(), kinds.OwnCRDs
 	var err error
 	for _, resource := range own {
 		err = errors.Join(err, unlessFull(applyCRD(ctx, raw, resource)))
 	}
-	if err := errors.Join(err, applyOwnerRole(ctx, client.RbacV1().ClusterRoles())); err != nil {
+	if err := errors.Join(err, unlessFull(applyRoles(ctx, client.RbacV1().ClusterRoles()))); err != nil {
 		return err
 	}
 	// An informer that met a kind which is not served yet would wait for a whole second.
 	for _, resource := range own {
+		if resource == kinds.Suspensions {
+			continue // Nothing watches them, and a full database may have had no room for their definition.
+		}
 		none := raw.Get().AbsPath("/apis", resource.Group, "v1alpha1", resource.Resource).Param("resourceVersion", "0")
 		// A name reads one key, where any other selector would decode every project.
 		none.Param("fieldSelector", "metadata.name=none")
@@ -62,10 +66,18 @@ func applyCRD(ctx context.Context, client rest.Interface, resource schema.GroupR
 		Param("fieldManager", controllers.Apply.FieldManager).Param("force", "true").Body(manifest).Do(ctx).Error()
 }
 
-// applyOwnerRole applies the role that creators get. Its wildcards reach only as far as
-// the binding does, which for a tenant's binding is what that tenant's context serves.
-func applyOwnerRole(ctx context.Context, roles rbacclient.ClusterRoleInterface) error {
-	everything := rbacapply.PolicyRule().WithAPIGroups(rbacv1.APIGroupAll).WithResources(rbacv1.ResourceAll).WithVerbs(rbacv1.VerbAll)
-	_, err := roles.Apply(ctx, rbacapply.ClusterRole(tenants.OwnerRole).WithRules(everything), controllers.Apply)
+func applyRoles(ctx context.Context, roles rbacclient.ClusterRoleInterface) (err error) {
+	// Its wildcards reach only as far as the binding does, which for a tenant's binding is what that tenant's context serves.
+	owner := rbacapply.ClusterRole(tenants.OwnerRole).WithRules(
+		rbacapply.PolicyRule().WithAPIGroups(rbacv1.APIGroupAll).WithResources(rbacv1.ResourceAll).WithVerbs(rbacv1.VerbAll))
+	reader := func(resource schema.GroupResource, partOf string) *rbacapply.ClusterRoleApplyConfiguration {
+		return rbacapply.ClusterRole("tenantplane:" + resource.Resource + "-reader").
+			WithLabels(labels.Set{rbacv1.GroupName + "/aggregate-to-" + partOf: "true"}).
+			WithRules(rbacapply.PolicyRule().WithAPIGroups(resource.Group).WithResources(resource.Resource).WithVerbs("get", "list"))
+	}
+	for _, role := range []*rbacapply.ClusterRoleApplyConfiguration{owner, reader(kinds.Usages, "view"), reader(kinds.Members, "admin")} {
+		_, failure := roles.Apply(ctx, role, controllers.Apply)
+		err = errors.Join(err, failure)
+	}
 	return err
 }

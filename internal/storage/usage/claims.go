@@ -21,25 +21,23 @@ var near = Amount{Objects: 100, Bytes: 16 << 20}
 type Allowance struct {
 	Account  scope.Scope
 	Resource schema.GroupResource
-	// Max and Used have the objects of this resource, and the bytes of all.
-	Max  Amount
-	Used func() Amount
+	// The limits, and Used, are for the objects of this resource and the bytes of all.
+	Objects, Bytes tenants.Limit
+	Used           func() Amount
 	// CatchUp waits until Used includes every write that was acknowledged before the call.
 	CatchUp func(context.Context) error
-	// The annotations are named in a refusal.
-	ObjectsAnnotation, BytesAnnotation string
 }
 
 // check returns the refusal of more, on top of used.
 func (a Allowance) check(used, more Amount) (annotation string, refusal error) {
 	const advice = "delete something, or ask the platform's operators to raise it"
 	switch {
-	case more.Objects > 0 && used.Objects+more.Objects > a.Max.Objects:
-		return a.ObjectsAnnotation, apistatus.Errorf(http.StatusForbidden, "%s has reached its limit of %d %s (%s): %s",
-			a.Account, a.Max.Objects, a.Resource, a.ObjectsAnnotation, advice)
-	case used.Bytes+more.Bytes > a.Max.Bytes:
-		return a.BytesAnnotation, apistatus.Errorf(http.StatusForbidden, "%s stores %d bytes, and %d more would pass its limit of %d (%s): %s",
-			a.Account, used.Bytes, more.Bytes, a.Max.Bytes, a.BytesAnnotation, advice)
+	case more.Objects > 0 && used.Objects+more.Objects > a.Objects.Value:
+		return a.Objects.Annotation, apistatus.Errorf(http.StatusForbidden, "%s has reached its limit of %d %s (%s), with %d in use: %s",
+			a.Account, a.Objects.Value, a.Resource, a.Objects.Source(), used.Objects, advice)
+	case used.Bytes+more.Bytes > a.Bytes.Value:
+		return a.Bytes.Annotation, apistatus.Errorf(http.StatusForbidden, "%s stores %d bytes, and %d more would pass its limit of %d (%s): %s",
+			a.Account, used.Bytes, more.Bytes, a.Bytes.Value, a.Bytes.Source(), advice)
 	default:
 		return "", nil
 	}
@@ -99,7 +97,7 @@ func (c *Claims) try(claim *Claim) (inTheWay *Claim, annotation string, refusal 
 			promised.Objects += other.amount.Objects
 		}
 	}
-	isNear := claim.amount.Objects > 0 && promised.Objects+near.Objects >= a.Max.Objects || promised.Bytes+near.Bytes >= a.Max.Bytes
+	isNear := claim.amount.Objects > 0 && promised.Objects+near.Objects >= a.Objects.Value || promised.Bytes+near.Bytes >= a.Bytes.Value
 	if isNear && !claim.isNear {
 		claim.isNear = true
 		return nil, "", nil

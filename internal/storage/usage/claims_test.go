@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -25,10 +26,11 @@ func TestTheLastRoomGoesToExactlyOneWrite(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				// The count lags behind what is stored until it is asked to catch up.
 				var stored, counted Amount
-				allowance := Allowance{Account: scope.ForProject("a"), Max: test.max, Used: func() Amount { return counted }, CatchUp: func(context.Context) error {
-					counted = stored
-					return nil
-				}}
+				allowance := Allowance{Account: scope.ForProject("a"), Objects: tenants.Limit{Value: test.max.Objects}, Bytes: tenants.Limit{Value: test.max.Bytes},
+					Used: func() Amount { return counted }, CatchUp: func(context.Context) error {
+						counted = stored
+						return nil
+					}}
 				var claims Claims
 				first, err := claims.Claim(t.Context(), allowance, test.each)
 				require.NoError(t, err)

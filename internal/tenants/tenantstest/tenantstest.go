@@ -22,6 +22,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
+	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -54,6 +55,7 @@ func Directory(t testing.TB, objects ...runtime.Object) *tenants.Directory {
 		},
 	})
 	Fill[*resourcemanager.Organization](t, directory.Organizations.GetStore(), objects)
+	Fill[*tenantplane.Plan](t, directory.Plans.GetStore(), objects)
 	go directory.Projects.RunWithContext(t.Context())
 	require.True(t, cache.WaitFor(t.Context(), "", directory.Projects.HasSyncedChecker()))
 	return directory

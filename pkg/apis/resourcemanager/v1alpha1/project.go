@@ -13,6 +13,7 @@ const OrganizationLabel = GroupName + "/organization-name"
 // +kubebuilder:printcolumn:name="Organization",type=string,JSONPath=`.spec.ownerRef.name`
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="State",type=string,JSONPath=`.status.state`
 type Project struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
@@ -46,11 +47,29 @@ type OwnerReference struct {
 
 // ProjectStatus is the state of a project.
 type ProjectStatus struct {
-	// Conditions are Ready and, during deletion, ResourceCleanup.
+	// Conditions are Ready, Suspended and, during deletion, ResourceCleanup.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+	// State sums the conditions up, as Pending, Ready, Suspended or Terminating.
+	// +optional
+	State string `json:"state,omitempty"`
+	// Suspensions are the active ones, sorted by reason.
+	// +listType=atomic
+	// +optional
+	Suspensions []ActiveSuspension `json:"suspensions,omitempty"`
+}
+
+// ActiveSuspension is what a project's users are told of a ProjectSuspension.
+type ActiveSuspension struct {
+	// Reason is that of the suspension.
+	Reason string `json:"reason"`
+	// SuspendedAt is when it was created.
+	SuspendedAt metav1.Time `json:"suspendedAt"`
+	// ReinstateAuthority says who may have it lifted.
+	// +optional
+	ReinstateAuthority string `json:"reinstateAuthority,omitempty"`
 }
 
 // ProjectList is a list of projects.

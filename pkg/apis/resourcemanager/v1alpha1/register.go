@@ -1,4 +1,4 @@
-// Package v1alpha1 holds the Organization and Project kinds.
+// Package v1alpha1 holds the kinds Organization, Project and ProjectSuspension.
 //
 // +kubebuilder:object:generate=true
 // +groupName=resourcemanager.miloapis.com
@@ -32,7 +32,7 @@ var SchemeGroupVersion = schema.GroupVersion{Group: GroupName, Version: "v1alpha
 
 // AddToScheme registers the kinds.
 func AddToScheme(scheme *runtime.Scheme) error {
-	scheme.AddKnownTypes(SchemeGroupVersion, &Organization{}, &OrganizationList{}, &Project{}, &ProjectList{})
+	scheme.AddKnownTypes(SchemeGroupVersion, &Organization{}, &OrganizationList{}, &Project{}, &ProjectList{}, &ProjectSuspension{}, &ProjectSuspensionList{})
 	metav1.AddToGroupVersion(scheme, SchemeGroupVersion)
 	return nil
 }

@@ -1,0 +1,91 @@
+package admission
+
+import (
+	"context"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/warning"
+
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// refuseWhileSuspended lets an object that is being deleted lose its finalizers.
+func (d Dependencies) refuseWhileSuspended(ctx context.Context, a admission.Attributes) error {
+	if old, ok := a.GetOldObject().(metav1.Object); a.GetOperation() == admission.Delete || ok && old.GetDeletionTimestamp() != nil {
+		return nil
+	}
+	return d.CheckSuspended(ctx, a.GetUserInfo(), a.GetResource().GroupResource(), nameOf(a))
+}
+
+// asSuspension returns nils unless the request creates a ProjectSuspension, or updates its spec. On a create, old is nil.
+func asSuspension(a admission.Attributes) (suspension, old *unstructured.Unstructured) {
+	if a.GetResource().GroupResource() != kinds.Suspensions || a.GetSubresource() != "" {
+		return nil, nil
+	}
+	suspension, _ = a.GetObject().(*unstructured.Unstructured)
+	old, _ = a.GetOldObject().(*unstructured.Unstructured)
+	return suspension, old
+}
+
+func specText(object *unstructured.Unstructured, path ...string) string {
+	text, _, _ := unstructured.NestedString(object.Object, append([]string{"spec"}, path...)...)
+	return text
+}
+
+// prepareSuspension says who asked, and makes the project the suspension's owner.
+func (d Dependencies) prepareSuspension(ctx context.Context, a admission.Attributes) error {
+	suspension, old := asSuspension(a)
+	if suspension == nil {
+		return nil
+	}
+	if s, _ := scope.From(ctx); s.IsProject() {
+		warning.AddWarning(ctx, "", "a ProjectSuspension that is stored in a project has no effect: only the platform's suspend anything")
+		return nil
+	}
+	requestedBy, name := a.GetUserInfo().GetName(), specText(suspension, "projectRef", "name")
+	if old != nil {
+		requestedBy = specText(old, "requestedBy")
+	}
+	if specText(suspension, "requestedBy") == "" && requestedBy != "" {
+		if err := unstructured.SetNestedField(suspension.Object, requestedBy, "spec", "requestedBy"); err != nil {
+			return apierrors.NewBadRequest(err.Error())
+		}
+	}
+	if old != nil || name == "" {
+		return nil // The schema asks for a name.
+	}
+	s := scope.ForProject(name)
+	project, err := d.Directory.Lookup(ctx, s)
+	if apierrors.IsNotFound(err) || s.Validate() != nil {
+		return apierrors.NewInvalid(a.GetKind().GroupKind(), nameOf(a), field.ErrorList{
+			field.Invalid(field.NewPath("spec", "projectRef", "name"), name, "project not found"),
+		})
+	}
+	if err != nil {
+		return err
+	}
+	suspension.SetOwnerReferences(project.AsOwnerIn(suspension.GetOwnerReferences()))
+	return nil
+}
+
+func checkSuspensionUpdate(_ context.Context, a admission.Attributes) error {
+	suspension, old := asSuspension(a)
+	if suspension == nil || old == nil {
+		return nil
+	}
+	var errs field.ErrorList
+	for _, path := range [][]string{{"projectRef", "name"}, {"reason"}, {"reinstateAuthority"}, {"requestedBy"}} {
+		if now := specText(suspension, path...); now != specText(old, path...) {
+			errs = append(errs, field.Invalid(field.NewPath("spec", path...), now, path[0]+" is immutable"))
+		}
+	}
+	if len(errs) > 0 {
+		return apierrors.NewInvalid(a.GetKind().GroupKind(), nameOf(a), errs)
+	}
+	return nil
+}

@@ -1,0 +1,180 @@
+package projectcmd
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
+	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+func (p *plugin) newList() *cobra.Command {
+	var options metav1.ListOptions
+	command := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List projects", Args: exactArgs(0)}
+	output := addListOutput(command)
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		projects, ifNone, err := p.listProjects(command.Context(), options)
+		if err != nil {
+			return err
+		}
+		t := table{header: []string{"NAME", "ORGANIZATION", "STATUS", "AGE"}, empty: ifNone}
+		for i := range projects.Items {
+			project := &projects.Items[i]
+			t.rows = append(t.rows, []string{project.Name, project.Spec.OwnerRef.Name, stateOf(project), ageOf(project)})
+		}
+		return output.print(command, projects, t)
+	}
+	command.Flags().StringVarP(&options.LabelSelector, "selector", "l", "", "A label selector.")
+	return command
+}
+
+func stateOf(project *resourcemanager.Project) string {
+	if len(project.Status.Conditions) == 0 && project.Status.State != "" {
+		return project.Status.State // It is from sketchOf.
+	}
+	return tenants.FromProject(project).Phase.State(len(project.Status.Suspensions) > 0)
+}
+
+// listProjects lists those of the current organization, or all. A user who may not do that gets their own.
+func (p *plugin) listProjects(ctx context.Context, options metav1.ListOptions) (_ *resourcemanager.ProjectList, ifNone string, _ error) {
+	client, in, err := p.projects()
+	if err != nil {
+		return nil, "", err
+	}
+	projects, refusal := client.Projects.List(ctx, options)
+	if !apierrors.IsForbidden(refusal) {
+		return projects, fmt.Sprintf("No projects in %s.", in), refusal
+	}
+	s, err := p.server()
+	if err != nil {
+		return nil, "", err
+	}
+	projects, err = s.ownProjects(ctx, options)
+	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+		// The server is older, or the user has not signed in.
+		return nil, "", withOrganizationHint(refusal, in)
+	}
+	if err != nil {
+		return nil, "", err
+	}
+	if p.organization != "" {
+		projects.Items = slices.DeleteFunc(projects.Items, func(project resourcemanager.Project) bool { return project.Spec.OwnerRef.Name != p.organization })
+	}
+	return projects, "You have no projects.", nil
+}
+
+func (s server) memberships(ctx context.Context) (*tenantplane.MembershipList, error) {
+	client, err := s.own(scope.ForPlatform())
+	if err != nil {
+		return nil, err
+	}
+	return client.Memberships.List(ctx, metav1.ListOptions{})
+}
+
+// ownProjects returns those in which the user has a role, and all those of the organizations in which they have one.
+func (s server) ownProjects(ctx context.Context, options metav1.ListOptions) (*resourcemanager.ProjectList, error) {
+	selector, err := labels.Parse(options.LabelSelector)
+	if err != nil {
+		return nil, err
+	}
+	memberships, err := s.memberships(ctx)
+	if err != nil {
+		return nil, err
+	}
+	byName := map[string]resourcemanager.Project{}
+	for _, membership := range memberships.Items {
+		if membership.Project != "" {
+			if _, isKnown := byName[membership.Project]; !isKnown {
+				byName[membership.Project] = sketchOf(membership.Project, membership.Organization, membership.State, membership.ObjectMeta)
+			}
+			continue
+		}
+		projects, err := s.projectsOf(ctx, membership.Organization)
+		if err != nil {
+			return nil, err
+		}
+		for _, project := range projects {
+			byName[project.Name] = project
+		}
+	}
+	own := &resourcemanager.ProjectList{Items: []resourcemanager.Project{}}
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		if selector.Matches(labels.Set(byName[name].Labels)) {
+			own.Items = append(own.Items, byName[name])
+		}
+	}
+	return own, nil
+}
+
+// projectsOf returns what the user can learn of an organization's projects. Only an owner may list the Projects themselves.
+func (s server) projectsOf(ctx context.Context, organization string) (projects []resourcemanager.Project, _ error) {
+	client, err := s.own(scope.ForOrganization(organization))
+	if err != nil {
+		return nil, err
+	}
+	listed, err := client.Projects.List(ctx, metav1.ListOptions{})
+	if err == nil {
+		return listed.Items, nil
+	}
+	usages, err := client.Usages.List(ctx, metav1.ListOptions{})
+	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, used := range usages.Items {
+		projects = append(projects, sketchOf(used.Name, organization, used.State, used.ObjectMeta))
+	}
+	return projects, nil
+}
+
+// sketchOf stands in for a Project that the user may not read.
+func sketchOf(name, organization, state string, told metav1.ObjectMeta) resourcemanager.Project {
+	return resourcemanager.Project{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: told.Labels, CreationTimestamp: told.CreationTimestamp},
+		Spec:       resourcemanager.ProjectSpec{OwnerRef: resourcemanager.OwnerReference{Kind: string(scope.Organization), Name: organization}},
+		Status:     resourcemanager.ProjectStatus{State: state},
+	}
+}
+
+func (p *plugin) newOrganizations() *cobra.Command {
+	command := &cobra.Command{Use: "organizations", Aliases: []string{"orgs"}, Short: "List the organizations in which you have a role or a project", Args: exactArgs(0)}
+	output := addListOutput(command)
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		s, err := p.server()
+		if err != nil {
+			return err
+		}
+		memberships, err := s.memberships(command.Context())
+		if err != nil {
+			return err
+		}
+		roles, projects := map[string]string{}, map[string][]string{}
+		for _, membership := range memberships.Items {
+			if membership.Project == "" {
+				roles[membership.Organization] = strings.Join(membership.Roles, ",")
+			} else {
+				projects[membership.Organization] = append(projects[membership.Organization], membership.Project)
+			}
+		}
+		t := table{header: []string{"NAME", "ROLES", "OWN PROJECTS"}, empty: "You are in no organization."}
+		for _, name := range sets.List(sets.KeySet(roles).Union(sets.KeySet(projects))) {
+			t.rows = append(t.rows, []string{name, cmp.Or(roles[name], "-"), cmp.Or(strings.Join(projects[name], ","), "-")})
+		}
+		return output.print(command, memberships, t)
+	}
+	return command
+}

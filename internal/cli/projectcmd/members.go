@@ -1,0 +1,102 @@
+package projectcmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+func (s server) members(ctx context.Context, in scope.Scope) (*tenantplane.MemberList, error) {
+	client, err := s.own(in)
+	if err != nil {
+		return nil, err
+	}
+	return client.Members.List(ctx, metav1.ListOptions{})
+}
+
+func (p *plugin) newMembers() *cobra.Command {
+	var project string
+	command := &cobra.Command{Use: "members", Short: "List who has a role in a project or an organization", Args: exactArgs(0)}
+	output := addListOutput(command)
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		s, in, err := p.tenant(project)
+		if err != nil {
+			return err
+		}
+		members, err := s.members(command.Context(), in)
+		if err != nil {
+			return err
+		}
+		t := table{header: []string{"KIND", "NAME", "ROLE"}, empty: fmt.Sprintf("Nobody has a role in %s.", in)}
+		for _, member := range members.Items {
+			for _, grant := range member.Grants {
+				t.rows = append(t.rows, []string{member.Subject.Kind, nameOf(member.Subject), grant.String()})
+			}
+		}
+		return output.print(command, members, t)
+	}
+	p.addProjectFlag(command, &project)
+	return command
+}
+
+func nameOf(subject tenantplane.Subject) string {
+	if subject.Namespace != "" {
+		return subject.Namespace + "/" + subject.Name
+	}
+	return subject.Name
+}
+
+func grantsOf(members *tenantplane.MemberList, subject rbacv1.Subject) (grants []tenantplane.Grant) {
+	for _, member := range members.Items {
+		if isSameSubject(subject, rbacv1.Subject{Kind: member.Subject.Kind, Name: member.Subject.Name, Namespace: member.Subject.Namespace}) {
+			grants = append(grants, member.Grants...)
+		}
+	}
+	return grants
+}
+
+func describe(grants []tenantplane.Grant) string {
+	described := make([]string, len(grants))
+	for i, grant := range grants {
+		described[i] = printable(grant.String())
+	}
+	return strings.Join(slices.Compact(described), "; ")
+}
+
+// sayWhatRemains follows every command that takes access away. The server does not know who is in a group, so it names them all.
+func (p *plugin) sayWhatRemains(command *cobra.Command, in scope.Scope, subject rbacv1.Subject) error {
+	s, err := p.server()
+	if err != nil {
+		return err
+	}
+	members, err := s.members(command.Context(), in)
+	if err != nil {
+		warn(command, "cannot tell what else gives %q access: %v", subject.Name, err)
+		return nil
+	}
+	var lines []string
+	if kept := grantsOf(members, subject); len(kept) > 0 {
+		lines = append(lines, fmt.Sprintf("%s %q still has %s.", subject.Kind, subject.Name, describe(kept)))
+		if subject.Kind == rbacv1.UserKind {
+			lines = append(lines, fmt.Sprintf("To take them out of the organization and all its projects, run `kubectl project remove-member %s`.", subject.Name))
+		}
+	}
+	for _, member := range members.Items {
+		if member.Subject.Kind == rbacv1.GroupKind && subject.Kind != rbacv1.GroupKind {
+			lines = append(lines, fmt.Sprintf("If %q is in the group %q, they still have %s.", subject.Name, member.Subject.Name, describe(member.Grants)))
+		}
+	}
+	for _, line := range lines {
+		err = errors.Join(err, say(command, "%s", line))
+	}
+	return err
+}

@@ -1,0 +1,72 @@
+package projectcmd
+
+import (
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+
+	"github.com/tenantplane/tenantplane/internal/cli"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
+)
+
+// listOutput prints a list as a table, unless -o asks for something else.
+type listOutput struct{ *genericclioptions.PrintFlags }
+
+func addListOutput(command *cobra.Command) listOutput {
+	output := genericclioptions.NewPrintFlags("").WithTypeSetter(clients.Scheme)
+	output.AddFlags(command)
+	return listOutput{PrintFlags: output}
+}
+
+// table is a list for people. With no rows, they are told empty instead.
+type table struct {
+	header []string
+	rows   [][]string
+	empty  string
+}
+
+func (o listOutput) print(command *cobra.Command, list runtime.Object, t table) error {
+	if *o.OutputFormat == "" && !o.isTemplate() {
+		if len(t.rows) == 0 {
+			command.PrintErrln(t.empty)
+			return nil
+		}
+		for _, row := range t.rows {
+			for i, cell := range row {
+				row[i] = printable(cell)
+			}
+		}
+		return cli.PrintTable(command.OutOrStdout(), t.header, t.rows)
+	}
+	printer, err := o.ToPrinter()
+	if err != nil {
+		return err
+	}
+	if *o.OutputFormat != "name" {
+		return printer.PrintObj(list, command.OutOrStdout())
+	}
+	return meta.EachListItem(list, func(item runtime.Object) error { return printer.PrintObj(item, command.OutOrStdout()) })
+}
+
+// isTemplate is true for --template with no -o, which kubectl takes for a Go template.
+func (o listOutput) isTemplate() bool { return *o.TemplatePrinterFlags.TemplateArgument != "" }
+
+// printable keeps a name that somebody else chose from passing for a row, or from driving the terminal.
+func printable(text string) string {
+	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return strconv.Quote(text)
+	}
+	return text
+}
+
+func ageOf(object metav1.Object) string {
+	return duration.HumanDuration(time.Since(object.GetCreationTimestamp().Time))
+}

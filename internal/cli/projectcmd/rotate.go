@@ -1,0 +1,82 @@
+package projectcmd
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
+)
+
+const rotateTimeout = time.Minute
+
+func (p *plugin) newRotate() *cobra.Command {
+	var project string
+	command := &cobra.Command{
+		Use:   "rotate SERVICE-ACCOUNT",
+		Short: "Make all of a service account's tokens useless, and keep its grants",
+		Args:  exactArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			config, in, err := p.project(project)
+			if err != nil {
+				return err
+			}
+			account, err := p.serviceAccount(args[0])
+			if err != nil {
+				return err
+			}
+			client, err := corev1client.NewForConfig(config)
+			if err != nil {
+				return err
+			}
+			if err := rotate(command.Context(), client.ServiceAccounts(account.Namespace), account.Name); err != nil {
+				return err
+			}
+			return say(command, "Rotated %s/%s in %s. Its old tokens stop working within 15 seconds, and its grants are kept.\n"+
+				"Whoever may create its tokens can get a new one, as with `kubectl project kubeconfig %[2]s`.", account.Namespace, account.Name, in)
+		},
+	}
+	p.addProjectFlag(command, &project)
+	return command
+}
+
+// rotate makes the account again. A token holds the account's UID, and a binding only its name.
+func rotate(ctx context.Context, accounts corev1client.ServiceAccountInterface, name string) error {
+	old, err := accounts.Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	if own := clients.Without(old.Finalizers, metav1.FinalizerOrphanDependents); len(own) > 0 {
+		return fmt.Errorf("the account has the finalizers %v, so it cannot be replaced: remove them first", own)
+	}
+	fresh := old.DeepCopy()
+	fresh.ObjectMeta = metav1.ObjectMeta{Name: name, Labels: old.Labels, Annotations: old.Annotations, OwnerReferences: old.OwnerReferences}
+	// Whatever would refuse the new account must do so while the old one is still there.
+	if _, err := accounts.Create(ctx, fresh, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil && !apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("the account could not be made again, so it is left as it is; deleting it also ends its tokens: %w", err)
+	}
+	// Its bindings may be its dependents.
+	options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(old.UID)), PropagationPolicy: new(metav1.DeletePropagationOrphan)}
+	if err := accounts.Delete(ctx, name, options); err != nil {
+		return err
+	}
+	err = wait.PollUntilContextTimeout(ctx, 500*time.Millisecond, rotateTimeout, true, func(ctx context.Context) (bool, error) {
+		current, err := accounts.Get(ctx, name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			_, err = accounts.Create(ctx, fresh, metav1.CreateOptions{})
+			return true, err
+		}
+		// Its controller may have made it again.
+		return err == nil && current.UID != old.UID, err
+	})
+	if err != nil {
+		return fmt.Errorf("the account is deleted, and could not be made again: its grants are kept, so run `kubectl create serviceaccount %s`: %w", name, err)
+	}
+	return nil
+}

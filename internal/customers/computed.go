@@ -1,0 +1,129 @@
+package customers
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metatable "k8s.io/apimachinery/pkg/api/meta/table"
+	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/registry/rest"
+
+	"github.com/tenantplane/tenantplane/internal/request/budget"
+	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
+)
+
+// heapPerItem is about what one item of an answer takes, until it has been sent.
+const heapPerItem = 2 << 10
+
+type object interface {
+	runtime.Object
+	metav1.Object
+}
+
+// computed serves get, list and tables of a resource that is worked out for each request.
+type computed[T object] struct {
+	table[T]
+	resource schema.GroupResource
+	empty    T
+	list     runtime.Object
+	catchUp  func(context.Context) error
+	// compute returns every item. Given a name, it need return only that one.
+	compute func(ctx context.Context, name string) ([]T, error)
+}
+
+var _ interface {
+	rest.Storage
+	rest.Scoper
+	rest.SingularNameProvider
+	rest.Getter
+	rest.Lister
+} = computed[*tenantplane.Usage]{}
+
+func (c computed[T]) New() runtime.Object     { return c.empty.DeepCopyObject() }
+func (c computed[T]) NewList() runtime.Object { return c.list.DeepCopyObject() }
+func (computed[T]) NamespaceScoped() bool     { return false }
+func (computed[T]) Destroy()                  {}
+
+func (c computed[T]) GetSingularName() string { return strings.TrimSuffix(c.resource.Resource, "s") }
+
+func (c computed[T]) items(ctx context.Context, name string) ([]T, error) {
+	if err := c.catchUp(ctx); err != nil {
+		return nil, err
+	}
+	return c.compute(ctx, name)
+}
+
+func (c computed[T]) Get(ctx context.Context, name string, _ *metav1.GetOptions) (runtime.Object, error) {
+	items, err := c.items(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	for _, item := range items {
+		if item.GetName() == name {
+			return item, nil
+		}
+	}
+	return nil, apierrors.NewNotFound(c.resource, name)
+}
+
+// List does not page, which the API allows.
+func (c computed[T]) List(ctx context.Context, options *metainternalversion.ListOptions) (runtime.Object, error) {
+	byLabel, byField := cmp.Or(options.LabelSelector, labels.Everything()), cmp.Or(options.FieldSelector, fields.Everything())
+	name, _ := byField.RequiresExactMatch(metav1.ObjectNameField)
+	items, err := c.items(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(items, func(a, b T) int { return cmp.Compare(a.GetName(), b.GetName()) })
+	var selected []runtime.Object
+	for _, item := range items {
+		if byLabel.Matches(labels.Set(item.GetLabels())) && byField.Matches(fields.Set{metav1.ObjectNameField: item.GetName()}) {
+			selected = append(selected, item)
+		}
+	}
+	list := c.NewList()
+	return list, meta.SetList(list, selected)
+}
+
+// makeRoom is called before each piece of an answer is made, since a tenant chooses how many there are.
+func makeRoom(ctx context.Context, items int) error {
+	budget.Yield(ctx)
+	return cmp.Or(ctx.Err(), budget.Hold(ctx, int64(items)*heapPerItem))
+}
+
+// table has the columns after the name.
+type table[T object] struct {
+	columns []string
+	cells   func(T) []string
+}
+
+func (t table[T]) ConvertToTable(_ context.Context, obj, _ runtime.Object) (*metav1.Table, error) {
+	converted := &metav1.Table{ColumnDefinitions: []metav1.TableColumnDefinition{{Name: "Name", Type: "string", Format: "name"}}}
+	for _, column := range t.columns {
+		converted.ColumnDefinitions = append(converted.ColumnDefinitions, metav1.TableColumnDefinition{Name: column, Type: "string"})
+	}
+	if versioned, err := meta.CommonAccessor(obj); err == nil {
+		converted.ResourceVersion = versioned.GetResourceVersion()
+	}
+	if list, isList := obj.(metav1.ListInterface); isList {
+		converted.Continue, converted.RemainingItemCount = list.GetContinue(), list.GetRemainingItemCount()
+	}
+	var err error
+	converted.Rows, err = metatable.MetaToTableRow(obj, func(item runtime.Object, _ metav1.Object, name, _ string) ([]any, error) {
+		cells := []any{name}
+		for _, cell := range t.cells(item.(T)) {
+			cells = append(cells, cmp.Or(cell, "-"))
+		}
+		return cells, nil
+	})
+	return converted, err
+}

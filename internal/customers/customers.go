@@ -1,0 +1,113 @@
+// Package customers serves the group tenantplane.io, in which users find their projects, their colleagues and
+// their usage, and operators keep plans. It also knows which projects are suspended.
+package customers
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apiserver/pkg/registry/generic"
+	"k8s.io/apiserver/pkg/registry/rest"
+	genericapiserver "k8s.io/apiserver/pkg/server"
+	"k8s.io/kube-openapi/pkg/common"
+	openapiutil "k8s.io/kube-openapi/pkg/util"
+	"k8s.io/kube-openapi/pkg/validation/spec"
+
+	"github.com/tenantplane/tenantplane/internal/auth"
+	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/customers/openapi"
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage"
+	"github.com/tenantplane/tenantplane/internal/storage/usage"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
+)
+
+// Scheme has the group's one version, which is also its internal one.
+var Scheme = func() *runtime.Scheme {
+	scheme := runtime.NewScheme()
+	utilruntime.Must(tenantplane.AddToScheme(scheme))
+	scheme.AddKnownTypes(schema.GroupVersion{Group: tenantplane.GroupName, Version: runtime.APIVersionInternal},
+		&tenantplane.Plan{}, &tenantplane.PlanList{}, &tenantplane.Membership{}, &tenantplane.MembershipList{},
+		&tenantplane.Member{}, &tenantplane.MemberList{}, &tenantplane.Usage{}, &tenantplane.UsageList{})
+	utilruntime.Must(scheme.SetVersionPriority(tenantplane.SchemeGroupVersion))
+	// Upstream looks for options, Status and discovery under a bare v1.
+	bare := schema.GroupVersion{Version: "v1"}
+	metav1.AddToGroupVersion(scheme, bare)
+	scheme.AddUnversionedTypes(bare, &metav1.Status{}, &metav1.APIGroup{}, &metav1.APIResourceList{})
+	return scheme
+}()
+
+var codecs = serializer.NewCodecFactory(Scheme)
+
+// StorageCodec writes plans as JSON.
+func StorageCodec() runtime.Codec { return codecs.LegacyCodec(tenantplane.SchemeGroupVersion) }
+
+// withoutProtobuf lets a client that prefers protobuf, which these types lack, fall back to JSON.
+type withoutProtobuf struct{ runtime.NegotiatedSerializer }
+
+func (s withoutProtobuf) SupportedMediaTypes() []runtime.SerializerInfo {
+	return slices.DeleteFunc(slices.Clone(s.NegotiatedSerializer.SupportedMediaTypes()), func(info runtime.SerializerInfo) bool {
+		return info.MediaType == runtime.ContentTypeProtobuf
+	})
+}
+
+// WithOpenAPI adds the group's types to upstream's.
+func WithOpenAPI(upstream common.GetOpenAPIDefinitions) common.GetOpenAPIDefinitions {
+	return func(ref common.ReferenceCallback) map[string]common.OpenAPIDefinition {
+		definitions := upstream(ref)
+		for name, definition := range openapi.GetOpenAPIDefinitions(func(name string) spec.Ref { return ref(modelName(name)) }) {
+			for i, dependency := range definition.Dependencies {
+				definition.Dependencies[i] = modelName(dependency)
+			}
+			definitions[name] = definition
+		}
+		return definitions
+	}
+}
+
+// modelName corrects the generator, which names the types of other packages by their import paths.
+func modelName(name string) string {
+	if strings.Contains(name, "/") {
+		return openapiutil.ToRESTFriendlyName(name)
+	}
+	return name
+}
+
+// API is what the group's answers are worked out from.
+type API struct {
+	Directory   *tenants.Directory
+	Catalog     *catalog.Catalog
+	Bindings    *auth.Bindings
+	Suspensions *Suspensions
+	Usage       *usage.Ledger
+	Limits      storage.Limits
+}
+
+// Group returns the API group, whose plans are stored as options say.
+func (a API) Group(options generic.RESTOptionsGetter) (*genericapiserver.APIGroupInfo, error) {
+	plans, err := a.newPlans(options)
+	if err != nil {
+		return nil, err
+	}
+	group := genericapiserver.NewDefaultAPIGroupInfo(tenantplane.GroupName, Scheme, metav1.ParameterCodec, codecs)
+	group.NegotiatedSerializer = withoutProtobuf{NegotiatedSerializer: codecs}
+	group.VersionedResourcesStorageMap[tenantplane.SchemeGroupVersion.Version] = map[string]rest.Storage{
+		kinds.Plans.Resource:       plans,
+		kinds.Memberships.Resource: a.newMemberships(),
+		kinds.Members.Resource:     a.newMembers(),
+		kinds.Usages.Resource:      a.newUsages(),
+	}
+	return &group, nil
+}
+
+func (a API) stateOf(ctx context.Context, tenant *tenants.Tenant) (string, error) {
+	active, err := a.Suspensions.Of(ctx, tenant)
+	return tenant.Phase.State(len(active) > 0), err
+}

@@ -1,0 +1,95 @@
+package customers
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/dustin/go-humanize"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage/usage"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+func (a API) newUsages() computed[*tenantplane.Usage] {
+	return computed[*tenantplane.Usage]{
+		resource: kinds.Usages, empty: &tenantplane.Usage{}, list: &tenantplane.UsageList{},
+		catchUp: a.Directory.CatchUp, compute: a.usages,
+		table: table[*tenantplane.Usage]{
+			columns: []string{"Plan", "Objects", "Stored", "Allowed", "State"},
+			cells: func(u *tenantplane.Usage) []string {
+				var objects int64
+				for _, resource := range u.Resources {
+					objects += resource.Objects
+				}
+				return []string{u.Plan, fmt.Sprint(objects), humanize.IBytes(uint64(u.Bytes)), humanize.IBytes(uint64(u.BytesLimit)), u.State}
+			},
+		},
+	}
+}
+
+// projectsIn returns the projects that a context covers, sorted by name, or with a name, that one of them.
+func (a API) projectsIn(s scope.Scope, name string) (projects []*tenants.Tenant) {
+	switch {
+	case s.IsProject() || name != "":
+		if s.IsProject() {
+			name = s.Name
+		}
+		if project := a.Directory.Cached(scope.ForProject(name)); project != nil && (s.Type != scope.Organization || project.Organization == s.Name) {
+			projects = append(projects, project)
+		}
+	case s.Type == scope.Organization:
+		projects = a.Directory.ProjectsOf(s.Name)
+	case s.Type == scope.Platform, s.IsAllProjects():
+		projects = a.Directory.AllProjects()
+	}
+	slices.SortFunc(projects, func(a, b *tenants.Tenant) int { return cmp.Compare(a.Name, b.Name) })
+	return projects
+}
+
+func (a API) usages(ctx context.Context, name string) (found []*tenantplane.Usage, _ error) {
+	s, _ := scope.From(ctx)
+	for _, project := range a.projectsIn(s, name) {
+		state, err := a.stateOf(ctx, project)
+		if err := cmp.Or(err, makeRoom(ctx, 1)); err != nil {
+			return nil, err
+		}
+		used := &tenantplane.Usage{
+			ObjectMeta: metav1.ObjectMeta{
+				Name: project.Name, Labels: project.EffectiveLabels(), CreationTimestamp: project.CreationTimestamp,
+				Annotations: map[string]string{scope.ProjectAnnotation: project.Name},
+			},
+			Organization: project.Organization, Plan: project.Plan(), State: state,
+			BytesLimit: project.Limit(tenants.MaxBytesAnnotation, a.Limits.Bytes).Value,
+			Resources:  []tenantplane.ResourceUsage{},
+		}
+		// What is stored under the name of a project that is not set up yet is an earlier project's.
+		if project.Phase != tenants.Initializing && project.Phase != tenants.Abandoned {
+			a.count(project, used)
+		}
+		found = append(found, used)
+	}
+	return found, nil
+}
+
+func (a API) count(project *tenants.Tenant, into *tenantplane.Usage) {
+	amounts := a.Usage.Of(project.Scope)
+	for _, resource := range project.PlannedResources() {
+		if _, isHeld := amounts[resource]; !isHeld {
+			amounts[resource] = usage.Amount{}
+		}
+	}
+	for resource, amount := range amounts {
+		into.Bytes += amount.Bytes
+		into.Resources = append(into.Resources, tenantplane.ResourceUsage{
+			Resource: resource.String(), Objects: amount.Objects, Bytes: amount.Bytes,
+			ObjectsLimit: project.ObjectLimit(resource, a.Limits.ObjectsPerKind).Value,
+		})
+	}
+	slices.SortFunc(into.Resources, func(a, b tenantplane.ResourceUsage) int { return cmp.Compare(a.Resource, b.Resource) })
+}

@@ -1,0 +1,71 @@
+package kinds
+
+import (
+	"regexp"
+	"strings"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+)
+
+// The annotations with which a CRD says who may do what with its objects.
+const (
+	// StatusWritersAnnotation keeps tenants from writing their status. Its one value is StatusWritersPlatform.
+	StatusWritersAnnotation = "tenantplane.io/status-writers"
+	StatusWritersPlatform   = "platform"
+	// UserFieldAnnotation is the path of the field that says which user each belongs to.
+	UserFieldAnnotation = "tenantplane.io/user-field"
+)
+
+// GuardsStatus reports whether only the platform may write a kind's status. A misspelt value counts as yes.
+func GuardsStatus(crd *apiextensionsv1.CustomResourceDefinition) bool {
+	_, isSet := crd.Annotations[StatusWritersAnnotation]
+	return isSet
+}
+
+var fieldPath = regexp.MustCompile(`^(\.[\w-]+)+$`)
+
+// IsFieldPath reports whether text is a path such as .spec.user.
+func IsFieldPath(text string) bool { return fieldPath.MatchString(text) }
+
+// UserField says whose an object is.
+type UserField struct {
+	// Name is the path of the user's name. If Kind is a path too, the object is a user's only where that field is "User".
+	Name, Kind string
+}
+
+// milosUserFields are by plural, in any of Milo's groups.
+var milosUserFields = map[string]UserField{
+	"organizationmemberships":        {Name: ".spec.userRef.name"},
+	"userinvitations":                {Name: ".status.inviteeUser.name"},
+	"contacts":                       {Name: ".spec.subject.name", Kind: ".spec.subject.kind"},
+	"contactgroupmemberships":        {Name: ".status.username"},
+	"contactgroupmembershipremovals": {Name: ".status.username"},
+}
+
+// UserFieldOf reports false for a kind that the User context does not narrow.
+func UserFieldOf(crd *apiextensionsv1.CustomResourceDefinition) (UserField, bool) {
+	if path, isSet := crd.Annotations[UserFieldAnnotation]; isSet {
+		return UserField{Name: path}, true
+	}
+	field, isKnown := milosUserFields[crd.Spec.Names.Plural]
+	return field, isKnown && strings.HasSuffix(crd.Spec.Group, ".miloapis.com")
+}
+
+// Judge says whether an object is a user's own, or else whether it names nobody yet. With a bad path it is neither.
+func (f UserField) Judge(object map[string]any, user string) (isOwn, isUnclaimed bool) {
+	if !IsFieldPath(f.Name) {
+		return false, false
+	}
+	read := func(path string) (string, error) {
+		text, _, err := unstructured.NestedString(object, strings.Split(path, ".")[1:]...)
+		return text, err
+	}
+	name, err := read(f.Name)
+	if f.Kind != "" && name != "" {
+		if kind, _ := read(f.Kind); kind != "User" {
+			return false, false
+		}
+	}
+	return name != "" && name == user, name == "" && err == nil
+}

@@ -1,0 +1,143 @@
+package guard
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/tenantplane/tenantplane/internal/auth"
+	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/customers"
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// Truth makes the answers of authorization agree with what a request would really get.
+type Truth struct {
+	Authorizer  *auth.Authorizer
+	Catalog     *catalog.Catalog
+	IsBackend   func(schema.GroupVersion) bool
+	Suspensions *customers.Suspensions
+	// Enforced is nil unless policy is enforced.
+	Enforced ViewOf
+}
+
+var errNoSuchKind = apistatus.Errorf(http.StatusNotFound, "the server could not find the requested resource")
+
+// ForRequests turns a 403 for a kind that the server lacks into a 404, which clients expect and pass over.
+// WithMissingKinds gives that answer, and must sit just inside authorization.
+func (t Truth) ForRequests() authorizer.Authorizer {
+	return authorizer.AuthorizerFunc(func(ctx context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
+		decision, reason, err := t.Authorizer.Authorize(ctx, attrs)
+		if decision == authorizer.DecisionAllow || !attrs.IsResourceRequest() || auth.IsImpersonation(attrs.GetVerb()) || auth.IsAnonymous(attrs.GetUser()) {
+			return decision, reason, err
+		}
+		s, _ := scope.From(ctx)
+		resource := resourceOf(attrs)
+		// A 403 for a hidden kind would show that it exists.
+		if !t.exists(resource) || kinds.IsExtension(resource.GroupResource()) && !kinds.HasOwnCRD(resource.GroupResource()) && t.hides(s, resource) {
+			notesOf(ctx).isMissing = true
+			return authorizer.DecisionAllow, "left to the scope guard, which refuses it", nil
+		}
+		return decision, reason, err
+	})
+}
+
+// WithMissingKinds ends the requests that ForRequests has passed on.
+func WithMissingKinds(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if notesOf(req.Context()).isMissing {
+			apistatus.Write(w, errNoSuchKind)
+			return
+		}
+		next.ServeHTTP(w, req)
+	})
+}
+
+func resourceOf(attrs authorizer.Attributes) schema.GroupVersionResource {
+	return schema.GroupVersionResource{Group: attrs.GetAPIGroup(), Version: attrs.GetAPIVersion(), Resource: attrs.GetResource()}
+}
+
+// exists takes a backend's word, since it may serve what it does not list.
+func (t Truth) exists(resource schema.GroupVersionResource) bool {
+	return t.IsBackend(resource.GroupVersion()) ||
+		slices.ContainsFunc(t.Catalog.Current().Resources, func(r catalog.Resource) bool { return r.GroupResource() == resource.GroupResource() })
+}
+
+func (t Truth) hides(s scope.Scope, resource schema.GroupVersionResource) bool {
+	return t.Enforced != nil && s.Type != scope.Platform && isGoverned(resource.GroupResource()) && !t.Enforced(s).Shows(resource)
+}
+
+// requestVerbs are those that a request can have. Any other, such as bind, is only a word in a role.
+var requestVerbs = []string{"get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"}
+
+// ForReviews answers `kubectl auth can-i` with no where a later step would refuse what RBAC allows.
+// Other reviews are left alone: webhooks and backends use those to ask about RBAC itself.
+func (t Truth) ForReviews() authorizer.Authorizer {
+	return authorizer.AuthorizerFunc(func(ctx context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
+		info, _ := request.RequestInfoFrom(ctx)
+		asked, isRecord := attrs.(authorizer.AttributesRecord)
+		if info == nil || info.Resource != kinds.SelfSubjectAccessReviews.Resource || !isRecord || !asked.ResourceRequest ||
+			!slices.Contains(requestVerbs, asked.Verb) || asked.APIGroup == "*" || asked.Resource == "*" || asked.Resource == "" {
+			return t.Authorizer.Authorize(ctx, attrs)
+		}
+		asked = t.resolve(asked)
+		decision, reason, err := t.Authorizer.Authorize(ctx, asked)
+		if decision == authorizer.DecisionAllow {
+			if refusal := t.refusalOf(ctx, asked); refusal != nil {
+				return authorizer.DecisionDeny, refusal.Error(), nil
+			}
+		}
+		return decision, reason, err
+	})
+}
+
+// resolve finds the kind that was meant. kubectl sends a name that it cannot find in discovery as it was typed, with no group.
+func (t Truth) resolve(asked authorizer.AttributesRecord) authorizer.AttributesRecord {
+	typed := schema.GroupResource{Group: asked.APIGroup, Resource: asked.Resource}
+	if asked.APIGroup == "" {
+		typed = schema.ParseGroupResource(strings.ToLower(asked.Resource))
+	}
+	for _, r := range t.Catalog.Current().Resources {
+		isNamed := typed.Resource == r.Resource || asked.APIGroup == "" && (typed.Resource == r.Singular || slices.Contains(r.ShortNames, typed.Resource))
+		if !isNamed || typed.Group != "" && typed.Group != r.Group || asked.APIVersion != "" && asked.APIVersion != "*" && asked.APIVersion != r.Version {
+			continue
+		}
+		asked.APIGroup, asked.Resource = r.Group, r.Resource
+		if !r.Namespaced && r.GroupResource() != kinds.Namespaces {
+			asked.Namespace = "" // kubectl sends one, and no RoleBinding could allow the real request.
+		}
+		break
+	}
+	return asked
+}
+
+func (t Truth) refusalOf(ctx context.Context, asked authorizer.AttributesRecord) error {
+	s, _ := scope.From(ctx)
+	resource := resourceOf(asked)
+	if !t.exists(resource) || t.hides(s, resource) && !mayReachHidden(ctx, t.Authorizer, asked) {
+		return errNoSuchKind
+	}
+	if s.Type == scope.Platform {
+		return nil
+	}
+	if err := checkResource(s, &request.RequestInfo{APIGroup: resource.Group, Resource: resource.Resource, Verb: asked.Verb, Namespace: asked.Namespace}); err != nil {
+		return err
+	}
+	isCreate := asked.Verb == "create"
+	if tenant, _ := tenants.Pinned(ctx); isCreate && tenant != nil && tenant.Phase.IsDeleting() && asked.Subresource == "" && kinds.ClassOf(resource.GroupResource()) != kinds.Unstored {
+		return fmt.Errorf("%s is being deleted, and takes no new objects", s)
+	}
+	if isCreate || asked.Verb == "update" || asked.Verb == "patch" {
+		return t.Suspensions.CheckWrite(ctx, asked.User, resource.GroupResource(), asked.Name)
+	}
+	return nil
+}

@@ -1,0 +1,9 @@
+// Package v1alpha1 holds the kinds of the group tenantplane.io: Plan, which is stored, and Membership, Member and
+// Usage, which the server works out for each request.
+//
+// +kubebuilder:object:generate=true
+// +kubebuilder:skip
+// +k8s:openapi-gen=true
+// +k8s:openapi-model-package=io.tenantplane.v1alpha1
+// +groupName=tenantplane.io
+package v1alpha1

@@ -1,0 +1,67 @@
+package v1alpha1
+
+import (
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// PlanLabel, on a Project or an Organization, names its Plan.
+const PlanLabel = GroupName + "/plan"
+
+// Plan is a named set of limits. The label tenantplane.io/plan puts a project, or all of an organization's, on it.
+//
+// +kubebuilder:object:root=true
+type Plan struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// Spec is what the plan gives.
+	// +optional
+	Spec PlanSpec `json:"spec,omitzero"`
+}
+
+// PlanSpec is what a plan gives.
+type PlanSpec struct {
+	// Limits replace those of the server's flags.
+	// +optional
+	Limits PlanLimits `json:"limits,omitzero"`
+}
+
+// PlanLimits are for each project, unless they say otherwise. One that is left out comes from the organization's plan, or else from a flag.
+type PlanLimits struct {
+	// Bytes is how much a project may store.
+	Bytes *resource.Quantity `json:"bytes,omitempty"`
+	// ObjectsPerKind is how many objects a project may hold, of each kind that objects does not name.
+	ObjectsPerKind *int64 `json:"objectsPerKind,omitempty"`
+	// Objects is how many a project may hold of particular kinds, such as secrets or widgets.example.com.
+	Objects map[string]int64 `json:"objects,omitempty"`
+
+	// Projects is how many an organization may have.
+	Projects *int64 `json:"projects,omitempty"`
+	// TotalBytes is how much all of an organization's projects may store together.
+	TotalBytes *resource.Quantity `json:"totalBytes,omitempty"`
+
+	// Concurrency is how many requests may compute at once, while other tenants are active.
+	Concurrency *int64 `json:"concurrency,omitempty"`
+	// RequestsInflight is how many requests may be in progress.
+	RequestsInflight *int64 `json:"requestsInflight,omitempty"`
+	// InflightBytes is how much memory their bodies and answers may hold.
+	InflightBytes *resource.Quantity `json:"inflightBytes,omitempty"`
+	// Watches is how many may be open.
+	Watches *int64 `json:"watches,omitempty"`
+	// WatchBytes is how much memory their queued events and buffers may hold.
+	WatchBytes *resource.Quantity `json:"watchBytes,omitempty"`
+	// WriteBytesPerSecond is how fast a project may write.
+	WriteBytesPerSecond *resource.Quantity `json:"writeBytesPerSecond,omitempty"`
+	// RulesPerSubject is how many RBAC rules one user's bindings may add up to.
+	RulesPerSubject *int64 `json:"rulesPerSubject,omitempty"`
+}
+
+// PlanList is a list of plans.
+//
+// +kubebuilder:object:root=true
+type PlanList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []Plan `json:"items"`
+}
