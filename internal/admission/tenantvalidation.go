@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -53,7 +54,7 @@ func (d Dependencies) validateTenant(ctx context.Context, a admission.Attributes
 		return err
 	}
 	if c.isProject && a.GetOperation() == admission.Create {
-		if err := d.checkOrganizationHasRoom(ctx, c); err != nil {
+		if err := cmp.Or(d.checkNotATemplate(ctx, c), d.checkOrganizationHasRoom(ctx, c)); err != nil {
 			return err
 		}
 	}

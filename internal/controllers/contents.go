@@ -1,6 +1,7 @@
 package controllers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -47,14 +49,8 @@ func (c *Controllers) contentsOf(ctx context.Context, s scope.Scope) ([]catalog.
 // asStored returns a custom resource in the version that it is stored in, if that is served.
 // Deleting through that version needs no converter, and so works when the converter does not.
 func (c *Controllers) asStored(resource schema.GroupVersionResource) schema.GroupVersionResource {
-	crd, err := c.CRDs.Get(resource.GroupResource().String())
-	if err != nil {
-		return resource
-	}
-	for _, version := range crd.Spec.Versions {
-		if version.Storage && version.Served {
-			resource.Version = version.Name
-		}
+	if crd, err := c.CRDs.Get(resource.GroupResource().String()); err == nil {
+		resource.Version = cmp.Or(kinds.ServedStorageVersion(crd), resource.Version)
 	}
 	return resource
 }

@@ -49,7 +49,12 @@ func (c *Controllers) setUpProject(ctx context.Context, project *resourcemanager
 			return err
 		}
 	}
-	return c.projectWriter(project).setUp(ctx, func() error { return c.initializeProject(ctx, project) })
+	return c.projectWriter(project).setUp(ctx, func() error {
+		if err := c.initializeProject(ctx, project); err != nil {
+			return err
+		}
+		return c.applyTemplate(ctx, project)
+	})
 }
 
 // initializeProject gives an empty project its default namespace and its owner.

@@ -109,6 +109,9 @@ func (l loop[T]) process(ctx context.Context, queue workqueue.TypedDelayingInter
 		if backoff == maxBackoff {
 			backoff = max(backoff, pollInterval(object))
 		}
+		if errors.Is(err, errTemplate) {
+			backoff = min(max(time.Since(object.GetCreationTimestamp().Time)/10, time.Second), maxPoll)
+		}
 		queue.AddAfter(key, backoff)
 	}
 }

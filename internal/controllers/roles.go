@@ -34,9 +34,11 @@ func (c *Controllers) runCustomResourceRoles(ctx context.Context) {
 	})
 }
 
+// isTenantExtension leaves out suspensions, or `edit` at the platform would suspend and resume customers.
 func (c *Controllers) isTenantExtension(resource schema.GroupVersionResource) bool {
 	gv := resource.GroupVersion()
-	return kinds.IsExtension(resource.GroupResource()) && (!c.Backends.Serves(gv) || c.Backends.KeepsProjectsApart(gv))
+	return kinds.IsExtension(resource.GroupResource()) && !kinds.HasOwnCRD(resource.GroupResource()) &&
+		(!c.Backends.Serves(gv) || c.Backends.KeepsProjectsApart(gv))
 }
 
 // applyAggregate adds to one role. Upstream folds view into edit, and edit into admin.

@@ -15,6 +15,7 @@ import (
 	rbacinformers "k8s.io/client-go/informers/rbac/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/kubernetes/pkg/controller/clusterroleaggregation"
@@ -39,7 +40,9 @@ type Controllers struct {
 	Platform, Routed kubernetes.Interface
 	Metadata         metadata.Interface
 	Own              *clients.Own
-	CRDClient        apiextensionsclient.CustomResourceDefinitionInterface
+	// Loopback is the server's own config, with no prefix.
+	Loopback  *rest.Config
+	CRDClient apiextensionsclient.CustomResourceDefinitionInterface
 
 	Directory *tenants.Directory
 	// Terminating is from NewTerminatingNamespaces.

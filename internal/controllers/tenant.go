@@ -77,7 +77,11 @@ func (w tenantWriter[T]) setUp(ctx context.Context, initialize func() error) err
 			err = w.recordInitialized(ctx)
 		}
 		if err != nil {
-			return errors.Join(err, w.setCondition(ctx, resourcemanager.ConditionReady, metav1.ConditionFalse, "SetupFailed", err.Error()))
+			reason := "SetupFailed"
+			if errors.Is(err, errTemplate) {
+				reason = "TemplateFailed"
+			}
+			return errors.Join(err, w.setCondition(ctx, resourcemanager.ConditionReady, metav1.ConditionFalse, reason, err.Error()))
 		}
 	}
 	return w.setCondition(ctx, resourcemanager.ConditionReady, metav1.ConditionTrue, "Ready", w.readyMessage)

@@ -99,6 +99,9 @@ func validatePlan(plan *tenantplane.Plan) (errs field.ErrorList) {
 	for _, problem := range content.IsLabelValue(plan.Name) {
 		errs = append(errs, field.Invalid(field.NewPath("metadata", "name"), plan.Name, problem))
 	}
+	if template := plan.Spec.Template; template != "" && len(content.IsDNS1123Label(template)) > 0 {
+		errs = append(errs, field.Invalid(field.NewPath("spec", "template"), template, "must be the name of a project"))
+	}
 	limits := field.NewPath("spec", "limits")
 	for _, limit := range tenants.PlanLimits {
 		switch quantity := limit.Get(&plan.Spec.Limits); {

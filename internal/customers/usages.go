@@ -5,9 +5,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/dustin/go-humanize"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
@@ -54,7 +56,12 @@ func (a API) projectsIn(s scope.Scope, name string) (projects []*tenants.Tenant)
 
 func (a API) usages(ctx context.Context, name string) (found []*tenantplane.Usage, _ error) {
 	s, _ := scope.From(ctx)
-	for _, project := range a.projectsIn(s, name) {
+	projects := a.projectsIn(s, name)
+	if organization := a.Directory.Cached(s); name == tenantplane.NewProjectUsage && s.Type == scope.Organization && organization != nil {
+		projects = append(projects, organization.NewProject(name))
+	}
+	served, inBackends := a.served()
+	for _, project := range projects {
 		state, err := a.stateOf(ctx, project)
 		if err := cmp.Or(err, makeRoom(ctx, 1)); err != nil {
 			return nil, err
@@ -65,29 +72,59 @@ func (a API) usages(ctx context.Context, name string) (found []*tenantplane.Usag
 				Annotations: map[string]string{scope.ProjectAnnotation: project.Name},
 			},
 			Organization: project.Organization, Plan: project.Plan(), State: state,
-			BytesLimit: project.Limit(tenants.MaxBytesAnnotation, a.Limits.Bytes).Value,
-			Resources:  []tenantplane.ResourceUsage{},
+			BytesLimit:   project.Limit(tenants.MaxBytesAnnotation, a.Limits.Bytes).Value,
+			ObjectsLimit: project.Limit(tenants.MaxObjectsAnnotation, a.Limits.ObjectsPerKind).Value,
+			Resources:    []tenantplane.ResourceUsage{}, Backends: inBackends,
 		}
-		// What is stored under the name of a project that is not set up yet is an earlier project's.
-		if project.Phase != tenants.Initializing && project.Phase != tenants.Abandoned {
-			a.count(project, used)
-		}
+		a.count(project, served, used)
 		found = append(found, used)
 	}
 	return found, nil
 }
 
-func (a API) count(project *tenants.Tenant, into *tenantplane.Usage) {
-	amounts := a.Usage.Of(project.Scope)
+// served says where to list each kind that is stored here, and which kinds a project may hold in backends.
+func (a API) served() (stored map[schema.GroupResource]tenantplane.ServedResource, inBackends []tenantplane.ServedResource) {
+	stored = map[schema.GroupResource]tenantplane.ServedResource{}
+	current := a.Catalog.Current()
+	for _, r := range current.Preferred() {
+		served := tenantplane.ServedResource{Resource: r.GroupResource().String(), Version: r.Version, Kind: r.Kind}
+		if !a.Backends.Serves(r.GroupVersion()) {
+			stored[r.GroupResource()] = served
+		} else if a.Backends.KeepsProjectsApart(r.GroupVersion()) && r.Supports("list", "create") {
+			inBackends = append(inBackends, served)
+		}
+	}
+	for _, gv := range a.Backends.Unknown(current) {
+		if a.Backends.KeepsProjectsApart(gv) {
+			inBackends = append(inBackends, tenantplane.ServedResource{Resource: "*." + gv.Group})
+		}
+	}
+	return stored, inBackends
+}
+
+func (a API) count(project *tenants.Tenant, served map[schema.GroupResource]tenantplane.ServedResource, into *tenantplane.Usage) {
+	amounts := map[schema.GroupResource]usage.Amount{}
+	a.Mirror.Paused(func(revision int64) {
+		into.ResourceVersion = strconv.FormatInt(revision, 10)
+		// What is stored under the name of a project that is not set up yet may be an earlier project's.
+		if project.Phase != tenants.Initializing && project.Phase != tenants.Abandoned {
+			amounts = a.Usage.Of(project.Scope)
+		}
+	})
 	for _, resource := range project.PlannedResources() {
 		if _, isHeld := amounts[resource]; !isHeld {
 			amounts[resource] = usage.Amount{}
 		}
 	}
 	for resource, amount := range amounts {
+		where := served[resource]
+		where.Resource = resource.String()
+		if crd, err := a.CRDOf(resource); err == nil && where.Version != "" {
+			where.Version = cmp.Or(kinds.ServedStorageVersion(crd), where.Version)
+		}
 		into.Bytes += amount.Bytes
 		into.Resources = append(into.Resources, tenantplane.ResourceUsage{
-			Resource: resource.String(), Objects: amount.Objects, Bytes: amount.Bytes,
+			ServedResource: where, Objects: amount.Objects, Bytes: amount.Bytes,
 			ObjectsLimit: project.ObjectLimit(resource, a.Limits.ObjectsPerKind).Value,
 		})
 	}

@@ -125,6 +125,7 @@ func (a *assembly) installCustomersAPI(server *genericapiserver.GenericAPIServer
 	options := a.completed.Etcd.CreateRESTOptionsGetter(&genericoptions.SimpleStorageFactory{StorageConfig: stored}, a.generic.ResourceTransformers)
 	group, err := customers.API{
 		Directory: a.directory, Catalog: a.catalog, Bindings: a.bindings, Suspensions: a.suspensions, Usage: a.usage, Limits: a.options.limits,
+		Backends: a.backends, CRDOf: a.crdOf, Mirror: a.source.Mirror,
 	}.Group(a.tenancy.Wrap(options))
 	if err != nil {
 		return err

@@ -136,7 +136,7 @@ func (a *assembly) followPolicy(ctx context.Context) {
 
 func (a *assembly) runControllers(ctx context.Context) {
 	all := &controllers.Controllers{
-		Platform: a.platform, Routed: a.routed, Metadata: a.metadata, Own: a.own, CRDClient: a.crdClient,
+		Platform: a.platform, Routed: a.routed, Metadata: a.metadata, Own: a.own, Loopback: a.generic.LoopbackClientConfig, CRDClient: a.crdClient,
 		Directory: a.directory, Terminating: a.terminating, Migrations: a.migrations,
 		ClusterRoles: a.informers.Rbac().V1().ClusterRoles(),
 		Catalog:      a.catalog, Backends: a.backends, CRDs: a.crds, Policy: a.policy, Suspensions: a.suspensions,

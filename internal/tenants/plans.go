@@ -152,7 +152,10 @@ func (t *Tenant) Share(limits budget.Limits) budget.Share {
 	return share
 }
 
-// ProjectShare returns the budgets of a project of this organization that overrides none.
-func (t *Tenant) ProjectShare(limits budget.Limits) budget.Share {
-	return (&Tenant{ObjectMeta: &metav1.ObjectMeta{}, Scope: scope.Scope{Type: scope.Project}, plans: t.plans}).Share(limits)
+// NewProject returns what a project of this organization is before it is set up, if it has no labels or annotations of its own.
+func (t *Tenant) NewProject(name string) *Tenant {
+	return &Tenant{
+		ObjectMeta: &metav1.ObjectMeta{Name: name}, Scope: scope.ForProject(name), Organization: t.Name, Phase: Initializing,
+		plans: t.plans, organizationLabels: t.Labels,
+	}
 }

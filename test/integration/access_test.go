@@ -183,7 +183,8 @@ func TestServiceAccountTokensStayInTheirProject(t *testing.T) {
 	const tokenReviews = "/apis/authentication.k8s.io/v1/tokenreviews"
 	review := "spec: {token: " + token + "}"
 	assert.Equal(t, "system:serviceaccount:a/default:robot", s.Admin.Create(tokenReviews, review).Field("status", "user", "username"))
-	s.Admin.InProject("a").Want(http.StatusNotFound, http.MethodPost, tokenReviews, review)
+	assert.Equal(t, "true", s.Admin.InProject("a").Create(tokenReviews, review).Field("status", "authenticated"))
+	assert.NotEqual(t, "true", s.Admin.InProject("b").Create(tokenReviews, review).Field("status", "authenticated"))
 
 	shortLived := s.As(accountToken(a, "temp", "view")).InProject("a")
 	a.Delete(serviceAccounts + "/temp")
@@ -221,8 +222,8 @@ func TestExtrasAreTheServers(t *testing.T) {
 	}
 	for in, want := range map[scope.Scope]string{
 		scope.ForPlatform():           "<nil>",
-		scope.ForProject("a"):         "map[iam.miloapis.com/parent-api-group:[resourcemanager.miloapis.com] iam.miloapis.com/parent-name:[a] iam.miloapis.com/parent-type:[Project]]",
-		scope.ForOrganization("acme"): "map[iam.miloapis.com/parent-api-group:[resourcemanager.miloapis.com] iam.miloapis.com/parent-name:[acme] iam.miloapis.com/parent-type:[Organization]]",
+		scope.ForProject("a"):         "map[iam.miloapis.com/parent-api-group:[resourcemanager.miloapis.com] iam.miloapis.com/parent-name:[a] iam.miloapis.com/parent-type:[Project] tenantplane.io/organization:[acme]]",
+		scope.ForOrganization("acme"): "map[iam.miloapis.com/parent-api-group:[resourcemanager.miloapis.com] iam.miloapis.com/parent-name:[acme] iam.miloapis.com/parent-type:[Organization] tenantplane.io/organization:[acme]]",
 		scope.ForUser("bob"):          "map[iam.miloapis.com/parent-api-group:[iam.miloapis.com] iam.miloapis.com/parent-name:[bob] iam.miloapis.com/parent-type:[User]]",
 	} {
 		assert.Equal(t, want, s.Admin.In(in).With(forging...).Create(whoAmI, "{}").Field("status", "userInfo", "extra"))

@@ -25,11 +25,13 @@ func TestOneOrganizationCannotTakeEveryControllersWorker(t *testing.T) {
 		project := acme.Project(fmt.Sprint("p", i))
 		owner := project.Create(secrets, named("owner")).Object()
 		project.Create(configMaps, dependentOf("hang-owned", owner))
-		project.Create(namespaces, named("brief"))
-		project.Create(namespaces+"/brief/configmaps", named("hang"))
+		// The namespaces of a project that is being deleted wait for its content, and take no worker.
+		staying := acme.Project(fmt.Sprint("staying", i))
+		staying.Create(namespaces, named("brief"))
+		staying.Create(namespaces+"/brief/configmaps", named("hang"))
 		doomed = append(doomed, func() {
 			project.Delete(secrets + "/owner")
-			project.Delete(namespaces + "/brief")
+			staying.Delete(namespaces + "/brief")
 			acme.Delete(fmt.Sprint(harness.Projects, "/p", i))
 		})
 	}
@@ -53,10 +55,10 @@ func TestOneOrganizationCannotTakeEveryControllersWorker(t *testing.T) {
 	b.AwaitCode(http.StatusNotFound, namespaces+"/brief")
 	s.Admin.Delete(harness.Projects + "/b")
 	s.Admin.AwaitCode(http.StatusNotFound, harness.Projects+"/b")
-	require.Len(t, acme.Get(harness.Projects).Names(), 1+crowd, "the crowd should still be waiting")
+	require.Len(t, acme.Get(harness.Projects).Names(), 1+2*crowd, "the crowd should still be waiting")
 
 	hook.release()
-	harness.Until(t, "the crowd to go", func() bool { return len(acme.Get(harness.Projects).Names()) == 1 })
+	harness.Until(t, "the crowd to go", func() bool { return len(acme.Get(harness.Projects).Names()) == 1+crowd })
 }
 
 func TestADeletionThatWaitsOnAFinalizerIsNotPolled(t *testing.T) {

@@ -20,7 +20,7 @@ func TestOnlyThePlatformWritesAGuardedStatus(t *testing.T) {
 	web.Create(widgets, widget("name: order"))
 	web.Patch(widgets+"/order/status", "status: {phase: Free}")
 
-	s.Admin.Want(http.StatusUnprocessableEntity, http.MethodPatch, crd, "metadata: {annotations: {tenantplane.io/status-writers: Platfrom}}")
+	s.Admin.Want(http.StatusUnprocessableEntity, http.MethodPatch, crd, "metadata: {annotations: {tenantplane.io/status-writers: platforms}}")
 	s.Admin.Patch(crd, "metadata: {annotations: {tenantplane.io/status-writers: platform}}")
 	harness.Until(t, "a refusal", func() bool {
 		return web.Do(http.MethodPatch, widgets+"/order/status", "status: {phase: Free}").Code == http.StatusForbidden

@@ -24,7 +24,7 @@ func TestPlansAndUsage(t *testing.T) {
 	widgets, acme := defineWidgets(s), s.Organization("acme", "alice")
 	web, _ := acme.Project("web"), s.Organization("other", "bob").Project("foreign")
 	limitOf := func(resource string, limit int) string {
-		return fmt.Sprintf(`"resource":%q,"objects":1,"objectsLimit":%d,`, resource, limit)
+		return fmt.Sprintf(`"resource":%q,"version":"v1","kind":"Widget","objects":1,"objectsLimit":%d,`, resource, limit)
 	}
 
 	assert.Contains(t, s.Admin.Want(http.StatusUnprocessableEntity, http.MethodPatch, harness.Organizations+"/acme", onPlan("small")).Body, "plan not found")

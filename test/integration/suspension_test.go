@@ -41,6 +41,10 @@ func TestSuspension(t *testing.T) {
 	}
 
 	created := s.As("carol").Create(suspensions, suspension("unpaid", "a", "Billing"))
+	for _, in := range []scope.Scope{scope.ForPlatform(), scope.ForOrganization("acme"), scope.ForUser("alice-uid")} {
+		a.In(in).Want(http.StatusForbidden, http.MethodDelete, suspensions+"/unpaid", "")
+		a.In(in).Want(http.StatusForbidden, http.MethodPost, suspensions, suspension("rival", "b", "Abuse"))
+	}
 	for _, c := range []*harness.Client{a, s.As("carol").InProject("a")} {
 		for _, collection := range []string{configMaps, harness.Notes} {
 			assertSuspended(t, c, http.MethodPost, collection, named("y"))

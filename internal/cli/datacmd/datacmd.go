@@ -14,9 +14,9 @@ import (
 	"github.com/tenantplane/tenantplane/internal/datadir/pki"
 )
 
-// New returns backup, restore, init-pki and admin-kubeconfig.
+// New returns backup, restore, export, init-pki and admin-kubeconfig.
 func New(defaultDataDir string) []*cobra.Command {
-	return []*cobra.Command{newBackup(defaultDataDir), newRestore(defaultDataDir), newInitPKI(), newAdminKubeconfig()}
+	return []*cobra.Command{newBackup(defaultDataDir), newRestore(defaultDataDir), newExport(), newInitPKI(), newAdminKubeconfig()}
 }
 
 func newBackup(dataDir string) *cobra.Command {

@@ -39,7 +39,8 @@ func New(commandLine []string) *cobra.Command {
 	p.flags.AddFlags(root.PersistentFlags())
 	root.PersistentFlags().StringVar(&p.organization, "organization", "", "The organization. The default is the one that you are in, if any.")
 	root.AddCommand(p.newCreate(), p.newList(), p.newDelete(), p.newUse(), p.newCurrent(), p.newGrant(), p.newRevoke(), p.newKubeconfig(),
-		p.newOrganizations(), p.newMembers(), p.newRemoveMember(), p.newRotate(), p.newUsage(), p.newSuspend(), p.newResume())
+		p.newOrganizations(), p.newMembers(), p.newRemoveMember(), p.newRotate(), p.newUsage(), p.newSuspend(), p.newResume(),
+		p.newExport(), p.newImport(), p.newCopy())
 	if filepath.Base(commandLine[0]) == completerName {
 		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, commandLine[1:]...))
 	}

@@ -17,8 +17,10 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
+	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/transfer"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -63,11 +65,18 @@ func follow(ctx context.Context, client *clients.Own, from *resourcemanager.Proj
 func (p *plugin) newCreate() *cobra.Command {
 	output := genericclioptions.NewPrintFlags("created").WithTypeSetter(clients.Scheme)
 	project, timeout := &resourcemanager.Project{}, time.Minute
+	var from string
+	var selection *transfer.Selection
 	command := &cobra.Command{
-		Use:   "create NAME --organization ORG",
+		Use:   "create NAME --organization ORG [--from OTHER]",
 		Short: "Create a project, and wait until it is ready",
 		Args:  exactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
+			if from != "" && p.organization == "" {
+				if source, err := p.transferClient(scope.ForProject(from)); err == nil {
+					p.organization = source.Organization(command.Context())
+				}
+			}
 			printer, printerErr := output.ToPrinter()
 			client, in, err := p.projects()
 			if err := errors.Join(printerErr, err); err != nil {
@@ -76,30 +85,67 @@ func (p *plugin) newCreate() *cobra.Command {
 			if in.Type != scope.Organization {
 				return errors.New("a project needs an organization: add --organization NAME")
 			}
-			project.Name = args[0]
-			project, err = client.Projects.Create(command.Context(), project, metav1.CreateOptions{})
+			project.Name, project.Spec.OwnerRef.Name = args[0], in.Name
+			if from == "" {
+				project, err = createAndWait(command.Context(), client, project, timeout)
+			} else {
+				project, err = p.clone(command, client, project, from, *selection)
+			}
 			if err != nil {
 				return err
-			}
-			isGone := false
-			err = await(command.Context(), client, args[0], timeout, func(current *resourcemanager.Project) bool {
-				isGone = current == nil || current.UID != project.UID || current.DeletionTimestamp != nil
-				project = cmp.Or(current, project)
-				return isGone || tenants.FromProject(project).Phase.IsServed()
-			})
-			if isGone {
-				return fmt.Errorf("project %s was created, and then deleted", args[0])
-			}
-			if err != nil {
-				return fmt.Errorf("project %s was created, but is not ready (%s): %w", args[0], messageOf(project, resourcemanager.ConditionReady), err)
 			}
 			return printer.PrintObj(project, command.OutOrStdout())
 		},
 	}
 	output.AddFlags(command)
+	selection = cli.AddSelectionFlags(command)
+	command.Flags().StringVar(&from, "from", "", "A project whose objects to copy. Its organization is the default.")
 	command.Flags().StringToStringVar(&project.Labels, "labels", nil, "Labels for the project.")
 	command.Flags().DurationVar(&timeout, "timeout", timeout, "How long to wait.")
 	return command
+}
+
+func createAndWait(ctx context.Context, client *clients.Own, project *resourcemanager.Project, timeout time.Duration) (*resourcemanager.Project, error) {
+	name := project.Name
+	project, err := client.Projects.Create(ctx, project, metav1.CreateOptions{})
+	if err != nil {
+		return nil, err
+	}
+	isGone := false
+	err = await(ctx, client, name, timeout, func(current *resourcemanager.Project) bool {
+		isGone = current == nil || current.UID != project.UID || current.DeletionTimestamp != nil
+		project = cmp.Or(current, project)
+		return isGone || tenants.FromProject(project).Phase.IsServed()
+	})
+	if isGone {
+		return nil, fmt.Errorf("project %s was created, and then deleted", name)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("project %s was created, but is not ready (%s): %w", name, messageOf(project, resourcemanager.ConditionReady), err)
+	}
+	return project, nil
+}
+
+func (p *plugin) clone(
+	command *cobra.Command, client *clients.Own, project *resourcemanager.Project, from string, selection transfer.Selection,
+) (*resourcemanager.Project, error) {
+	source, sourceErr := p.transferClient(scope.ForProject(from))
+	target, targetErr := p.transferClient(scope.ForProject(project.Name))
+	if err := errors.Join(sourceErr, targetErr); err != nil {
+		return nil, err
+	}
+	if exists, err := target.Exists(command.Context()); exists || err != nil {
+		return nil, cmp.Or(err, fmt.Errorf("project %s exists already: to finish filling it, run `kubectl project copy %s --to-name %[1]s`", project.Name, from))
+	}
+	snapshot, err := snapshotOf(command, source, selection)
+	if err != nil {
+		return nil, err
+	}
+	defer snapshot.Close()
+	if _, err := (filling{to: target, project: project}).run(command, snapshot); err != nil {
+		return nil, err
+	}
+	return client.Projects.Get(command.Context(), project.Name, metav1.GetOptions{})
 }
 
 func messageOf(project *resourcemanager.Project, conditionType string) string {

@@ -23,6 +23,7 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1alpha1.PlanList{}.OpenAPIModelName():       schema_pkg_apis_tenantplane_v1alpha1_PlanList(ref),
 		v1alpha1.PlanSpec{}.OpenAPIModelName():       schema_pkg_apis_tenantplane_v1alpha1_PlanSpec(ref),
 		v1alpha1.ResourceUsage{}.OpenAPIModelName():  schema_pkg_apis_tenantplane_v1alpha1_ResourceUsage(ref),
+		v1alpha1.ServedResource{}.OpenAPIModelName(): schema_pkg_apis_tenantplane_v1alpha1_ServedResource(ref),
 		v1alpha1.Subject{}.OpenAPIModelName():        schema_pkg_apis_tenantplane_v1alpha1_Subject(ref),
 		v1alpha1.Usage{}.OpenAPIModelName():          schema_pkg_apis_tenantplane_v1alpha1_Usage(ref),
 		v1alpha1.UsageList{}.OpenAPIModelName():      schema_pkg_apis_tenantplane_v1alpha1_UsageList(ref),
@@ -528,6 +529,13 @@ func schema_pkg_apis_tenantplane_v1alpha1_PlanSpec(ref common.ReferenceCallback)
 							Ref:         ref(v1alpha1.PlanLimits{}.OpenAPIModelName()),
 						},
 					},
+					"template": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Template names a project whose objects every new project on this plan starts with. Its Secrets and bindings are copied too, so whoever can write to it decides who can enter those projects.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
 				},
 			},
 		},
@@ -545,8 +553,22 @@ func schema_pkg_apis_tenantplane_v1alpha1_ResourceUsage(ref common.ReferenceCall
 				Properties: map[string]spec.Schema{
 					"resource": {
 						SchemaProps: spec.SchemaProps{
-							Description: "Resource is a name such as secrets or widgets.example.com.",
+							Description: "Resource is a name such as secrets or widgets.example.com. It is *.GROUP for a backend that has not said what it serves.",
 							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"version": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Version is the one that needs no conversion, if that is served. It is empty if none is.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is the name of its objects' kind.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
@@ -577,6 +599,42 @@ func schema_pkg_apis_tenantplane_v1alpha1_ResourceUsage(ref common.ReferenceCall
 					},
 				},
 				Required: []string{"resource", "objects", "objectsLimit", "bytes"},
+			},
+		},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_ServedResource(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "ServedResource says where to list a kind, which the project's discovery may hide.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"resource": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Resource is a name such as secrets or widgets.example.com. It is *.GROUP for a backend that has not said what it serves.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"version": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Version is the one that needs no conversion, if that is served. It is empty if none is.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is the name of its objects' kind.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"resource"},
 			},
 		},
 	}
@@ -630,7 +688,7 @@ func schema_pkg_apis_tenantplane_v1alpha1_Usage(ref common.ReferenceCallback) co
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "Usage is what one project stores, beside its limits. It has the project's name and creation time, and its labels, inherited ones included.",
+				Description: "Usage is what one project stores, beside its limits. It has the project's name and creation time, and its labels, inherited ones included. Its resourceVersion is the revision at which the counts are exact.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"kind": {
@@ -692,6 +750,14 @@ func schema_pkg_apis_tenantplane_v1alpha1_Usage(ref common.ReferenceCallback) co
 							Format:      "int64",
 						},
 					},
+					"objectsLimit": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ObjectsLimit is how many objects it may hold of a kind that resources does not list.",
+							Default:     0,
+							Type:        []string{"integer"},
+							Format:      "int64",
+						},
+					},
 					"resources": {
 						VendorExtensible: spec.VendorExtensible{
 							Extensions: spec.Extensions{
@@ -702,7 +768,7 @@ func schema_pkg_apis_tenantplane_v1alpha1_Usage(ref common.ReferenceCallback) co
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "Resources has each kind that the project holds, hidden ones included, and each that its plan names. It leaves out those of backends.",
+							Description: "Resources has each kind that the project holds, hidden ones included, and each that its plan names.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -713,12 +779,30 @@ func schema_pkg_apis_tenantplane_v1alpha1_Usage(ref common.ReferenceCallback) co
 							},
 						},
 					},
+					"backends": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Backends has the kinds that the project may hold in backends, whose objects are not counted.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.ServedResource{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
 				},
-				Required: []string{"organization", "state", "bytes", "bytesLimit", "resources"},
+				Required: []string{"organization", "state", "bytes", "bytesLimit", "objectsLimit", "resources"},
 			},
 		},
 		Dependencies: []string{
-			v1alpha1.ResourceUsage{}.OpenAPIModelName(), "k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta"},
+			v1alpha1.ResourceUsage{}.OpenAPIModelName(), v1alpha1.ServedResource{}.OpenAPIModelName(), "k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta"},
 	}
 }
 

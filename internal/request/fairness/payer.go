@@ -56,7 +56,7 @@ func (c *Controller) payerOf(s scope.Scope, u user.Info, isMember bool) (budget.
 	organization := c.Directory.Cached(scope.ForOrganization(tenant.Organization))
 	payer.Group = budget.Share{Limits: c.Limits}
 	if organization != nil {
-		payer.Group = organization.ProjectShare(c.Limits)
+		payer.Group = organization.NewProject("").Share(c.Limits)
 	}
 	payer.Group.Name = scope.ForOrganization(tenant.Organization)
 	for kind, limit := range payer.Group.Limits {

@@ -93,7 +93,7 @@ func (t Truth) ForReviews() authorizer.Authorizer {
 		decision, reason, err := t.Authorizer.Authorize(ctx, asked)
 		if decision == authorizer.DecisionAllow {
 			if refusal := t.refusalOf(ctx, asked); refusal != nil {
-				return authorizer.DecisionDeny, refusal.Error(), nil
+				return authorizer.DecisionDeny, refusal.Error(), nil //nolint:nilerr // The refusal is the answer.
 			}
 		}
 		return decision, reason, err
@@ -123,7 +123,7 @@ func (t Truth) resolve(asked authorizer.AttributesRecord) authorizer.AttributesR
 func (t Truth) refusalOf(ctx context.Context, asked authorizer.AttributesRecord) error {
 	s, _ := scope.From(ctx)
 	resource := resourceOf(asked)
-	if !t.exists(resource) || t.hides(s, resource) && !mayReachHidden(ctx, t.Authorizer, asked) {
+	if !t.exists(resource) || t.hides(s, resource) && !tenants.IsServer(asked.User) && !mayReachHidden(ctx, t.Authorizer, asked) {
 		return errNoSuchKind
 	}
 	if s.Type == scope.Platform {

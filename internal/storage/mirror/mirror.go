@@ -105,6 +105,13 @@ func newTree() *btree.BTree[*Record] {
 // Revision returns the revision of etcd that the mirror shows, or zero before it has loaded.
 func (m *Mirror) Revision() int64 { return m.revision.Load() }
 
+// Paused calls read while no change is being applied, so that what subscribers have counted is exact at the revision. It must be quick.
+func (m *Mirror) Paused(read func(revision int64)) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	read(m.Revision())
+}
+
 // HasSynced reports whether the mirror has loaded.
 func (m *Mirror) HasSynced() bool { return m.Revision() > 0 }
 

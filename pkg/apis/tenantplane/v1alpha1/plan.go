@@ -25,6 +25,10 @@ type PlanSpec struct {
 	// Limits replace those of the server's flags.
 	// +optional
 	Limits PlanLimits `json:"limits,omitzero"`
+	// Template names a project whose objects every new project on this plan starts with. Its Secrets and
+	// bindings are copied too, so whoever can write to it decides who can enter those projects.
+	// +optional
+	Template string `json:"template,omitempty"`
 }
 
 // PlanLimits are for each project, unless they say otherwise. One that is left out comes from the organization's plan, or else from a flag.

@@ -56,6 +56,11 @@ func (in ResourceUsage) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ServedResource) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.ServedResource"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in Subject) OpenAPIModelName() string {
 	return "io.tenantplane.v1alpha1.Subject"
 }

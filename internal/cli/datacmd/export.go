@@ -1,0 +1,152 @@
+package datacmd
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer/cbor"
+	"k8s.io/apimachinery/pkg/runtime/serializer/recognizer"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/server/options/encryptionconfig"
+	"k8s.io/apiserver/pkg/storage/value"
+	clientscheme "k8s.io/client-go/kubernetes/scheme"
+	kubeoptions "k8s.io/kubernetes/pkg/kubeapiserver/options"
+
+	"github.com/tenantplane/tenantplane/internal/cli"
+	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/internal/transfer"
+	"github.com/tenantplane/tenantplane/internal/transfer/archive"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// extraction takes one project out of a backup.
+type extraction struct {
+	backup, project, file, encryptionConfig, etcdPrefix string
+
+	selection    *transfer.Selection
+	transformers encryptionconfig.StaticTransformers
+}
+
+func newExport() *cobra.Command {
+	var e extraction
+	command := &cobra.Command{
+		Use:   "export --backup FILE --project NAME --file OUT",
+		Short: "Take one project out of a backup, for `kubectl project import`",
+		Long:  "Take one project out of a backup, as an archive for `kubectl project import`. It needs no running server.",
+		Args:  cobra.NoArgs,
+		RunE:  func(command *cobra.Command, _ []string) error { return e.run(command) },
+	}
+	e.selection = cli.AddSelectionFlags(command)
+	flags := command.Flags()
+	flags.StringVar(&e.backup, "backup", "", "A file from `apiserver backup`.")
+	flags.StringVar(&e.project, "project", "", "The project.")
+	flags.StringVarP(&e.file, "file", "f", "", "The archive to make.")
+	flags.StringVar(&e.encryptionConfig, "encryption-provider-config", "", "The server's encryption configuration, with the keys that it had at the backup.")
+	flags.StringVar(&e.etcdPrefix, "etcd-prefix", kubeoptions.DefaultEtcdPathPrefix, "The server's --etcd-prefix.")
+	for _, name := range []string{"backup", "project", "file"} {
+		cobra.CheckErr(command.MarkFlagRequired(name))
+	}
+	return command
+}
+
+func (e *extraction) run(command *cobra.Command) error {
+	ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	if e.encryptionConfig != "" {
+		config, err := encryptionconfig.LoadEncryptionConfig(ctx, e.encryptionConfig, false, "export")
+		if err != nil {
+			return fmt.Errorf("--encryption-provider-config: %w", err)
+		}
+		e.transformers = config.Transformers
+	}
+	backup, err := embeddedetcd.OpenArchive(e.backup)
+	if err != nil {
+		return err
+	}
+	defer backup.Close()
+	step, end := cli.ProgressOn(command)("Reading the backup", 0)
+	manifest, err := archive.Write(e.file, func(sink transfer.Sink) (transfer.Manifest, error) { return e.export(ctx, backup, sink, step) })
+	end()
+	if err != nil {
+		return err
+	}
+	return cli.SayExported(command, e.file, manifest)
+}
+
+func (e *extraction) export(ctx context.Context, backup *embeddedetcd.Archive, sink transfer.Sink, step func()) (transfer.Manifest, error) {
+	root := keys.NewRoot(e.etcdPrefix)
+	projectKey, exists := root.Collection(kinds.Projects)+e.project, false
+	isWanted := func(key string) bool {
+		return key == projectKey || strings.HasPrefix(key, string(root)) && root.Parse(key).Scope() == scope.ForProject(e.project)
+	}
+	counts, notes := map[transfer.Kind]int{}, sets.New("a backup lacks the objects that backends hold")
+	var unread transfer.Report
+	revision, err := backup.Each(filepath.Dir(e.file), isWanted, func(key string, stored []byte) error {
+		if key == projectKey {
+			exists = true
+			return nil
+		}
+		at := root.Parse(key)
+		object, err := e.decode(ctx, at, key, stored)
+		kind := transfer.Kind{Resource: at.Resource.String(), Version: object.GroupVersionKind().Version, Kind: object.GetKind()}
+		if isExcluded, note := e.selection.Excludes(kind); isExcluded {
+			notes.Insert(note)
+			return nil
+		}
+		if err != nil {
+			unread.Add("%s: %v", at, err)
+			return nil
+		}
+		step()
+		counts[kind]++
+		return cmp.Or(ctx.Err(), sink.Add(kind, object))
+	})
+	if err == nil && !exists {
+		err = fmt.Errorf("%s holds no project %q", e.backup, e.project)
+	}
+	m := transfer.Manifest{Project: e.project, ExportedAt: metav1.Now(), Revision: strconv.FormatInt(revision, 10), Notes: sets.List(notes.Delete(""))}
+	for kind, count := range counts {
+		kind.Objects = count
+		m.Kinds = append(m.Kinds, kind)
+	}
+	slices.SortFunc(m.Kinds, func(a, b transfer.Kind) int { return cmp.Compare(a.Resource+" "+a.Version, b.Resource+" "+b.Version) })
+	return m, cmp.Or(err, unread.AsError("cannot read these; to go without a kind, add --exclude KIND"))
+}
+
+// storedCodec reads whichever encoding the server was set to store.
+var storedCodec = recognizer.NewDecoder(cbor.NewSerializer(clientscheme.Scheme, clientscheme.Scheme), clientscheme.Codecs.UniversalDeserializer())
+
+// decode returns the object in the version that it is stored in. With an error, the object is empty.
+func (e *extraction) decode(ctx context.Context, at keys.Location, key string, stored []byte) (*unstructured.Unstructured, error) {
+	object := &unstructured.Unstructured{}
+	plain, _, err := e.transformers.TransformerForResource(at.Resource).TransformFromStorage(ctx, stored, value.DefaultContext(key))
+	if err != nil {
+		return object, fmt.Errorf("%w: give the server's --encryption-provider-config", err)
+	}
+	if kinds.IsBuiltInGroup(at.Resource.Group) {
+		// Only its own type can read protobuf.
+		typed, kind, err := storedCodec.Decode(plain, nil, nil)
+		if err != nil {
+			return object, err
+		}
+		typed.GetObjectKind().SetGroupVersionKind(*kind)
+		object.Object, err = runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
+		return object, err
+	}
+	_, _, err = storedCodec.Decode(plain, nil, object)
+	return object, err
+}

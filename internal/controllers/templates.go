@@ -1,0 +1,77 @@
+package controllers
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/transfer"
+	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
+	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// maxTemplateBytes bounds what each worker holds in memory.
+const maxTemplateBytes = 16 << 20
+
+// errTemplate is tried again at growing intervals, since each attempt copies the whole template.
+var errTemplate = errors.New("cannot apply the template")
+
+// templateOf reads the mirror, and not the informers, so that a plan or a label that was written just before the project counts.
+func (c *Controllers) templateOf(ctx context.Context, project *resourcemanager.Project) (string, error) {
+	platform := scope.ForPlatform()
+	organization, err := objects.NewReader[resourcemanager.Organization](c.Source, kinds.Organizations).Get(ctx, platform, "", project.Spec.OwnerRef.Name)
+	if err != nil {
+		return "", err
+	}
+	name := cmp.Or(project.Labels[tenantplane.PlanLabel], organization.Labels[tenantplane.PlanLabel])
+	if name == "" {
+		return "", nil
+	}
+	plan, err := objects.NewReader[tenantplane.Plan](c.Source, kinds.Plans).Get(ctx, platform, "", name)
+	if err != nil {
+		return "", ignore(apierrors.IsNotFound, err)
+	}
+	return plan.Spec.Template, nil
+}
+
+// applyTemplate is part of a project's set-up, which starts from nothing after a crash.
+func (c *Controllers) applyTemplate(ctx context.Context, project *resourcemanager.Project) error {
+	template, err := c.templateOf(ctx, project)
+	if err != nil || template == "" || template == project.Name {
+		return err
+	}
+	if err := c.copyTemplate(ctx, scope.ForProject(template), scope.ForProject(project.Name)); err != nil {
+		return fmt.Errorf("%w %s: %s", errTemplate, template, err.Error())
+	}
+	return nil
+}
+
+func (c *Controllers) copyTemplate(ctx context.Context, template, project scope.Scope) error {
+	if tenant := c.Directory.Cached(template); tenant == nil || tenant.Phase != tenants.Active {
+		return errors.New("that project is not found, or is not ready")
+	}
+	from, fromErr := transfer.NewClient(c.Loopback, template)
+	to, toErr := transfer.NewClient(c.Loopback, project)
+	if err := errors.Join(fromErr, toErr); err != nil {
+		return err
+	}
+	snapshot := transfer.NewSnapshotInMemory(maxTemplateBytes)
+	manifest, err := transfer.Export(ctx, from, transfer.ExportOptions{}, snapshot)
+	if err != nil {
+		return err
+	}
+	snapshot.Manifest = manifest
+	// Only a backend can still hold something, from an earlier attempt.
+	checked, err := transfer.Check(ctx, snapshot, to, transfer.ImportOptions{Overwrite: true, Creator: transfer.SkipCreator})
+	if err != nil {
+		return err
+	}
+	return checked.Run(ctx)
+}

@@ -1,0 +1,129 @@
+package archive
+
+import (
+	"archive/zip"
+	"bytes"
+	"io"
+	"math"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/sets"
+)
+
+func TestEveryValueComesBack(t *testing.T) {
+	pieces := []string{
+		"", " ", "\n", "\t", "\r", "\r\n", "a", "<<", "---", "...", "\n---\n", "#", ":", ": ", "- ", "'", `"`, `\`, "&", "*", "!", "|", ">", "%", "~", "=", "yes", "No", "null", "y",
+		"1", "0x1F", "1e3", "1_000", "012", "1:30", ".inf", "2026-12-26", "é", "\u0085", "\u00a0", "\u2028", "\ufeff", "\x00", "\x1b", "\x7f", "😀", strings.Repeat("word ", 60),
+	}
+	random := rand.New(rand.NewPCG(2026, 16))
+	text := func() (made string) {
+		for range random.IntN(5) {
+			made += pieces[random.IntN(len(pieces))]
+		}
+		return made
+	}
+	for range 5000 {
+		object := map[string]any{
+			text(): text(), "list": []any{text(), []any{text()}, map[string]any{text(): map[string]any{text(): text()}}},
+			"others": []any{nil, true, int64(math.MinInt64), int64(math.MaxInt64), 0.1, 1e-9, 1.5e300, []any{}, map[string]any{}}, "z": text(),
+		}
+		encoded, err := encode(object)
+		require.NoError(t, err)
+		documents := 0
+		for document, err := range documentsOf(bytes.NewReader(encoded)) {
+			require.NoError(t, err, "%s", encoded)
+			var decoded map[string]any
+			require.NoError(t, utiljson.Unmarshal(document, &decoded))
+			require.Equal(t, object, decoded, "%s", encoded)
+			documents++
+		}
+		require.Equal(t, 1, documents)
+	}
+}
+
+func TestEachNameGetsAFileThatAnySystemCanUnpack(t *testing.T) {
+	long := strings.Repeat(":", 250)
+	seen := sets.New[string]()
+	for _, name := range []string{"app", "App", "%41pp", "system:app", ".app", `..\app`, "é", long + "a", long + "b"} {
+		file := fileName(name)
+		assert.Regexp(t, `^[a-z0-9%][\w%.-]{0,240}$`, file)
+		seen.Insert(strings.ToLower(file))
+	}
+	assert.Len(t, seen, 9)
+}
+
+func pack(t *testing.T, files map[string]string) string {
+	var packed bytes.Buffer
+	writer := zip.NewWriter(&packed)
+	for name, content := range files {
+		entry, err := writer.Create(name)
+		require.NoError(t, err)
+		if content != "" {
+			_, err = io.WriteString(entry, content)
+			require.NoError(t, err)
+		}
+	}
+	require.NoError(t, writer.Close())
+	file := filepath.Join(t.TempDir(), "archive.zip")
+	require.NoError(t, os.WriteFile(file, packed.Bytes(), 0o600))
+	return file
+}
+
+func TestWhatPeoplePack(t *testing.T) {
+	const header = "format: 1\nproject: web\n"
+	object := func(name string) string {
+		return "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: " + name + "\n  namespace: default\n"
+	}
+	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(object("a") + "---\n" + object("b"))
+	require.NoError(t, err)
+	for name, test := range map[string]struct {
+		files   map[string]string
+		objects int
+		refusal string
+	}{
+		"a folder, packed on a Mac": {objects: 1, files: map[string]string{
+			"web/": "", "web/manifest.yaml": header, "web/objects/a.yaml": object("a"), "web/.DS_Store": "x", "__MACOSX/web/._a.yaml": "\x00", "web/objects/a.yaml~": object("a"),
+		}},
+		"packed on Windows": {objects: 3, files: map[string]string{
+			`web\manifest.yaml`: "\ufeff" + header, `web\objects\c.YML`: "\ufeff" + strings.ReplaceAll(object("c"), "\n", "\r\n"), `web\objects\wide.yaml`: wide,
+		}},
+		"an object called manifest": {objects: 1, files: map[string]string{"objects/manifest.yaml": object("manifest"), "./manifest.yaml": header}},
+		"a list, and an empty file": {objects: 1, files: map[string]string{
+			"manifest.yaml": header, "empty.yaml": "# gone\n---\n", "list.json": `{"apiVersion":"v1","kind":"List","items":[{"apiVersion":"v1","kind":"Secret","metadata":{"name":"a"}}]}`,
+		}},
+		"no manifest":         {refusal: "no manifest.yaml", files: map[string]string{"a.yaml": object("a")}},
+		"a newer format":      {refusal: "use a newer one", files: map[string]string{"manifest.yaml": "format: 2\nkinds: 7"}},
+		"an oversized file":   {refusal: "a.yaml is too large", files: map[string]string{"manifest.yaml": header, "a.yaml": strings.Repeat(" ", maxFileBytes+1)}},
+		"a copied file":       {refusal: `"default/a" is there twice`, files: map[string]string{"manifest.yaml": header, "a.yaml": object("a"), "a copy.yaml": object("a")}},
+		"a number for a text": {refusal: "needs quotes", files: map[string]string{"manifest.yaml": header, "a.yaml": object("a") + "data: {port: 80}"}},
+		"a misspelt field":    {refusal: `unknown field "dtaa"`, files: map[string]string{"manifest.yaml": header, "a.yaml": object("a") + "dtaa: {}"}},
+		"a repeated key":      {refusal: "a.yaml", files: map[string]string{"manifest.yaml": header, "a.yaml": object("a") + "kind: Secret"}},
+		"a name with a path":  {refusal: "may not contain", files: map[string]string{"manifest.yaml": header, "a.yaml": object("../x")}},
+		"a version with one":  {refusal: "is no apiVersion", files: map[string]string{"manifest.yaml": header, "a.yaml": "{apiVersion: a.b/.., kind: X, metadata: {name: a}}"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			snapshot, err := Read(pack(t, test.files), nil)
+			if test.refusal != "" {
+				require.ErrorContains(t, err, test.refusal)
+				return
+			}
+			require.NoError(t, err)
+			defer snapshot.Close()
+			assert.Equal(t, "web", snapshot.Project)
+			assert.Equal(t, test.objects, snapshot.Len())
+		})
+	}
+
+	file := pack(t, map[string]string{"manifest.yaml": header})
+	require.NoError(t, os.Truncate(file, 60))
+	_, err = Read(file, nil)
+	assert.ErrorContains(t, err, "cut short")
+}

@@ -1,0 +1,228 @@
+package transfer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/discovery"
+
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
+	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// check finds everything that stands in an import's way.
+type check struct {
+	*Import
+	blockers Report
+	// existing has the target's objects, of the kinds that were listed.
+	existing map[id]existing
+	// listed says, for each kind that has been tried, whether the target could list it.
+	listed map[schema.GroupVersionKind]bool
+}
+
+type existing struct {
+	uid        types.UID
+	isDeleting bool
+	unfinished string
+}
+
+// Check writes nothing. If anything stands in the way, its error is Problems that list it all.
+func Check(ctx context.Context, snapshot *Snapshot, to *Client, options ImportOptions) (*Import, error) {
+	i, err := newImport(snapshot, to, options)
+	if err != nil {
+		return nil, err
+	}
+	c := &check{Import: i, existing: map[id]existing{}, listed: map[schema.GroupVersionKind]bool{}}
+	if to.Scope.IsProject() {
+		c.checkNamespaces(ctx)
+	}
+	for _, s := range c.steps {
+		if err := c.list(ctx, *s.kind); apierrors.IsNotFound(err) {
+			c.blockers.Add("%s has no kind %s in version %s", to.Scope, s.resource, s.kind.Version)
+		} else if err != nil {
+			c.blockers.Add("cannot see which %s exist: %v", s.resource, err)
+		}
+	}
+	if err := c.checkExisting(ctx); err != nil {
+		return nil, err
+	}
+	c.findOwners(ctx)
+	c.checkGrants(ctx)
+	if to.Scope.IsProject() {
+		c.checkLimits(ctx, to, to.Scope.Name)
+	}
+	return i, cmp.Or(ctx.Err(), c.blockers.AsError("cannot import into "+to.Scope.String()))
+}
+
+// CheckForNewProject is as much of Check as can be done before the project exists. Its result cannot be run.
+func CheckForNewProject(ctx context.Context, snapshot *Snapshot, to *Client, project *resourcemanager.Project, options ImportOptions) (*Import, error) {
+	i, err := newImport(snapshot, to, options)
+	platform, platformErr := to.In(scope.ForPlatform())
+	parent, parentErr := to.In(scope.ForOrganization(project.Spec.OwnerRef.Name))
+	if err := errors.Join(err, platformErr, parentErr); err != nil {
+		return nil, err
+	}
+	c := &check{Import: i, existing: map[id]existing{{resource: kinds.Namespaces, name: metav1.NamespaceDefault}: {}}}
+	c.addMissingNamespaces()
+	checked := sets.New[*Kind]()
+	for _, s := range c.steps {
+		if !checked.Has(s.kind) && !isServed(platform.kube.Discovery(), *s.kind) {
+			c.blockers.Add("%s would have no kind %s in version %s", to.Scope, s.resource, s.kind.Version)
+		}
+		checked.Insert(s.kind)
+	}
+	c.findOwners(ctx)
+	// A project with limits of its own is checked once it exists.
+	isReserved := func(key string) bool { return strings.HasPrefix(key, tenants.ReservedPrefix) }
+	if !slices.ContainsFunc(slices.Collect(maps.Keys(labels.Merge(project.Labels, project.Annotations))), isReserved) {
+		c.checkLimits(ctx, parent, tenantplane.NewProjectUsage)
+	}
+	return i, c.blockers.AsError("cannot import into " + to.Scope.String())
+}
+
+// isServed is true in doubt, which the check of the real project then settles.
+func isServed(platform discovery.DiscoveryInterface, kind Kind) bool {
+	served, err := platform.ServerResourcesForGroupVersion(kind.GroupVersionKind().GroupVersion().String())
+	if err != nil {
+		return !apierrors.IsNotFound(err)
+	}
+	return kinds.ClassOf(kind.groupResource()) == kinds.PerProject &&
+		slices.ContainsFunc(served.APIResources, func(r metav1.APIResource) bool { return r.Name == kind.groupResource().Resource })
+}
+
+// list notes the target's objects of a kind. It fails only the first time.
+func (c *check) list(ctx context.Context, kind Kind) error {
+	if _, isTried := c.listed[kind.GroupVersionKind()]; isTried || c.listed == nil {
+		return nil
+	}
+	namespaces := []string{""}
+	if len(c.options.Namespaces) > 0 && kind.groupResource() != kinds.Namespaces && c.isNamespaced(kind) {
+		// The caller may have a role in only these.
+		namespaces = c.options.Namespaces
+	}
+	var err error
+	for _, namespace := range namespaces {
+		_, failure := c.to.each(ctx, listing{kind: kind, namespace: namespace, accept: asNames}, func(object *unstructured.Unstructured) error {
+			c.existing[idOf(kind, object)] = existing{
+				uid: object.GetUID(), isDeleting: object.GetDeletionTimestamp() != nil, unfinished: object.GetAnnotations()[unfinishedAnnotation],
+			}
+			return nil
+		})
+		err = cmp.Or(err, failure)
+	}
+	c.listed[kind.GroupVersionKind()] = err == nil
+	return err
+}
+
+func (c *check) isNamespaced(kind Kind) bool {
+	resource := kind.groupResource()
+	return slices.ContainsFunc(c.steps, func(s *step) bool { return s.resource == resource && s.namespace != "" })
+}
+
+func (c *check) checkNamespaces(ctx context.Context) {
+	if err := c.list(ctx, Kind{Resource: kinds.Namespaces.Resource, Version: "v1", Kind: "Namespace"}); err != nil {
+		// A caller with a role in one namespace cannot list them, and may leave the Namespace itself out with --kind.
+		if slices.ContainsFunc(c.steps, func(s *step) bool { return s.resource == kinds.Namespaces }) {
+			c.blockers.Add("cannot see which namespaces exist: %v", err)
+		}
+		return
+	}
+	c.addMissingNamespaces()
+}
+
+// addMissingNamespaces imports a namespace that was not chosen, if its objects were.
+func (c *check) addMissingNamespaces() {
+	for _, s := range c.steps {
+		home := id{resource: kinds.Namespaces, name: s.namespace}
+		switch there, exists := c.existing[home]; {
+		case s.namespace == "", c.byID[home] != nil:
+		case there.isDeleting:
+			c.blockers.Add("%s is being deleted: wait until it has gone", home)
+		case exists:
+		case c.snapshot.byID[home] != nil:
+			c.add(c.snapshot.byID[home])
+		default:
+			c.blockers.Add("%s is neither in the project nor among the objects to import", home)
+		}
+	}
+}
+
+func (c *check) checkGrants(ctx context.Context) {
+	type question struct {
+		verb     string
+		resource schema.GroupResource
+	}
+	namespaces := map[question]sets.Set[string]{}
+	for _, s := range c.steps {
+		q := question{verb: "update", resource: s.resource}
+		if s.action == create {
+			q.verb = "create"
+		}
+		if s.action == keep || !c.listed[s.kind.GroupVersionKind()] {
+			continue
+		}
+		if namespaces[q] == nil {
+			namespaces[q] = sets.New[string]()
+		}
+		namespaces[q].Insert(s.namespace)
+	}
+	for q, places := range namespaces {
+		// One yes for the whole project spares a question for each of its namespaces.
+		if c.to.Scope.IsProject() && c.to.refusalOf(ctx, q.verb, q.resource, "") == "" {
+			continue
+		}
+		for namespace := range places {
+			if refusal := c.to.refusalOf(ctx, q.verb, q.resource, namespace); refusal != "" {
+				c.blockers.Add("you cannot %s %s in %s: %s", q.verb, q.resource, cmp.Or(namespace, c.to.Scope.String()), refusal)
+			}
+		}
+	}
+}
+
+// checkLimits counts new objects only. The server still holds every write to the real limits.
+func (c *check) checkLimits(ctx context.Context, ask *Client, name string) {
+	used, err := ask.own.Usages.Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		c.Notes.Add("the project's limits were not checked: %v", err)
+		return
+	}
+	var bytes int64
+	more := map[string]int64{}
+	for _, s := range c.steps {
+		isInBackend := slices.ContainsFunc(used.Backends, func(served tenantplane.ServedResource) bool { return served.Resource == s.kind.Resource })
+		if s.action == create && !isInBackend {
+			bytes += s.storedSize
+			more[s.kind.Resource]++
+		}
+	}
+	onPlan := ""
+	if used.Plan != "" {
+		onPlan = ", on the plan " + used.Plan
+	}
+	if bytes > 0 && used.Bytes+bytes > used.BytesLimit {
+		c.blockers.Add("%d more bytes, with the %d in use, would pass the limit of %d%s", bytes, used.Bytes, used.BytesLimit, onPlan)
+	}
+	for resource, count := range more {
+		held := tenantplane.ResourceUsage{ObjectsLimit: used.ObjectsLimit}
+		if at := slices.IndexFunc(used.Resources, func(r tenantplane.ResourceUsage) bool { return r.Resource == resource }); at >= 0 {
+			held = used.Resources[at]
+		}
+		if held.Objects+count > held.ObjectsLimit {
+			c.blockers.Add("%d more %s, with the %d in use, would pass the limit of %d%s", count, resource, held.Objects, held.ObjectsLimit, onPlan)
+		}
+	}
+}

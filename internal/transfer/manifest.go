@@ -1,0 +1,92 @@
+// Package transfer copies a project's objects through the Kubernetes API alone. Export, import, clone, copy and templates all use it.
+//
+// Export sends objects to a Sink, which is an archive or a Snapshot. Check works out what importing a Snapshot would do, and Run does it.
+package transfer
+
+import (
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/tenantplane/tenantplane/internal/kinds"
+)
+
+// Manifest says what was exported.
+type Manifest struct {
+	Project    string      `json:"project"`
+	ExportedAt metav1.Time `json:"exportedAt"`
+	// Revision is the resourceVersion at which all the kinds were read, except those that were read separately.
+	Revision string `json:"revision"`
+	Kinds    []Kind `json:"kinds"`
+	// Notes say what the export lacks, or may lack.
+	Notes []string `json:"notes,omitempty"`
+}
+
+// Kind is one kind in one version.
+type Kind struct {
+	// Resource is a name such as secrets or widgets.example.com.
+	Resource string `json:"resource"`
+	Version  string `json:"version"`
+	Kind     string `json:"kind"`
+	// Objects is how many were exported.
+	Objects int `json:"objects"`
+	// Separately is true for a backend's kind, which has a store and revisions of its own.
+	Separately bool `json:"separately,omitempty"`
+}
+
+func (k Kind) groupResource() schema.GroupResource { return schema.ParseGroupResource(k.Resource) }
+
+// GroupVersionKind is what the kind's objects say that they are.
+func (k Kind) GroupVersionKind() schema.GroupVersionKind {
+	return schema.GroupVersionKind{Group: k.groupResource().Group, Version: k.Version, Kind: k.Kind}
+}
+
+// IsNamed reports whether a user means this kind by any of names, such as widgets.example.com, widgets or Widget.
+func (k Kind) IsNamed(names ...string) bool {
+	resource := k.groupResource()
+	return slices.ContainsFunc(names, func(name string) bool {
+		typed := schema.ParseGroupResource(strings.ToLower(strings.TrimSpace(name)))
+		return (typed.Group == "" || typed.Group == resource.Group) && (typed.Resource == resource.Resource || typed.Resource == strings.ToLower(k.Kind))
+	})
+}
+
+// Count returns how many objects were exported.
+func (m Manifest) Count() (objects int) {
+	for _, kind := range m.Kinds {
+		objects += kind.Objects
+	}
+	return objects
+}
+
+// Sink takes each exported object.
+type Sink interface {
+	Add(Kind, *unstructured.Unstructured) error
+}
+
+// Selection says which kinds an export leaves out.
+type Selection struct {
+	Exclude    []string
+	WithEvents bool
+}
+
+// Excludes reports whether a kind is left out, and returns a note for the manifest if the user asked for that.
+func (s Selection) Excludes(kind Kind) (isExcluded bool, note string) {
+	if kind.IsNamed(s.Exclude...) {
+		return true, kind.Resource + " were excluded"
+	}
+	return kind.groupResource() == kinds.Events && !s.WithEvents, ""
+}
+
+// Progress starts a task of so many steps, or of an unknown number if that is zero. Any goroutine may call step.
+type Progress func(task string, steps int) (step, end func())
+
+// Start may be called on a nil Progress.
+func (p Progress) Start(task string, steps int) (step, end func()) {
+	if p == nil {
+		return func() {}, func() {}
+	}
+	return p(task, steps)
+}
