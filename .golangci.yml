@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [faults]
+  build-tags: [faults, conformance]
   timeout: 30m
 linters:
   default: standard

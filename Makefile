@@ -5,7 +5,7 @@ GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 
-.PHONY: build run test test-unit test-race test-faults bench lint generate dist
+.PHONY: build run test test-unit test-race test-faults conformance bench lint generate dist
 
 build:
 	go build -o bin/ ./cmd/...
@@ -32,6 +32,10 @@ test-race:
 test-faults:
 	go test -count=1 -timeout=20m -tags=faults -v ./test/faults
 
+# Kubernetes' own end-to-end specs, at the platform and in a project.
+conformance:
+	go test -count=1 -timeout=60m -tags=conformance -v ./test/conformance
+
 # make bench BENCH=Discovery runs one. docs/performance.md lists them.
 BENCH ?= .
 bench:
@@ -39,7 +43,7 @@ bench:
 
 lint: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run
-	go vet -tags=faults ./...
+	go vet -tags=faults,conformance ./...
 
 $(GOLANGCI_LINT):
 	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)

@@ -2,7 +2,9 @@
 // --feature-gates, beside upstream's.
 package featuregates
 
-import "k8s.io/component-base/featuregate"
+import (
+	"k8s.io/component-base/featuregate"
+)
 
 const (
 	// DiscoveryContextFilter filters discovery and OpenAPI in tenant contexts by policy.
@@ -14,6 +16,9 @@ const (
 
 	// BackendReadCache answers get and list from memory for APIServices that opt in.
 	BackendReadCache featuregate.Feature = "BackendReadCache"
+
+	// ProjectAPIs lets a project with the label tenantplane.io/own-apis=true define CRDs and admission policies of its own.
+	ProjectAPIs featuregate.Feature = "ProjectAPIs"
 )
 
 // AddTo declares the gates in gate. All of them are off by default.
@@ -23,5 +28,6 @@ func AddTo(gate featuregate.MutableFeatureGate) error {
 		DiscoveryContextFilter:      off,
 		DiscoveryContextEnforcement: off,
 		BackendReadCache:            off,
+		ProjectAPIs:                 off,
 	})
 }

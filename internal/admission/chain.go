@@ -22,10 +22,12 @@ import (
 	genericoptions "k8s.io/apiserver/pkg/server/options"
 
 	"github.com/tenantplane/tenantplane/internal/admission/lanes"
+	"github.com/tenantplane/tenantplane/internal/admission/projectpolicy"
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
 	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/ownapis"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -47,18 +49,22 @@ type Dependencies struct {
 	// CheckSuspended refuses a write in a suspended project.
 	CheckSuspended func(ctx context.Context, caller user.Info, resource schema.GroupResource, name string) error
 	// MaxProjects caps each organization's projects.
-	MaxProjects int64
+	MaxProjects  int64
+	OwnAPIs      *ownapis.Index
+	OwnAPILimits ownapis.Limits
+	// ProjectPolicies mutates first and validates last, so that the platform has the last word on what is stored.
+	ProjectPolicies *projectpolicy.Plugin
 }
 
 // LimitPlugins leaves in options only those of upstream's plugins that work per project.
-func LimitPlugins(options *genericoptions.AdmissionOptions) {
+func LimitPlugins(options *genericoptions.AdmissionOptions, converters *projectpolicy.Converters) {
 	options.Plugins, options.DefaultOffPlugins = admission.NewPlugins(), nil
 	options.RecommendedPluginOrder = []string{
 		lifecycle.PluginName, mutatingpolicy.PluginName, mutatingwebhook.PluginName, validatingpolicy.PluginName, validatingwebhook.PluginName,
 	}
 	// Upstream's lifecycle sees only the platform. Ours is always on, and the name stays valid in flags.
 	options.Plugins.Register(lifecycle.PluginName, func(io.Reader) (admission.Interface, error) { return nil, nil })
-	mutatingpolicy.Register(options.Plugins)
+	options.Plugins.Register(mutatingpolicy.PluginName, converters.NewPlatformPlugin)
 	mutatingwebhook.Register(options.Plugins)
 	validatingpolicy.Register(options.Plugins)
 	validatingwebhook.Register(options.Plugins)
@@ -69,6 +75,7 @@ func LimitPlugins(options *genericoptions.AdmissionOptions) {
 func NewChain(d Dependencies, upstream *lanes.Lanes) admission.Interface {
 	return admission.NewChainHandler(
 		mutator(takeTurn),
+		d.ProjectPolicies.Mutating(),
 		mutator(stamp),
 		mutator(d.refuseWhileSuspended),
 		mutator(d.checkNamespace),
@@ -78,6 +85,9 @@ func NewChain(d Dependencies, upstream *lanes.Lanes) admission.Interface {
 		mutator(d.keepGuardedStatus),
 		mutator(boundRoles),
 		mutator(keepOwnCRDs),
+		mutator(keepServersFields),
+		mutator((&definitions{Dependencies: d}).check),
+		mutator(checkOwnObjectSize),
 		validator(checkDepth),
 		validator(checkRecord),
 		validator(d.checkOrphaning),
@@ -91,10 +101,12 @@ func NewChain(d Dependencies, upstream *lanes.Lanes) admission.Interface {
 		validator(d.warnOfMissingRole),
 		validator(warnOfUnknownContexts),
 		validator(warnOfRelativeParams),
+		validator(d.warnOfOwnedGroup),
 		validator(protectOwnCRDs),
 		validator(d.checkStoredVersions),
 		validator(d.protectPlatformRoleNames),
 		upstream,
+		d.ProjectPolicies.Validating(),
 	)
 }
 
@@ -142,6 +154,11 @@ func nameOf(a admission.Attributes) string {
 		return object.GetName()
 	}
 	return a.GetName()
+}
+
+func inProject(ctx context.Context) bool {
+	s, _ := scope.From(ctx)
+	return s.IsProject()
 }
 
 func forbidden(a admission.Attributes, reason string) error {

@@ -14,10 +14,11 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-func isOwnCRD(a admission.Attributes) bool {
-	return a.GetResource().GroupResource() == kinds.CRDs && kinds.HasOwnCRD(schema.ParseGroupResource(nameOf(a)))
+func isOwnCRD(ctx context.Context, a admission.Attributes) bool {
+	return !inProject(ctx) && a.GetResource().GroupResource() == kinds.CRDs && kinds.HasOwnCRD(schema.ParseGroupResource(nameOf(a)))
 }
 
 // changedCRD returns nils unless the request updates a CRD.
@@ -34,7 +35,7 @@ func changedCRD(a admission.Attributes) (crd, old *apiextensions.CustomResourceD
 // would prune it from every object that is written. It does not refuse, so that a folder of CRDs with one of these still applies.
 func keepOwnCRDs(ctx context.Context, a admission.Attributes) error {
 	crd, old := changedCRD(a)
-	if crd == nil || !isOwnCRD(a) || tenants.IsServer(a.GetUserInfo()) {
+	if crd == nil || !isOwnCRD(ctx, a) || tenants.IsServer(a.GetUserInfo()) {
 		return nil
 	}
 	resourceVersion := crd.ResourceVersion
@@ -45,9 +46,9 @@ func keepOwnCRDs(ctx context.Context, a admission.Attributes) error {
 }
 
 // protectOwnCRDs stops one `kubectl delete crd` from deleting every tenant, and a webhook from undoing keepOwnCRDs.
-func protectOwnCRDs(_ context.Context, a admission.Attributes) error {
+func protectOwnCRDs(ctx context.Context, a admission.Attributes) error {
 	switch crd, old := changedCRD(a); {
-	case !isOwnCRD(a):
+	case !isOwnCRD(ctx, a):
 		return nil
 	case a.GetOperation() == admission.Delete:
 		return forbidden(a, "the server needs this kind, and deleting its definition would delete all of its objects")
@@ -76,14 +77,19 @@ func (d Dependencies) checkStoredVersions(ctx context.Context, a admission.Attri
 	if len(dropped) == 0 {
 		return nil
 	}
-	for stored, err := range d.Survey(ctx, schema.ParseGroupResource(old.Name)) {
+	resource := schema.ParseGroupResource(old.Name)
+	survey, remedy := d.Survey(ctx, resource), "apiserver migrate "+old.Name
+	if s, _ := scope.From(ctx); s.IsProject() {
+		survey, remedy = d.OwnAPIs.Survey(ctx, s.Name, resource), fmt.Sprintf("kubectl get %s -A -o json | kubectl replace -f -", old.Name)
+	}
+	for stored, err := range survey {
 		switch {
 		case err != nil:
 			return err
 		case stored.Version == "" && len(retired) > 0:
 			return forbidden(a, fmt.Sprintf("%s cannot be read, and may be stored in a version that this removes: mend or delete it first", stored.At))
 		case dropped.Has(stored.Version):
-			return forbidden(a, fmt.Sprintf("%s is still stored as %s: run `apiserver migrate %s` first", stored.At, stored.Version, old.Name))
+			return forbidden(a, fmt.Sprintf("%s is still stored as %s: run `%s` first", stored.At, stored.Version, remedy))
 		}
 	}
 	return nil

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/ownapis"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -24,7 +25,7 @@ import (
 func (d Dependencies) keepGuardedStatus(ctx context.Context, a admission.Attributes) error {
 	s, _ := scope.From(ctx)
 	object, isCustom := a.GetObject().(*unstructured.Unstructured)
-	if s.Type == scope.Platform || !isCustom || a.GetSubresource() != "" {
+	if s.Type == scope.Platform || !isCustom || a.GetSubresource() != "" || ownapis.Pinned(ctx).Owns(a.GetResource().Group) {
 		return nil
 	}
 	crd, err := d.CRDOf(a.GetResource().GroupResource())
@@ -48,9 +49,9 @@ func (d Dependencies) keepGuardedStatus(ctx context.Context, a admission.Attribu
 }
 
 // checkCRDAnnotations looks only at a value that has changed. Release 1 let these hold anything.
-func checkCRDAnnotations(_ context.Context, a admission.Attributes) error {
+func checkCRDAnnotations(ctx context.Context, a admission.Attributes) error {
 	crd, ok := a.GetObject().(*apiextensions.CustomResourceDefinition)
-	if !ok {
+	if !ok || inProject(ctx) {
 		return nil
 	}
 	var before map[string]string

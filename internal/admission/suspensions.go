@@ -2,24 +2,52 @@ package admission
 
 import (
 	"context"
+	"slices"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/warning"
+	"k8s.io/kubernetes/pkg/apis/rbac"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-// refuseWhileSuspended lets an object that is being deleted lose its finalizers.
+// refuseWhileSuspended lets an object that is being deleted lose its finalizers, and a binding lose subjects.
 func (d Dependencies) refuseWhileSuspended(ctx context.Context, a admission.Attributes) error {
-	if old, ok := a.GetOldObject().(metav1.Object); a.GetOperation() == admission.Delete || ok && old.GetDeletionTimestamp() != nil {
+	if old, ok := a.GetOldObject().(metav1.Object); a.GetOperation() == admission.Delete || ok && old.GetDeletionTimestamp() != nil || onlyRemovesSubjects(a) {
 		return nil
 	}
 	return d.CheckSuspended(ctx, a.GetUserInfo(), a.GetResource().GroupResource(), nameOf(a))
+}
+
+func onlyRemovesSubjects(a admission.Attributes) bool {
+	after, before := bindingPartsOf(a.GetObject()), bindingPartsOf(a.GetOldObject())
+	isNew := func(subject rbac.Subject) bool { return !slices.Contains(before.subjects, subject) }
+	return len(after.subjects) < len(before.subjects) && !slices.ContainsFunc(after.subjects, isNew) && equality.Semantic.DeepEqual(after.metadata, before.metadata)
+}
+
+// bindingParts are what a client can change in a binding.
+type bindingParts struct {
+	subjects []rbac.Subject
+	metadata metav1.ObjectMeta
+}
+
+func bindingPartsOf(object runtime.Object) (parts bindingParts) {
+	var all metav1.ObjectMeta
+	switch binding := object.(type) {
+	case *rbac.RoleBinding:
+		parts.subjects, all = binding.Subjects, binding.ObjectMeta
+	case *rbac.ClusterRoleBinding:
+		parts.subjects, all = binding.Subjects, binding.ObjectMeta
+	}
+	parts.metadata = metav1.ObjectMeta{Labels: all.Labels, Annotations: all.Annotations, Finalizers: all.Finalizers, OwnerReferences: all.OwnerReferences}
+	return parts
 }
 
 // asSuspension returns nils unless the request creates a ProjectSuspension, or updates its spec. On a create, old is nil.

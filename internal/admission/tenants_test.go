@@ -218,7 +218,7 @@ func TestALabelCannotSplitTheProjectsIntoTooManyViews(t *testing.T) {
 	const extra = tenants.ReservedPrefix + "extra"
 	var projects []runtime.Object
 	for combination := range 1 << len(keys) {
-		project := tenantstest.Project(fmt.Sprint("p", combination), "acme", tenants.Active)
+		project := tenantstest.Project(fmt.Sprint("p", combination), "crowd", tenants.Active)
 		for bit, key := range keys {
 			if combination&(1<<bit) != 0 {
 				project.Labels[key] = "gold"
@@ -230,6 +230,13 @@ func TestALabelCannotSplitTheProjectsIntoTooManyViews(t *testing.T) {
 	f.Policy = policySelectingOn(t, f.Dependencies, append(keys, extra)...)
 	for key, refusal := range map[string]string{keys[0]: "", extra: "more than 1024 distinct views"} {
 		f.admit(t, write{in: platform, by: operator, resource: kinds.Projects, old: old, object: edited(old, label(key, "gold"))}).requireRefusal(t, refusal)
+	}
+	// Its projects inherit the label.
+	organization := tenantstest.Organization("acme", tenants.Active)
+	for key, refusal := range map[string]string{keys[0]: "", extra: "more than 1024 distinct views"} {
+		labelled := organization.DeepCopy()
+		labelled.Labels = map[string]string{key: "gold"}
+		f.admit(t, write{in: platform, by: operator, resource: kinds.Organizations, old: organization, object: labelled}).requireRefusal(t, refusal)
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/apipath"
+	"github.com/tenantplane/tenantplane/internal/ownapis"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -105,7 +106,7 @@ func (a *Authorizer) authorize(ctx context.Context, attrs authorizer.Attributes)
 	switch {
 	case resource == kinds.Memberships && attrs.IsReadOnly() && !IsAnonymous(u) && kinds.Served(s, resource):
 		return authorizer.DecisionAllow, "everyone may read their own memberships", nil
-	case s.Type != scope.Platform && attrs.GetSubresource() == "status" && !attrs.IsReadOnly() && a.GuardsStatus(resource):
+	case s.Type != scope.Platform && attrs.GetSubresource() == "status" && !attrs.IsReadOnly() && a.GuardsStatus(resource) && !ownapis.Pinned(ctx).Owns(resource.Group):
 		if decision, reason, _ := a.askPlatform(ctx, attrs); decision == authorizer.DecisionAllow {
 			return decision, reasonFor(ctx, s, decision, reason), nil
 		}

@@ -100,5 +100,5 @@ func (h heldRules) GetRoleReferenceRules(ctx context.Context, ref rbacv1.RoleRef
 	if err != nil {
 		return nil, err
 	}
-	return found.Rules, nil
+	return extended(found, h.OwnAPIs.In(ctx, s)).Rules, nil
 }

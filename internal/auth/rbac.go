@@ -13,6 +13,7 @@ import (
 	"k8s.io/kubernetes/plugin/pkg/auth/authorizer/rbac"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/ownapis"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -20,6 +21,9 @@ import (
 // RBAC is upstream's RBAC, run over each set of bindings that holds in a request's context.
 type RBAC struct {
 	authorizer.AuthorizerFunc
+	// OwnAPIs may be nil.
+	OwnAPIs *ownapis.Index
+
 	stores    *Stores
 	directory *tenants.Directory
 	backends  Backends
@@ -113,7 +117,7 @@ func (r *RBAC) visitTenantGrants(ctx context.Context, s scope.Scope, u user.Info
 		return
 	}
 	if s.Type == scope.Project {
-		source := projectSource{Stores: r.stores, project: s}
+		source := r.withOwnKinds(s, projectSource{Stores: r.stores, project: s})
 		if !(grants{source: source, user: asKnownInProject(u), namespace: namespace}).visitWithin(ctx, tenant, r.maxRules, visit) {
 			return
 		}
@@ -121,13 +125,13 @@ func (r *RBAC) visitTenantGrants(ctx context.Context, s scope.Scope, u user.Info
 		tenant = r.directory.Cached(scope.ForOrganization(tenant.Organization))
 	}
 	if tenant != nil && tenant.Phase.IsServed() {
-		source := organizationSource{platformSource: platformSource{Stores: r.stores, user: u}}
+		source := r.withOwnKinds(s, organizationSource{platformSource: platformSource{Stores: r.stores, user: u}})
 		grants{source: source, user: u, namespace: tenants.Namespace(tenant.Name)}.visitWithin(ctx, tenant, r.maxRules, visit)
 	}
 }
 
 // tenantMayGrant reports whether a binding that a tenant controls can allow a request.
-func (r *RBAC) tenantMayGrant(s scope.Scope, attrs authorizer.Attributes) bool {
+func (r *RBAC) tenantMayGrant(ctx context.Context, s scope.Scope, attrs authorizer.Attributes) bool {
 	resource := schema.GroupResource{Group: attrs.GetAPIGroup(), Resource: attrs.GetResource()}
 	version := schema.GroupVersion{Group: attrs.GetAPIGroup(), Version: attrs.GetAPIVersion()}
 	switch {
@@ -135,13 +139,13 @@ func (r *RBAC) tenantMayGrant(s scope.Scope, attrs authorizer.Attributes) bool {
 		return false
 	case resource == kinds.ClusterRoles && attrs.GetVerb() == "bind":
 		return true
-	case !kinds.ServesVerb(s, resource, attrs.GetVerb()):
+	case !r.OwnAPIs.ContextFor(s, resource).ServesVerb(resource, attrs.GetVerb()):
 		return false
 	case s.Type != scope.Project:
 		// There, custom resources and backends hold the platform's data.
 		return !kinds.IsExtension(resource)
 	default:
-		return !r.backends.Serves(version) || r.backends.KeepsProjectsApart(version)
+		return !r.backends.Serves(version) || r.backends.KeepsProjectsApart(version) || r.OwnAPIs.In(ctx, s).Owns(version.Group)
 	}
 }
 
@@ -159,7 +163,7 @@ func (r *RBAC) authorize(ctx context.Context, attrs authorizer.Attributes) (auth
 		return allowedBy == ""
 	}
 	r.visitPlatformGrants(ctx, s, attrs.GetUser(), attrs.GetNamespace(), check)
-	if allowedBy == "" && r.tenantMayGrant(s, attrs) {
+	if allowedBy == "" && r.tenantMayGrant(ctx, s, attrs) {
 		r.visitTenantGrants(ctx, s, attrs.GetUser(), attrs.GetNamespace(), check)
 	}
 	switch {

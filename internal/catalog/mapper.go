@@ -23,6 +23,11 @@ func (m RESTMapper) KindFor(resource schema.GroupVersionResource) (schema.GroupV
 	return m.Catalog.Current().mapper().KindFor(resource)
 }
 
+// Mapper returns client-go's mapper over some resources, preferred ones first.
+func Mapper(resources []Resource) meta.RESTMapper {
+	return restmapper.NewDiscoveryRESTMapper(byGroup(resources))
+}
+
 // RESTMapping returns the most preferred of the versions, or of all if none is given.
 func (m RESTMapper) RESTMapping(kind schema.GroupKind, versions ...string) (*meta.RESTMapping, error) {
 	return m.Catalog.Current().mapper().RESTMapping(kind, versions...)
@@ -30,7 +35,7 @@ func (m RESTMapper) RESTMapping(kind schema.GroupKind, versions ...string) (*met
 
 // mapper is built on first use, as most snapshots are replaced before anyone maps from them.
 func (s *Snapshot) mapper() meta.RESTMapper {
-	s.buildMapper.Do(func() { s.builtMapper = restmapper.NewDiscoveryRESTMapper(byGroup(s.Resources)) })
+	s.buildMapper.Do(func() { s.builtMapper = Mapper(s.Resources) })
 	return s.builtMapper
 }
 

@@ -23,19 +23,26 @@ func (c *Controllers) contentsOf(ctx context.Context, s scope.Scope) ([]catalog.
 		return nil, err
 	}
 	// Deleting "the project's" objects through any other backend could delete everyone's.
+	own := c.OwnAPIs.Of(ctx, s)
 	holdsDataOf := func(gv schema.GroupVersion) bool {
-		return c.Backends.Serves(gv) && (s.Type == scope.Platform || c.Backends.KeepsProjectsApart(gv))
+		return c.Backends.Serves(gv) && !own.Owns(gv.Group) && (s.Type == scope.Platform || c.Backends.KeepsProjectsApart(gv))
 	}
 	served := c.Catalog.Current()
 	resources := slices.DeleteFunc(served.Preferred(), func(r catalog.Resource) bool {
 		if c.Backends.Serves(r.GroupVersion()) {
 			return !holdsDataOf(r.GroupVersion()) || !r.Supports("list", "delete")
 		}
-		return stored[r.GroupResource()].Objects == 0
+		return stored[r.GroupResource()].Objects == 0 || own.Owns(r.Group)
 	})
 	for i, r := range resources {
 		if !c.Backends.Serves(r.GroupVersion()) {
 			resources[i].GroupVersionResource = c.asStored(r.GroupVersionResource)
+			resources[i].IsOwn = s.IsProject() && kinds.IsDefinition(r.GroupResource())
+		}
+	}
+	for _, kind := range own.Established() {
+		if stored[kind.Resource].Objects > 0 {
+			resources = append(resources, kind.AsStored())
 		}
 	}
 	for _, gv := range c.Backends.Unknown(served) {
@@ -44,6 +51,11 @@ func (c *Controllers) contentsOf(ctx context.Context, s scope.Scope) ([]catalog.
 		}
 	}
 	return resources, err
+}
+
+// isInBackend is false for a project's own kind, even if a backend has since taken its group at the platform.
+func (c *Controllers) isInBackend(r catalog.Resource) bool {
+	return !r.IsOwn && c.Backends.Serves(r.GroupVersion())
 }
 
 // asStored returns a custom resource in the version that it is stored in, if that is served.

@@ -52,6 +52,6 @@ func (c *Controllers) nameCRDBlockers(ctx context.Context, cached *apiextensions
 	apihelpers.SetCRDCondition(crd, apiextensionsv1.CustomResourceDefinitionCondition{
 		Type: storage.ObjectsRemaining, Status: apiextensionsv1.ConditionTrue, Reason: "DeletionWaits", Message: message,
 	})
-	_, err := c.CRDClient.UpdateStatus(ctx, crd, metav1.UpdateOptions{})
+	_, err := c.CRDClient.UpdateStatus(atPlatform(ctx), crd, metav1.UpdateOptions{})
 	return ignore(apierrors.IsNotFound, err)
 }

@@ -18,11 +18,11 @@ import (
 // deletionTurn is how long a worker deletes for one tenant before the others have their turn.
 const deletionTurn = time.Second
 
-// doomed is a namespace or a whole project that is being deleted.
+// doomed is a namespace, a project's own kind or a whole project that is being deleted.
 type doomed struct {
 	scope     scope.Scope
 	namespace string
-	// key is that of the Namespace or the Project itself.
+	// key is that of the Namespace, the CRD or the Project itself.
 	key string
 }
 
@@ -57,10 +57,11 @@ func (c *Controllers) deleteForATurn(ctx context.Context, d doomed, resources []
 }
 
 func (c *Controllers) storedIn(d doomed, resource catalog.Resource) []*mirror.Record {
-	if c.Backends.Serves(resource.GroupVersion()) || kinds.ClassOf(resource.GroupResource()) != kinds.PerProject {
+	if !resource.IsOwn && (c.isInBackend(resource) || kinds.ClassOf(resource.GroupResource()) != kinds.PerProject) {
 		return nil
 	}
-	records, _ := c.Source.Mirror.List(mirror.Prefix(c.Source.Mirror.Root.Prefix(resource.GroupResource(), d.scope, d.namespace)))
+	where := keys.Location{Resource: resource.GroupResource(), Segment: keys.SegmentOf(d.scope), Namespace: d.namespace, IsOwn: resource.IsOwn}
+	records, _ := c.Source.Mirror.List(mirror.Prefix(c.Source.Mirror.Root.Key(where)))
 	return records
 }
 

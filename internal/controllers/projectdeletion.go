@@ -38,7 +38,7 @@ func phaseOf(resource catalog.Resource) int {
 	switch resource.GroupResource() {
 	case kinds.ClusterRoles, kinds.ClusterRoleBindings:
 		return phaseGrants
-	case kinds.Namespaces, kinds.Leases, kinds.ServiceAccounts, kinds.Roles, kinds.RoleBindings:
+	case kinds.Namespaces, kinds.CRDs, kinds.Leases, kinds.ServiceAccounts, kinds.Roles, kinds.RoleBindings:
 		return phaseNamespaces
 	default:
 		return phaseContent
@@ -83,7 +83,7 @@ func (c *Controllers) deleteProject(ctx context.Context, cached *resourcemanager
 		}
 		// The purge ignores finalizers, so it waits until etcd itself agrees that only unserved kinds are left.
 		left, err := c.contentsOf(ctx, s)
-		if at := slices.IndexFunc(left, func(r catalog.Resource) bool { return !c.Backends.Serves(r.GroupVersion()) }); at >= 0 {
+		if at := slices.IndexFunc(left, func(r catalog.Resource) bool { return !c.isInBackend(r) }); at >= 0 {
 			return describeWait([]string{left[at].GroupResource().String() + " that are stored but not listed"}), cmp.Or(err, errPolling)
 		}
 		if err != nil {
@@ -101,7 +101,13 @@ func (c *Controllers) sweep(ctx context.Context, resources []catalog.Resource) (
 			list := pager.New(func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
 				return client.List(ctx, opts)
 			})
-			return list.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error { return visit(item.(metav1.Object)) })
+			return list.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
+				object := item.(metav1.Object)
+				if resource.GroupResource() == kinds.CRDs && object.GetAnnotations()[scope.ProjectAnnotation] == "" {
+					return nil // A project is shown the platform's too.
+				}
+				return visit(object)
+			})
 		}
 		failure := each(func(object metav1.Object) error {
 			if isDeleting(object) {
@@ -145,7 +151,7 @@ func describeWait(blockers []string) string {
 func (c *Controllers) holdsContent(ctx context.Context, resources []catalog.Resource) bool {
 	resources = slices.DeleteFunc(slices.Clone(resources), func(r catalog.Resource) bool { return phaseOf(r) != phaseContent })
 	// contentsOf has left out the stored kinds that are empty.
-	return slices.ContainsFunc(resources, func(r catalog.Resource) bool { return !c.Backends.Serves(r.GroupVersion()) }) ||
+	return slices.ContainsFunc(resources, func(r catalog.Resource) bool { return !c.isInBackend(r) }) ||
 		slices.ContainsFunc(resources, func(r catalog.Resource) bool {
 			list, err := c.Metadata.Resource(r.GroupVersionResource).List(ctx, metav1.ListOptions{Limit: 1})
 			return err != nil || len(list.Items) > 0

@@ -149,3 +149,7 @@ func ignore(isRoutine func(error) bool, err error) error {
 	}
 	return err
 }
+
+func atPlatform(ctx context.Context) context.Context {
+	return scope.WithScope(ctx, scope.ForPlatform())
+}

@@ -35,6 +35,10 @@ const (
 // migrationError ends a migration. Any other error is tried again.
 type migrationError struct{ error }
 
+func (e migrationError) Unwrap() error { return e.error }
+
+var errNotStored = errors.New("this server stores no resource")
+
 // rewrite has each object of a resource written again, through the API and in its own tenant. So each takes
 // that tenant's turn, and is converted and encrypted as any write is. An object that would not change is left alone.
 type rewrite struct {
@@ -55,7 +59,7 @@ func (r *rewrite) run(ctx context.Context) error {
 	var failed map[keys.Location]error
 	for round := 0; ; round++ {
 		served, err := r.servedAs(ctx)
-		if err != nil {
+		if err != nil && (!errors.Is(err, errNotStored) || !r.isDefinedByProjects(ctx)) {
 			return err
 		}
 		due, err := r.findDue(ctx, failed)
@@ -63,7 +67,7 @@ func (r *rewrite) run(ctx context.Context) error {
 		case err != nil:
 			return err
 		case len(due) == 0:
-			return r.retireOldVersions(ctx)
+			return cmp.Or(r.retireOldVersions(ctx), r.retireProjectsOldVersions(ctx))
 		case round == rounds:
 			return migrationError{describeFailures(due, failed)}
 		case round > 0:
@@ -93,7 +97,7 @@ func (r *rewrite) servedAs(ctx context.Context) (schema.GroupVersionResource, er
 }
 
 func (r *rewrite) customServedAs(ctx context.Context) (served schema.GroupVersionResource, _ error) {
-	crd, err := r.CRDClient.Get(ctx, r.resource.String(), metav1.GetOptions{})
+	crd, err := r.CRDClient.Get(atPlatform(ctx), r.resource.String(), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return served, r.notStoredHere()
 	}
@@ -115,17 +119,21 @@ func (r *rewrite) customServedAs(ctx context.Context) (served schema.GroupVersio
 }
 
 func (r *rewrite) notStoredHere() error {
-	return migrationError{fmt.Errorf("this server stores no resource named %s", r.resource)}
+	return migrationError{fmt.Errorf("%w named %s", errNotStored, r.resource)}
 }
 
 func (r *rewrite) findDue(ctx context.Context, failed map[keys.Location]error) (due []keys.Location, _ error) {
 	r.total = 0
-	for stored, err := range r.Source.Survey(ctx, r.resource) {
+	for stored, err := range r.survey(ctx) {
 		if err != nil {
 			return nil, err
 		}
 		r.total++
-		isStale := stored.KeyIsStale || stored.Version == "" || r.storageVersion != "" && stored.Version != r.storageVersion
+		wanted := r.storageVersion
+		if stored.At.IsOwn {
+			wanted = r.ownStorageVersion(ctx, stored.At)
+		}
+		isStale := stored.KeyIsStale || stored.Version == "" || wanted != "" && stored.Version != wanted
 		if isStale || stored.Revision <= r.since && (failed == nil || failed[stored.At] != nil) {
 			due = append(due, stored.At)
 		}
@@ -166,12 +174,15 @@ func (r *rewrite) rewriteAll(ctx context.Context, served schema.GroupVersionReso
 
 // rewriteOne outwaits a tenant that is over a budget, which says nothing about the object.
 func (r *rewrite) rewriteOne(ctx context.Context, served schema.GroupVersionResource, at keys.Location) error {
+	if at.IsOwn {
+		// Every kind of definition is served as v1.
+		served = at.Resource.WithVersion(cmp.Or(r.ownStorageVersion(ctx, at), "v1"))
+	}
 	for deadline := time.Now().Add(maxBudgetWait); ; {
 		_, err := r.Metadata.Resource(served).Namespace(at.Namespace).
 			Patch(scope.WithScope(ctx, at.Scope()), at.Name, types.MergePatchType, []byte("{}"), metav1.PatchOptions{})
-		key := r.Source.Mirror.Root.Prefix(at.Resource, at.Scope(), at.Namespace) + at.Name
 		switch {
-		case apierrors.IsNotFound(err) && r.Source.Mirror.Get(key) == nil:
+		case apierrors.IsNotFound(err) && r.Source.Mirror.Get(r.Source.Mirror.Root.Key(at)) == nil:
 			return nil
 		case !apierrors.IsTooManyRequests(err), time.Now().After(deadline):
 			return err
@@ -194,6 +205,7 @@ func (r *rewrite) retireOldVersions(ctx context.Context) error {
 	if r.storageVersion == "" {
 		return nil
 	}
+	ctx = atPlatform(ctx)
 	crd, err := r.CRDClient.Get(ctx, r.resource.String(), metav1.GetOptions{})
 	if err != nil || slices.Equal(crd.Status.StoredVersions, []string{r.storageVersion}) {
 		return err

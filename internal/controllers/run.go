@@ -27,6 +27,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/metrics"
+	"github.com/tenantplane/tenantplane/internal/ownapis"
 	"github.com/tenantplane/tenantplane/internal/storage"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -41,7 +42,8 @@ type Controllers struct {
 	Metadata         metadata.Interface
 	Own              *clients.Own
 	// Loopback is the server's own config, with no prefix.
-	Loopback  *rest.Config
+	Loopback *rest.Config
+	// CRDClient is routed by context.
 	CRDClient apiextensionsclient.CustomResourceDefinitionInterface
 
 	Directory *tenants.Directory
@@ -58,9 +60,15 @@ type Controllers struct {
 	Contents    storage.Contents
 	Policy      *livepolicy.Policy
 	Suspensions *customers.Suspensions
+	OwnAPIs     *ownapis.Index
+	// AdmissionPolicies are the platform's.
+	AdmissionPolicies clients.Informer[*admissionPolicy]
 
 	// CollectGarbage is --enable-garbage-collector.
 	CollectGarbage bool
+
+	// checkingTypes lets projects' type checks take one core at most.
+	checkingTypes sync.Mutex
 }
 
 // Run runs every controller until ctx ends, and returns once they have stopped.
@@ -74,6 +82,7 @@ func (c *Controllers) Run(ctx context.Context) {
 		c.runOrganizations, c.runProjectSetup, c.runProjectDeletion, c.runNamespaces,
 		c.runOrganizationRecords, c.runProjectRecords, c.runCustomResourceRoles, c.runPolicyStatus, c.runDeletionAges,
 		c.runMigrations, c.runCRDBlockers, c.runProjectUpkeep, c.runOrganizationUpkeep,
+		c.runOwnCRDs, c.runPlatformTypeChecks, c.runProjectTypeChecks,
 	} {
 		running.Go(func() { run(ctx) })
 	}
@@ -82,7 +91,7 @@ func (c *Controllers) Run(ctx context.Context) {
 	})
 	running.Go(func() {
 		garbage.Collect(ctx, garbage.Options{
-			Source: c.Source, Client: c.Metadata, Catalog: c.Catalog, Backends: c.Backends, AsStored: c.asStored, OwnerOf: c.ownerOf,
+			Source: c.Source, Client: c.Metadata, Catalog: c.Catalog, Backends: c.Backends, OwnAPIs: c.OwnAPIs, AsStored: c.asStored, OwnerOf: c.ownerOf,
 			KeepDependents: !c.CollectGarbage,
 		})
 	})

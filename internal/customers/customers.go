@@ -25,11 +25,13 @@ import (
 	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/customers/openapi"
 	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/ownapis"
 	"github.com/tenantplane/tenantplane/internal/storage"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
+	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 // Scheme has the group's one version, which is also its internal one.
@@ -90,10 +92,13 @@ type API struct {
 	Bindings    *auth.Bindings
 	Suspensions *Suspensions
 	Backends    *backends.Registry
+	OwnAPIs     *ownapis.Index
 	CRDOf       func(schema.GroupResource) (*apiextensionsv1.CustomResourceDefinition, error)
 	Mirror      *mirror.Mirror
 	Usage       *usage.Ledger
 	Limits      storage.Limits
+	// Reaches is false for a kind that an enforced policy keeps from the caller in a project.
+	Reaches func(context.Context, scope.Scope, schema.GroupVersionResource) bool
 }
 
 // Group returns the API group, whose plans are stored as options say.

@@ -76,7 +76,7 @@ func (a API) usages(ctx context.Context, name string) (found []*tenantplane.Usag
 			ObjectsLimit: project.Limit(tenants.MaxObjectsAnnotation, a.Limits.ObjectsPerKind).Value,
 			Resources:    []tenantplane.ResourceUsage{}, Backends: inBackends,
 		}
-		a.count(project, served, used)
+		a.count(ctx, project, served, used)
 		found = append(found, used)
 	}
 	return found, nil
@@ -102,7 +102,7 @@ func (a API) served() (stored map[schema.GroupResource]tenantplane.ServedResourc
 	return stored, inBackends
 }
 
-func (a API) count(project *tenants.Tenant, served map[schema.GroupResource]tenantplane.ServedResource, into *tenantplane.Usage) {
+func (a API) count(ctx context.Context, project *tenants.Tenant, served map[schema.GroupResource]tenantplane.ServedResource, into *tenantplane.Usage) {
 	amounts := map[schema.GroupResource]usage.Amount{}
 	a.Mirror.Paused(func(revision int64) {
 		into.ResourceVersion = strconv.FormatInt(revision, 10)
@@ -116,11 +116,19 @@ func (a API) count(project *tenants.Tenant, served map[schema.GroupResource]tena
 			amounts[resource] = usage.Amount{}
 		}
 	}
+	own := a.OwnAPIs.Of(ctx, project.Scope)
+	into.Backends = slices.DeleteFunc(slices.Clone(into.Backends), func(r tenantplane.ServedResource) bool {
+		resource := schema.ParseGroupResource(r.Resource)
+		return own.Owns(resource.Group) || !a.Reaches(ctx, project.Scope, resource.WithVersion(r.Version))
+	})
 	for resource, amount := range amounts {
 		where := served[resource]
 		where.Resource = resource.String()
 		if crd, err := a.CRDOf(resource); err == nil && where.Version != "" {
 			where.Version = cmp.Or(kinds.ServedStorageVersion(crd), where.Version)
+		}
+		if kind := own.Kind(resource); kind != nil && kind.IsEstablished() {
+			where.Version, where.Kind = kind.ServedVersion(), kind.Accepted.Kind
 		}
 		into.Bytes += amount.Bytes
 		into.Resources = append(into.Resources, tenantplane.ResourceUsage{

@@ -105,14 +105,15 @@ var classes = map[schema.GroupResource]Class{
 	Migrations:    PlatformWide,
 	Plans:         PlatformWide,
 
-	{Group: AdmissionGroup, Resource: "mutatingadmissionpolicies"}:         PlatformWide,
-	{Group: AdmissionGroup, Resource: "mutatingadmissionpolicybindings"}:   PlatformWide,
-	{Group: AdmissionGroup, Resource: "mutatingwebhookconfigurations"}:     PlatformWide,
-	{Group: AdmissionGroup, Resource: "validatingadmissionpolicies"}:       PlatformWide,
-	{Group: AdmissionGroup, Resource: "validatingadmissionpolicybindings"}: PlatformWide,
-	{Group: AdmissionGroup, Resource: "validatingwebhookconfigurations"}:   PlatformWide,
-	{Group: flowControlGroup, Resource: "flowschemas"}:                     PlatformWide,
-	{Group: flowControlGroup, Resource: "prioritylevelconfigurations"}:     PlatformWide,
+	ValidatingPolicies: PlatformWide,
+	ValidatingBindings: PlatformWide,
+	MutatingPolicies:   PlatformWide,
+	MutatingBindings:   PlatformWide,
+
+	{Group: AdmissionGroup, Resource: "mutatingwebhookconfigurations"}:   PlatformWide,
+	{Group: AdmissionGroup, Resource: "validatingwebhookconfigurations"}: PlatformWide,
+	{Group: flowControlGroup, Resource: "flowschemas"}:                   PlatformWide,
+	{Group: flowControlGroup, Resource: "prioritylevelconfigurations"}:   PlatformWide,
 }
 
 // builtInGroups are all the groups that the binary can serve itself, enabled or not.
@@ -161,7 +162,7 @@ func ClassOf(resource schema.GroupResource) Class {
 	return PerProject
 }
 
-// Served reports whether any request for resource can be served in s.
+// Served reports whether any request for resource can be served in s, leaving aside a project's own definitions.
 func Served(s scope.Scope, resource schema.GroupResource) bool {
 	class := ClassOf(resource)
 	switch {
@@ -180,33 +181,6 @@ func Served(s scope.Scope, resource schema.GroupResource) bool {
 	default:
 		return false
 	}
-}
-
-// ServesVerb reports whether s serves verb on resource.
-func ServesVerb(s scope.Scope, resource schema.GroupResource, verb string) bool {
-	switch {
-	case !Served(s, resource):
-		return false
-	case s.IsAllProjects():
-		return verb == "list" || verb == "watch"
-	case s.Type == scope.Project && resource == CRDs:
-		return verb == "get" || verb == "list" || verb == "watch"
-	default:
-		return true
-	}
-}
-
-// ServesGroup reports whether s can serve anything in group.
-func ServesGroup(s scope.Scope, group string) bool {
-	if s.Type == scope.Platform || !IsBuiltInGroup(group) || Served(s, CRDs) && group == CRDs.Group {
-		return true
-	}
-	for resource := range classes {
-		if resource.Group == group && Served(s, resource) {
-			return true
-		}
-	}
-	return false
 }
 
 // BuiltInNamed returns the built-in resource that is stored under a plural name.

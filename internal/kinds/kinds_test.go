@@ -90,7 +90,7 @@ func TestWhichVerbsAContextServes(t *testing.T) {
 		"a kind that is not served has no verb": {in: "organization", resource: Secrets},
 	} {
 		t.Run(name, func(t *testing.T) {
-			served := slices.DeleteFunc(strings.Fields(every), func(verb string) bool { return !ServesVerb(contexts[test.in], test.resource, verb) })
+			served := slices.DeleteFunc(strings.Fields(every), func(verb string) bool { return !Context{Scope: contexts[test.in]}.ServesVerb(test.resource, verb) })
 			assert.Equal(t, test.want, strings.Join(served, " "))
 		})
 	}
@@ -104,7 +104,7 @@ func TestWhereEachGroupIsServed(t *testing.T) {
 		webhooks.Group: "platform",
 		widgets.Group:  "platform organization project user all-projects",
 	} {
-		assert.ElementsMatch(t, strings.Fields(servedIn), where(func(s scope.Scope) bool { return ServesGroup(s, group) }), "group %q", group)
+		assert.ElementsMatch(t, strings.Fields(servedIn), where(func(s scope.Scope) bool { return Context{Scope: s}.ServesGroup(group) }), "group %q", group)
 	}
 }
 

@@ -24,6 +24,9 @@ var (
 	HistoryBytes      = gauge("watch_history_bytes", "The size of the history that watches resume from.")
 	UnreadableObjects = counterVec("unreadable_objects_total", "Times that a stored object could not be decrypted, decoded or converted.", "group", "resource")
 
+	OwnAPIsCacheBytes     = gauge("own_apis_cache_bytes", "The estimated memory of what is compiled from projects' own definitions.")
+	OwnAPIsCacheEvictions = counter("own_apis_cache_evictions_total", "Times that something compiled was dropped to make room.")
+
 	BudgetInUse    = gaugeVec("budget_in_use", "How much of a budget all tenants together are using.", "budget")
 	BudgetWaits    = counterVec("budget_waits_total", "Times that a request waited because its tenant was at a limit.", "budget")
 	BudgetRefusals = counterVec("budget_refusals_total", "Requests and watches that a limit refused or ended.", "budget")

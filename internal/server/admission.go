@@ -47,6 +47,7 @@ func (a *assembly) newAdmission(
 		Directory: a.directory, Namespaces: a.namespaces, Authorizer: a.authorizer, RBAC: a.rbacStores,
 		Policy: a.policy, Catalog: a.catalog, Survey: a.source.Survey, MaxProjects: a.options.limits.Projects,
 		CRDOf: a.crdOf, CheckSuspended: a.suspensions.CheckWrite,
+		OwnAPIs: a.ownAPIs, OwnAPILimits: a.options.ownAPIs.limits(), ProjectPolicies: a.newProjectPolicies(),
 	}, upstream), nil
 }
 

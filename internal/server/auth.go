@@ -18,6 +18,7 @@ func (a *assembly) configureAuth() error {
 	a.completed.ServiceAccountIssuer = auth.TokenIssuer{TokenGenerator: a.completed.ServiceAccountIssuer}
 
 	a.rbac = auth.NewRBAC(a.rbacStores, a.directory, a.backends, orUnlimited(a.options.budgets.rules))
+	a.rbac.OwnAPIs = a.ownAPIs
 	chain, err := auth.NewChain(wait.ContextForChannel(a.generic.DrainedNotify()), a.loadAuthorizers, a.rbac, a.generic.APIServerID)
 	if err != nil {
 		return err
@@ -28,7 +29,7 @@ func (a *assembly) configureAuth() error {
 		crd, err := a.crdOf(resource)
 		return err == nil && kinds.GuardsStatus(crd)
 	}
-	a.truth = guard.Truth{Authorizer: a.authorizer, Catalog: a.catalog, IsBackend: a.backends.Serves, Suspensions: a.suspensions}
+	a.truth = guard.Truth{Authorizer: a.authorizer, Catalog: a.catalog, IsBackend: a.backends.Serves, Suspensions: a.suspensions, HasGrant: a.hasGrantInProject}
 	if utilfeature.DefaultFeatureGate.Enabled(featuregates.DiscoveryContextEnforcement) {
 		a.truth.Enforced = a.policy.ViewOf
 	}

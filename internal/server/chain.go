@@ -45,6 +45,7 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 			handler = filters.DiscoveryContextFilter(handler, a.policy)
 			handler = guard.WithHiddenResources(handler, a.policy.ViewOf, a.catalog, enforceWith)
 		}
+		handler = a.router.Wrap(handler)
 		access := guard.Access{Authenticator: config.Authentication.Authenticator, Authorizer: a.authorizer, LongRunning: config.LongRunningFunc}
 		handler = access.Follow(handler)
 		handler = a.streams.Track(handler, config.LongRunningFunc)
@@ -56,7 +57,7 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 		config.Authorization.Authorizer = fair.Authorize(guard.Authorizer(a.truth.ForRequests()))
 		handler = stock(handler, &config)
 
-		handler = guard.WithPin(guard.WithNotes(handler), a.directory, a.synced.Load)
+		handler = guard.WithPin(a.ownAPIs.WithPin(guard.WithNotes(handler)), a.directory, a.synced.Load)
 		handler = fair.WithAnswers(handler)
 		return withGrownOuterStack(filters.WithScope(handler))
 	}

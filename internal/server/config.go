@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	etcdkubernetes "go.etcd.io/etcd/client/v3/kubernetes"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	migrationv1 "k8s.io/api/storagemigration/v1"
@@ -21,6 +22,7 @@ import (
 	"k8s.io/apiserver/pkg/server/egressselector"
 	serverstorage "k8s.io/apiserver/pkg/server/storage"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
@@ -50,6 +52,8 @@ import (
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/ownapis/router"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/request/guard"
 	"github.com/tenantplane/tenantplane/internal/server/version"
@@ -84,6 +88,7 @@ type assembly struct {
 	// connect
 	platform, routed kubernetes.Interface
 	metadata         metadata.Interface
+	dynamic          dynamic.Interface
 	own              *clients.Own
 	crdClient        apiextensionsclient.CustomResourceDefinitionInterface
 	apiServices      apiregistrationclient.APIServiceInterface
@@ -97,6 +102,7 @@ type assembly struct {
 	rbacStores  *auth.Stores
 	bindings    *auth.Bindings
 	suspensions *customers.Suspensions
+	ownAPIs     *ownapis.Index
 
 	// createComponents
 	catalog    *catalog.Catalog
@@ -112,6 +118,10 @@ type assembly struct {
 	authorizer *auth.Authorizer
 	truth      guard.Truth
 	streams    *guard.Streams
+
+	// createRouter
+	router            *router.Router
+	admissionPolicies clients.Informer[*admissionv1.ValidatingAdmissionPolicy]
 
 	// createServers
 	aggregator *aggregatorapiserver.APIAggregator
@@ -140,6 +150,7 @@ func (a *assembly) build(storageFactory *serverstorage.DefaultStorageFactory, fi
 	if err := a.configureAuth(); err != nil {
 		return err
 	}
+	a.createRouter()
 	a.generic.RESTOptionsGetter = a.tenancy.Wrap(a.generic.RESTOptionsGetter)
 	return a.createServers(storageFactory)
 }
@@ -182,7 +193,7 @@ func (a *assembly) connect() error {
 	// A request that calls the server gives its turn back, since the call may need that very turn.
 	loopback.Wrap(budget.Transport)
 	routed := scope.RouteByContext(loopback)
-	var errs [6]error
+	var errs [7]error
 	a.platform, errs[0] = kubernetes.NewForConfig(loopback)
 	a.routed, errs[1] = kubernetes.NewForConfig(routed)
 	a.metadata, errs[2] = clients.NewMetadata(routed)
@@ -191,8 +202,9 @@ func (a *assembly) connect() error {
 	registration, errs[4] = apiregistrationclient.NewForConfig(loopback)
 	a.apiServices = registration.APIServices()
 	var extensions *apiextensionsclient.ApiextensionsV1Client
-	extensions, errs[5] = apiextensionsclient.NewForConfig(loopback)
+	extensions, errs[5] = apiextensionsclient.NewForConfig(routed)
 	a.crdClient = extensions.CustomResourceDefinitions()
+	a.dynamic, errs[6] = dynamic.NewForConfig(routed)
 	return errors.Join(errs[:]...)
 }
 
@@ -200,9 +212,10 @@ func (a *assembly) createComponents(files *livepolicy.Files) error {
 	gates := utilfeature.DefaultFeatureGate
 	a.catalog = catalog.New()
 	a.policy = livepolicy.New(gates.Enabled(featuregates.DiscoveryContextFilter), files, a.own, a.catalog, a.directory)
+	a.policy.OwnAPIs = a.ownAPIs
 	a.tenancy = &storage.Tenancy{
 		Source: a.source, Current: a.directory.Cached, Sees: a.policy.Sees, CRDOf: a.crdOf, CheckNamespace: a.namespaces.CheckTakes,
-		Usage: a.usage, Projects: a.directory, Limits: a.options.limits,
+		Usage: a.usage, Projects: a.directory, Limits: a.options.limits, OwnAPIs: a.ownAPIs,
 	}
 
 	a.backends = &backends.Registry{}

@@ -44,6 +44,7 @@ type options struct {
 	maxProjectBytes      resource.QuantityValue
 	maxOrganizationBytes resource.QuantityValue
 	budgets              budgetOptions
+	ownAPIs              ownAPIOptions
 	backups              embeddedetcd.Schedule
 	readCache            readcache.Options
 }
@@ -67,8 +68,7 @@ func newOptions() *options {
 	// Without these, an open watch or an idle connection holds up a shutdown for a minute.
 	upstream.GenericServerRunOptions.ShutdownWatchTerminationGracePeriod = 3 * time.Second
 	upstream.GenericServerRunOptions.ShutdownSendRetryAfter = true
-	admission.LimitPlugins(upstream.Admission.GenericAdmission)
-	return &options{
+	o := &options{
 		upstream:             upstream,
 		endpoints:            backends.Endpoints{},
 		etcdQuota:            resource.QuantityValue{Quantity: resource.MustParse("8Gi")},
@@ -76,6 +76,8 @@ func newOptions() *options {
 		maxProjectBytes:      resource.QuantityValue{Quantity: resource.MustParse("256Mi")},
 		maxOrganizationBytes: resource.QuantityValue{Quantity: resource.MustParse("2Gi")},
 	}
+	admission.LimitPlugins(upstream.Admission.GenericAdmission, &o.ownAPIs.converters)
+	return o
 }
 
 func (o *options) flags() (sections cliflag.NamedFlagSets) {
@@ -96,6 +98,7 @@ func (o *options) flags() (sections cliflag.NamedFlagSets) {
 	fs.Int64Var(&o.limits.Projects, "max-projects-per-organization", 10_000, "How many projects an organization may hold.")
 	fs.Int64Var(&o.limits.OrganizationGrants, "max-bindings-per-organization", 1000, "How many RoleBindings, and how many Roles, an organization may hold.")
 	o.budgets.addFlags(fs)
+	o.ownAPIs.addFlags(fs)
 	fs.IntVar(&o.readCache.MaxInformers, "backend-read-cache-max-informers", 256, "How many pairs of tenant and resource the backend read cache may follow.")
 	fs.DurationVar(&o.readCache.IdleTimeout, "backend-read-cache-idle-timeout", 5*time.Minute, "How long the backend read cache keeps an informer that nobody reads.")
 
@@ -131,6 +134,11 @@ func (o *options) validate() error {
 		{flag: "max-organization-bytes", value: o.maxOrganizationBytes.Value()},
 		{flag: "max-projects-per-organization", value: o.limits.Projects},
 		{flag: "max-bindings-per-organization", value: o.limits.OrganizationGrants},
+		{flag: "project-apis-cache-bytes", value: o.ownAPIs.cacheBytes.Value()},
+		{flag: "max-crds-per-project", value: o.ownAPIs.crds},
+		{flag: "max-crd-bytes-per-project", value: o.ownAPIs.crdBytes.Value()},
+		{flag: "max-crd-rules-per-project", value: o.ownAPIs.rules},
+		{flag: "max-admission-policies-per-project", value: o.ownAPIs.policies},
 		{flag: "organization-budget-factor", value: o.budgets.organizationFactor},
 		{flag: "client-stall-timeout", value: int64(o.budgets.stallTimeout)},
 		{flag: "backend-read-cache-max-informers", value: int64(o.readCache.MaxInformers)},

@@ -6,6 +6,7 @@ import (
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	genericapifilters "k8s.io/apiserver/pkg/endpoints/filters"
+	"k8s.io/apiserver/pkg/registry/generic"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	genericoptions "k8s.io/apiserver/pkg/server/options"
 	serverstorage "k8s.io/apiserver/pkg/server/storage"
@@ -21,6 +22,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 )
 
@@ -53,7 +55,11 @@ func (a *assembly) createServers(storageFactory *serverstorage.DefaultStorageFac
 		return err
 	}
 	extensions.GenericConfig.RESTOptionsGetter = a.tenancy.Wrap(extensions.GenericConfig.RESTOptionsGetter)
-	extensions.ExtraConfig.CRDRESTOptionsGetter = a.tenancy.Wrap(extensions.ExtraConfig.CRDRESTOptionsGetter)
+	customResources := extensions.ExtraConfig.CRDRESTOptionsGetter
+	extensions.ExtraConfig.CRDRESTOptionsGetter = a.tenancy.Wrap(customResources)
+	a.router.Storage = func(defaults objects.Defaults) generic.RESTOptionsGetter {
+		return a.tenancy.WrapOwn(customResources, defaults)
+	}
 
 	backendResolver := backends.StartResolver{Caller: a.caller, Registry: a.backends, HasStarted: a.synced.Load}
 	aggregator, err := controlplaneapiserver.CreateAggregatorConfig(*a.generic, a.completed, a.informers, backendResolver, builtIn.ProxyTransport, nil, initializers)
@@ -125,7 +131,7 @@ func (a *assembly) installCustomersAPI(server *genericapiserver.GenericAPIServer
 	options := a.completed.Etcd.CreateRESTOptionsGetter(&genericoptions.SimpleStorageFactory{StorageConfig: stored}, a.generic.ResourceTransformers)
 	group, err := customers.API{
 		Directory: a.directory, Catalog: a.catalog, Bindings: a.bindings, Suspensions: a.suspensions, Usage: a.usage, Limits: a.options.limits,
-		Backends: a.backends, CRDOf: a.crdOf, Mirror: a.source.Mirror,
+		Backends: a.backends, CRDOf: a.crdOf, Mirror: a.source.Mirror, OwnAPIs: a.ownAPIs, Reaches: a.truth.Reaches,
 	}.Group(a.tenancy.Wrap(options))
 	if err != nil {
 		return err

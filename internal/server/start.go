@@ -47,6 +47,9 @@ func (a *assembly) startOrder() []parts.Part {
 		{Name: "bindings", Run: parts.Forever(a.bindings.Run)},
 		{Name: "suspensions", Run: parts.Forever(a.suspensions.Run)},
 		{Name: "catalog", Run: parts.Forever(a.catalog.Run)},
+		{Name: "own-apis-cache", Run: parts.Forever(a.router.Cache.Run)},
+		{Name: "own-apis-metrics", Run: parts.Forever(a.router.Series.Run)},
+		{Name: "type-converters", Run: parts.Forever(a.options.ownAPIs.converters.Platform.Run)},
 		{Name: "openapi", Run: parts.Forever(a.monitor.OpenAPI.Run)},
 		{Name: "backends", Run: parts.Forever(a.monitor.Run)},
 		{Name: "own-kinds", After: []string{"mirror"}, Await: a.installOwnKinds},
@@ -140,6 +143,7 @@ func (a *assembly) runControllers(ctx context.Context) {
 		Directory: a.directory, Terminating: a.terminating, Migrations: a.migrations,
 		ClusterRoles: a.informers.Rbac().V1().ClusterRoles(),
 		Catalog:      a.catalog, Backends: a.backends, CRDs: a.crds, Policy: a.policy, Suspensions: a.suspensions,
+		OwnAPIs: a.ownAPIs, AdmissionPolicies: a.admissionPolicies,
 		Source: a.source, Contents: storage.Contents{Etcd: a.etcd.KV, Mirror: a.source.Mirror, Usage: a.usage},
 		CollectGarbage: a.completed.Etcd.EnableGarbageCollection,
 	}

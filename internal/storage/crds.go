@@ -1,18 +1,24 @@
 package storage
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"path"
 	"slices"
 
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/storage"
 
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -20,16 +26,23 @@ import (
 // ObjectsRemaining is the condition in which a CRD that is being deleted names the objects that it waits for.
 const ObjectsRemaining = "ObjectsRemaining"
 
-// visibleCRDs shows a project only the definitions of the kinds that it sees, and nothing in them about other projects.
+// visibleCRDs shows a project, beside its own CRDs, the platform's definitions of the kinds that it sees, and nothing in them about other projects.
 type visibleCRDs struct {
+	// Interface has only a project's own, in a project.
 	storage.Interface
-	forProjects *objects.Store
-	sees        func(context.Context, schema.GroupResource) bool
+	own        *projectStore
+	ofPlatform *objects.Store
 }
 
 // hideOthersObjects also clears upstream's message, which quotes the errors of deleting other projects' objects.
-func hideOthersObjects(object metav1.Object) {
-	status := &object.(*apiextensions.CustomResourceDefinition).Status
+func hideOthersObjects(object metav1.Object, at keys.Location) {
+	if at.IsOwn {
+		return
+	}
+	crd := object.(*apiextensions.CustomResourceDefinition)
+	// In a project, this annotation tells its own CRDs from the platform's.
+	delete(crd.Annotations, scope.ProjectAnnotation)
+	status := &crd.Status
 	status.Conditions = slices.DeleteFunc(status.Conditions, func(c apiextensions.CustomResourceDefinitionCondition) bool { return c.Type == ObjectsRemaining })
 	for i, condition := range status.Conditions {
 		if condition.Type == apiextensions.Terminating {
@@ -40,49 +53,85 @@ func hideOthersObjects(object metav1.Object) {
 
 func inProject(ctx context.Context) bool {
 	s, _ := scope.From(ctx)
-	return s.Type == scope.Project
+	return s.IsProject()
+}
+
+// ownSpan returns the project's own keys that match a key which upstream made.
+func (s visibleCRDs) ownSpan(ctx context.Context, key string, recursive bool) mirror.Span {
+	project, _ := scope.From(ctx)
+	prefix := s.own.tenancy.Source.Mirror.Root.OwnPrefix(kinds.CRDs, project.Name, "")
+	if recursive {
+		return mirror.Prefix(prefix)
+	}
+	return mirror.Span{Key: prefix + path.Base(key)}
+}
+
+// showsPlatforms reports whether the project is shown the platform's CRD of a name, which is PLURAL.GROUP.
+func (s visibleCRDs) showsPlatforms(ctx context.Context, name string) bool {
+	t, resource := s.own.tenancy, schema.ParseGroupResource(name)
+	return t.Sees(ctx, resource) && !t.OwnAPIs.OwnsGroup(ctx, resource.Group) && t.Source.Mirror.Get(s.ownSpan(ctx, name, false).Key) == nil
+}
+
+// meansPlatforms reports whether a project's request for one key is about the platform's CRD.
+func (s visibleCRDs) meansPlatforms(ctx context.Context, key string) bool {
+	return inProject(ctx) && s.showsPlatforms(ctx, path.Base(key))
+}
+
+func (s visibleCRDs) shown(ctx context.Context) *objects.Store {
+	return s.ofPlatform.Where(func(at keys.Location, _ *mirror.Record) bool { return at.IsOwn || s.showsPlatforms(ctx, at.Name) })
 }
 
 func (s visibleCRDs) Get(ctx context.Context, key string, opts storage.GetOptions, out runtime.Object) error {
-	switch {
-	case !inProject(ctx):
-		return s.Interface.Get(ctx, key, opts, out)
-	case !s.sees(ctx, schema.ParseGroupResource(path.Base(key))): // A CRD's name is PLURAL.GROUP.
-		return storage.NewKeyNotFoundError(key, 0)
-	default:
-		return s.forProjects.Get(ctx, key, opts, out)
+	if s.meansPlatforms(ctx, key) {
+		// If the platform has none, another replica may have just stored the project's.
+		if err := s.ofPlatform.Get(ctx, key, opts, out); !storage.IsNotFound(err) {
+			return err
+		}
 	}
+	return s.Interface.Get(ctx, key, opts, out)
 }
 
+// GetList gives a project that has CRDs of its own everything in one page, as a server may.
 func (s visibleCRDs) GetList(ctx context.Context, key string, opts storage.ListOptions, list runtime.Object) error {
-	if inProject(ctx) {
-		return s.forProjects.GetList(ctx, key, s.narrow(ctx, opts), list)
+	if info, _ := request.RequestInfoFrom(ctx); !inProject(ctx) || info != nil && info.Verb == "deletecollection" {
+		return s.Interface.GetList(ctx, key, opts, list)
 	}
-	return s.Interface.GetList(ctx, key, opts, list)
+	merged, own := list.(*apiextensions.CustomResourceDefinitionList), &apiextensions.CustomResourceDefinitionList{}
+	if err := s.shown(ctx).GetList(ctx, key, opts, merged); err != nil {
+		return err
+	}
+	records, _ := s.own.tenancy.Source.Mirror.List(s.ownSpan(ctx, key, opts.Recursive))
+	if opts.Predicate.Continue != "" || len(records) == 0 && opts.ResourceVersionMatch != metav1.ResourceVersionMatchExact {
+		return nil
+	}
+	opts.Predicate.Limit = 0
+	if merged.Continue != "" {
+		return s.GetList(ctx, key, opts, list)
+	}
+	opts.ResourceVersion, opts.ResourceVersionMatch = merged.ResourceVersion, metav1.ResourceVersionMatchExact
+	if err := s.own.GetList(ctx, key, opts, own); err != nil {
+		return err
+	}
+	merged.Items = append(merged.Items, own.Items...)
+	slices.SortFunc(merged.Items, func(a, b apiextensions.CustomResourceDefinition) int { return cmp.Compare(a.Name, b.Name) })
+	return nil
 }
 
 func (s visibleCRDs) Watch(ctx context.Context, key string, opts storage.ListOptions) (watch.Interface, error) {
 	if inProject(ctx) {
-		return s.forProjects.Watch(ctx, key, s.narrow(ctx, opts))
+		return s.shown(ctx).AlsoWatching(s.ownSpan(ctx, key, opts.Recursive)).Watch(ctx, key, opts)
 	}
 	return s.Interface.Watch(ctx, key, opts)
 }
 
-func (s visibleCRDs) narrow(ctx context.Context, opts storage.ListOptions) storage.ListOptions {
-	opts.Predicate.Field = nameFilter{Selector: opts.Predicate.Field, keep: func(name string) bool {
-		return s.sees(ctx, schema.ParseGroupResource(name))
-	}}
-	return opts
-}
-
-// nameFilter is a field selector that also tests the name with a function.
-type nameFilter struct {
-	fields.Selector
-	keep func(name string) bool
-}
-
-func (f nameFilter) Empty() bool { return false }
-
-func (f nameFilter) Matches(set fields.Fields) bool {
-	return f.Selector.Matches(set) && f.keep(set.Get("metadata.name"))
+// GuaranteedUpdate is also where the deletion of a CRD starts.
+func (s visibleCRDs) GuaranteedUpdate(
+	ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
+	preconditions *storage.Preconditions, tryUpdate storage.UpdateFunc, cached runtime.Object,
+) error {
+	copied, name := s.own.tenancy.Source.Mirror, path.Base(key)
+	if s.meansPlatforms(ctx, key) && copied.Get(copied.Root.Collection(kinds.CRDs)+name) != nil {
+		return apierrors.NewForbidden(kinds.CRDs, name, errors.New("it is the platform's, and a project can only read it"))
+	}
+	return s.Interface.GuaranteedUpdate(ctx, key, out, ignoreNotFound, preconditions, tryUpdate, cached)
 }

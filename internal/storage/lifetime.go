@@ -60,10 +60,15 @@ func (t *Tenancy) checkNotBeforeCreation(s scope.Scope, opts storage.ListOptions
 	return nil
 }
 
-// checkHomeOf refuses a new object whose tenant or namespace is going. Admission has checked both, but a webhook may have taken long since.
+// checkHomeOf refuses a new object whose tenant, namespace or own CRD is going. Admission has checked, but a webhook may have taken long since.
 func (s *projectStore) checkHomeOf(ctx context.Context, obj runtime.Object) error {
 	if err := s.tenancy.checkAcceptsObjects(ctx); err != nil {
 		return err
+	}
+	if s.isOwn && !kinds.IsDefinition(s.resource) {
+		if err := s.tenancy.OwnAPIs.CheckTakesObjects(ctx, s.resource); err != nil {
+			return err
+		}
 	}
 	object := obj.(metav1.Object)
 	if object.GetNamespace() == "" || s.tenancy.CheckNamespace == nil {

@@ -2,6 +2,7 @@ package storage
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"path"
 	"strings"
@@ -19,6 +20,14 @@ func insertSegment(prefix, key, segment string) string {
 	return prefix + "/" + segment + strings.TrimPrefix(key, prefix)
 }
 
+// storedPrefix is what the keys of all tenants start with, below the root.
+func (s *projectStore) storedPrefix() string {
+	if s.isOwn {
+		return "/" + keys.OwnFolder
+	}
+	return s.prefix
+}
+
 // locate returns the stored key of a key that upstream made, and whose it is.
 func (s *projectStore) locate(ctx context.Context, key string, recursive bool) (string, scope.Scope, error) {
 	key, err := storage.PrepareKey(s.prefix+"/", key, recursive)
@@ -26,6 +35,9 @@ func (s *projectStore) locate(ctx context.Context, key string, recursive bool) (
 		return "", scope.Scope{}, err
 	}
 	tenant, ok := scope.From(ctx)
+	if s.isOwn && tenant.Type != scope.Project {
+		return "", tenant, fmt.Errorf("refusing to touch a project's own %s outside a project", s.resource)
+	}
 	if !ok {
 		return s.locateForCRDCleanup(ctx, key)
 	}
@@ -34,6 +46,10 @@ func (s *projectStore) locate(ctx context.Context, key string, recursive bool) (
 	}
 	if err := tenant.Validate(); err != nil {
 		return "", tenant, err
+	}
+	if s.isOwn {
+		prefix := path.Join(s.storedPrefix(), tenant.Name, s.resource.Group, s.resource.Resource)
+		return prefix + strings.TrimPrefix(key, s.prefix), tenant, s.tenancy.checkStillExists(ctx)
 	}
 	return insertSegment(s.prefix, key, keys.SegmentOf(tenant)), tenant, s.tenancy.checkStillExists(ctx)
 }
@@ -48,6 +64,6 @@ func (s *projectStore) inAllProjects(key string, recursive bool) *objects.Store 
 		namespace = strings.TrimSuffix(namespace, "/")
 	}
 	return s.stored.Where(func(at keys.Location, _ *mirror.Record) bool {
-		return at.Scope().IsProject() && (namespace == "" || at.Namespace == namespace) && (name == "" || at.Name == name)
+		return at.Scope().IsProject() && at.Resource == s.resource && (namespace == "" || at.Namespace == namespace) && (name == "" || at.Name == name)
 	})
 }

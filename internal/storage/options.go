@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -36,6 +37,8 @@ type Tenancy struct {
 	CRDOf func(schema.GroupResource) (*apiextensionsv1.CustomResourceDefinition, error)
 	// CheckNamespace, if set, refuses a new object whose namespace has gone or is being deleted.
 	CheckNamespace func(ctx context.Context, resource schema.GroupResource, namespace, name string) error
+	// OwnAPIs knows the projects' own kinds.
+	OwnAPIs OwnAPIs
 
 	Usage    *usage.Ledger
 	Projects ProjectCounts
@@ -47,7 +50,8 @@ type Tenancy struct {
 func Holds(cached func(schema.GroupResource) bool) func(schema.GroupResource) bool {
 	return func(resource schema.GroupResource) bool {
 		switch {
-		case kinds.ClassOf(resource) == kinds.PlatformWide, resource == kinds.Namespaces, resource == kinds.Suspensions, resource.Group == kinds.RBACGroup:
+		case kinds.ClassOf(resource) == kinds.PlatformWide, resource == kinds.Namespaces, resource == kinds.Suspensions, resource.Group == kinds.RBACGroup,
+			resource == keys.OwnKinds:
 			// The server reads these for every request.
 			return true
 		case resource == kinds.Events:
@@ -88,7 +92,7 @@ func (t *Tenancy) newStore(
 	}
 	stored, destroy, err := objects.NewStore(t.Source, objects.Config{
 		ConfigForResource: config, ResourcePrefix: prefix, NewObject: newObject, NewList: newList,
-		Treat: func(ctx context.Context, many bool) objects.Treatment { return treatment(ctx, resource, many) },
+		Treat: func(ctx context.Context, many bool) objects.Treatment { return treatment(ctx, resource, false, many) },
 	})
 	if err != nil {
 		return nil, nil, err
@@ -108,8 +112,17 @@ func (t *Tenancy) newStore(
 		store = organizationProjects{Interface: store, stored: stored}
 	case kinds.Roles, kinds.RoleBindings:
 		store = organizationNamespace{Interface: store, prefix: prefix}
-	case kinds.CRDs:
-		store = visibleCRDs{Interface: store, forProjects: stored.Editing(hideOthersObjects), sees: t.Sees}
 	}
-	return store, destroy, nil
+	if !kinds.IsDefinition(resource) {
+		return store, destroy, nil
+	}
+	own, destroyOwn, err := t.newOwnStore(config, prefix, newObject, newList, objects.Defaults{})
+	if err != nil {
+		return nil, nil, err
+	}
+	store = definitions{Interface: store, own: own}
+	if resource == kinds.CRDs {
+		store = visibleCRDs{Interface: store, own: own, ofPlatform: stored.Editing(hideOthersObjects)}
+	}
+	return store, func() { destroy(); destroyOwn() }, nil
 }

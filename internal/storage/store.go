@@ -22,6 +22,8 @@ type projectStore struct {
 	resource  schema.GroupResource
 	prefix    string
 	newObject func() runtime.Object
+	// isOwn is true if the keys are in keys.OwnFolder.
+	isOwn bool
 }
 
 func (s *projectStore) Get(ctx context.Context, key string, opts storage.GetOptions, out runtime.Object) error {
@@ -100,7 +102,7 @@ func (s *projectStore) GetList(ctx context.Context, key string, opts storage.Lis
 	if tenant, _ := scope.From(ctx); tenant.IsAllProjects() {
 		view := s.inAllProjects(key, opts.Recursive)
 		opts.Recursive = true
-		return view.GetList(ctx, s.prefix, opts, list)
+		return view.GetList(ctx, s.storedPrefix(), opts, list)
 	}
 	key, tenant, err := s.locate(ctx, key, opts.Recursive)
 	if err != nil {
@@ -116,7 +118,7 @@ func (s *projectStore) Watch(ctx context.Context, key string, opts storage.ListO
 	if tenant, _ := scope.From(ctx); tenant.IsAllProjects() {
 		view := s.inAllProjects(key, opts.Recursive)
 		opts.Recursive = true
-		return view.Watch(ctx, s.prefix, opts)
+		return view.Watch(ctx, s.storedPrefix(), opts)
 	}
 	key, _, err := s.locate(ctx, key, opts.Recursive)
 	if err != nil {

@@ -14,7 +14,8 @@ import (
 
 // treatment decides what a request gets in place of an object that cannot be read.
 // The object's own tenant hears of it. Everybody else, and every deletion, goes on.
-func treatment(ctx context.Context, resource schema.GroupResource, many bool) objects.Treatment {
+// isOwn is true for a project's own APIs.
+func treatment(ctx context.Context, resource schema.GroupResource, isOwn, many bool) objects.Treatment {
 	s, scoped := scope.From(ctx)
 	caller, _ := request.UserFrom(ctx)
 	info, _ := request.RequestInfoFrom(ctx)
@@ -24,7 +25,7 @@ func treatment(ctx context.Context, resource schema.GroupResource, many bool) ob
 		return objects.StandIn
 	case s.IsAllProjects():
 		return objects.Skip
-	case many && s.Type != scope.Platform && kinds.ClassOf(resource) == kinds.PlatformWide:
+	case many && s.Type != scope.Platform && !isOwn && kinds.ClassOf(resource) == kinds.PlatformWide:
 		return objects.Conceal
 	case tenants.IsServer(caller) && s.IsProject() && (many || deleting):
 		// The controllers list in one project only to delete.

@@ -43,7 +43,7 @@ func TestTreatmentOfAnUnreadableObject(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			ctx := request.WithUser(scope.WithScope(t.Context(), test.scope), test.caller)
 			ctx = request.WithRequestInfo(ctx, &request.RequestInfo{Verb: test.verb, Resource: test.resource.Resource})
-			assert.Equal(t, test.want, treatment(ctx, test.resource, test.verb != "get" && test.verb != "delete"))
+			assert.Equal(t, test.want, treatment(ctx, test.resource, false, test.verb != "get" && test.verb != "delete"))
 		})
 	}
 }

@@ -16,10 +16,17 @@ const (
 	MaxTotalBytesAnnotation = ReservedPrefix + "max-total-bytes"
 	MaxProjectsAnnotation   = ReservedPrefix + "max-projects"
 	MaxRulesAnnotation      = ReservedPrefix + "max-rules-per-subject"
+	MaxCRDsAnnotation       = ReservedPrefix + "max-crds"
+	MaxCRDBytesAnnotation   = ReservedPrefix + "max-crd-bytes"
+	MaxCRDRulesAnnotation   = ReservedPrefix + "max-crd-rules"
+	MaxPoliciesAnnotation   = ReservedPrefix + "max-admission-policies"
 )
 
 // storageAnnotations may be zero, which lets a tenant store nothing more.
-var storageAnnotations = []string{MaxObjectsAnnotation, MaxBytesAnnotation, MaxTotalBytesAnnotation, MaxProjectsAnnotation}
+var storageAnnotations = []string{
+	MaxObjectsAnnotation, MaxBytesAnnotation, MaxTotalBytesAnnotation, MaxProjectsAnnotation,
+	MaxCRDsAnnotation, MaxCRDBytesAnnotation, MaxCRDRulesAnnotation, MaxPoliciesAnnotation,
+}
 
 var budgetAnnotations = func() (names [len(budget.Limits{})]string) {
 	for kind := range names {

@@ -36,6 +36,10 @@ var PlanLimits = []PlanLimit{
 	{Field: "watchBytes", Annotation: budget.WatchBytes.Annotation(), Get: func(l *limits) *resource.Quantity { return l.WatchBytes }},
 	{Field: "writeBytesPerSecond", Annotation: budget.WriteRate.Annotation(), Get: func(l *limits) *resource.Quantity { return l.WriteBytesPerSecond }},
 	{Field: "rulesPerSubject", Annotation: MaxRulesAnnotation, Get: func(l *limits) *resource.Quantity { return counted(l.RulesPerSubject) }},
+	{Field: "crds", Annotation: MaxCRDsAnnotation, Get: func(l *limits) *resource.Quantity { return counted(l.CRDs) }},
+	{Field: "crdBytes", Annotation: MaxCRDBytesAnnotation, Get: func(l *limits) *resource.Quantity { return l.CRDBytes }},
+	{Field: "crdRules", Annotation: MaxCRDRulesAnnotation, Get: func(l *limits) *resource.Quantity { return counted(l.CRDRules) }},
+	{Field: "admissionPolicies", Annotation: MaxPoliciesAnnotation, Get: func(l *limits) *resource.Quantity { return counted(l.AdmissionPolicies) }},
 }
 
 type limits = tenantplane.PlanLimits

@@ -47,14 +47,20 @@ func Check(ctx context.Context, snapshot *Snapshot, to *Client, options ImportOp
 		return nil, err
 	}
 	c := &check{Import: i, existing: map[id]existing{}, listed: map[schema.GroupVersionKind]bool{}}
+	c.checkPlacement()
 	if to.Scope.IsProject() {
 		c.checkNamespaces(ctx)
 	}
-	for _, s := range c.steps {
-		if err := c.list(ctx, *s.kind); apierrors.IsNotFound(err) {
-			c.blockers.Add("%s has no kind %s in version %s", to.Scope, s.resource, s.kind.Version)
-		} else if err != nil {
-			c.blockers.Add("cannot see which %s exist: %v", s.resource, err)
+	// The steps grow by the CRDs that turn out to be needed.
+	for at := 0; at < len(c.steps); at++ {
+		kind := *c.steps[at].kind
+		switch err := c.list(ctx, kind); {
+		case c.lacksDefinitionOf(ctx, kind) && c.addDefinitionOf(kind):
+		case apierrors.IsNotFound(err) && c.addDefinitionOf(kind):
+		case apierrors.IsNotFound(err):
+			c.blockers.Add("%s has no kind %s in version %s", to.Scope, kind.Resource, kind.Version)
+		case err != nil:
+			c.blockers.Add("cannot see which %s exist: %v", kind.Resource, err)
 		}
 	}
 	if err := c.checkExisting(ctx); err != nil {
@@ -62,6 +68,7 @@ func Check(ctx context.Context, snapshot *Snapshot, to *Client, options ImportOp
 	}
 	c.findOwners(ctx)
 	c.checkGrants(ctx)
+	c.tryDefinitions(ctx)
 	if to.Scope.IsProject() {
 		c.checkLimits(ctx, to, to.Scope.Name)
 	}
@@ -77,18 +84,21 @@ func CheckForNewProject(ctx context.Context, snapshot *Snapshot, to *Client, pro
 		return nil, err
 	}
 	c := &check{Import: i, existing: map[id]existing{{resource: kinds.Namespaces, name: metav1.NamespaceDefault}: {}}}
+	c.checkPlacement()
 	c.addMissingNamespaces()
 	checked := sets.New[*Kind]()
 	for _, s := range c.steps {
-		if !checked.Has(s.kind) && !isServed(platform.kube.Discovery(), *s.kind) {
+		// Whether it may have definitions depends on its organization's labels too, so that is checked once it exists.
+		if !checked.Has(s.kind) && !kinds.IsDefinition(s.resource) && !isServed(platform.kube.Discovery(), *s.kind) && !c.addDefinitionOf(*s.kind) {
 			c.blockers.Add("%s would have no kind %s in version %s", to.Scope, s.resource, s.kind.Version)
 		}
 		checked.Insert(s.kind)
 	}
 	c.findOwners(ctx)
-	// A project with limits of its own is checked once it exists.
 	isReserved := func(key string) bool { return strings.HasPrefix(key, tenants.ReservedPrefix) }
-	if !slices.ContainsFunc(slices.Collect(maps.Keys(labels.Merge(project.Labels, project.Annotations))), isReserved) {
+	if slices.ContainsFunc(slices.Collect(maps.Keys(labels.Merge(project.Labels, project.Annotations))), isReserved) {
+		c.Notes.Add("the project may have limits of its own, so they are checked only once it exists")
+	} else {
 		c.checkLimits(ctx, parent, tenantplane.NewProjectUsage)
 	}
 	return i, c.blockers.AsError("cannot import into " + to.Scope.String())
@@ -117,6 +127,9 @@ func (c *check) list(ctx context.Context, kind Kind) error {
 	var err error
 	for _, namespace := range namespaces {
 		_, failure := c.to.each(ctx, listing{kind: kind, namespace: namespace, accept: asNames}, func(object *unstructured.Unstructured) error {
+			if isPlatforms(kind, object) {
+				return nil
+			}
 			c.existing[idOf(kind, object)] = existing{
 				uid: object.GetUID(), isDeleting: object.GetDeletionTimestamp() != nil, unfinished: object.GetAnnotations()[unfinishedAnnotation],
 			}
@@ -131,6 +144,25 @@ func (c *check) list(ctx context.Context, kind Kind) error {
 func (c *check) isNamespaced(kind Kind) bool {
 	resource := kind.groupResource()
 	return slices.ContainsFunc(c.steps, func(s *step) bool { return s.resource == resource && s.namespace != "" })
+}
+
+// checkPlacement finds a file that was written with no namespace, or with one too many. A custom kind is judged by its other objects.
+func (c *check) checkPlacement() {
+	namespaced := sets.New[*Kind]()
+	for _, s := range c.steps {
+		if s.namespace != "" || kinds.IsBuiltInGroup(s.resource.Group) {
+			namespaced.Insert(s.kind)
+		}
+	}
+	for _, s := range c.steps {
+		isWholeProjects := s.resource == kinds.Namespaces || s.resource == kinds.ClusterRoles || s.resource == kinds.ClusterRoleBindings || kinds.IsDefinition(s.resource)
+		switch {
+		case isWholeProjects && s.namespace != "":
+			c.blockers.Add("%s can be in no namespace: remove its metadata.namespace", s.id)
+		case !isWholeProjects && s.namespace == "" && namespaced.Has(s.kind):
+			c.blockers.Add("%s has no metadata.namespace", s.id)
+		}
+	}
 }
 
 func (c *check) checkNamespaces(ctx context.Context) {

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
 )
@@ -56,7 +57,15 @@ func (c *check) decide(ctx context.Context, s *step) error {
 		}
 		return nil
 	}
+	leave := func() {
+		if there.unfinished != "" {
+			s.action = resume // Its file has been mended since, in a part that is not written yet.
+		} else if len(current.GetOwnerReferences()) < c.ownersAmongSteps(s) {
+			c.Notes.Add("%s exists, and lacks an owner that it had: add --overwrite to restore that", s.id)
+		}
+	}
 	if haveSameContent(current, wanted) && !c.options.Overwrite {
+		leave()
 		return nil
 	}
 	// Defaults and webhooks may make of it just what is there.
@@ -70,10 +79,22 @@ func (c *check) decide(ctx context.Context, s *step) error {
 	case c.options.Overwrite:
 		c.blockers.Add("%s cannot be overwritten: %v", s.id, err)
 	case err == nil && haveSameContent(portable(result), current):
+		leave()
 	default:
 		c.blockers.Add("%s exists, and differs: add --overwrite to replace it", s.id)
 	}
 	return nil
+}
+
+// ownersAmongSteps counts those of an object's owners that are being imported.
+func (c *check) ownersAmongSteps(of *step) (count int) {
+	for _, named := range of.owners {
+		resource := c.snapshot.KindOf(schema.FromAPIVersionAndKind(named.APIVersion, named.Kind)).groupResource()
+		if c.byID[id{resource: resource, namespace: of.namespace, name: named.Name}] != nil || c.byID[id{resource: resource, name: named.Name}] != nil {
+			count++
+		}
+	}
+	return count
 }
 
 func portable(object *unstructured.Unstructured) *unstructured.Unstructured {

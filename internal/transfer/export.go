@@ -52,6 +52,9 @@ func Export(ctx context.Context, from *Client, options ExportOptions, to Sink) (
 		}
 		var sinkErr error
 		revision, err := from.each(ctx, listingOf(*kind, from.Scope, m.Revision), func(object *unstructured.Unstructured) error {
+			if isPlatforms(*kind, object) {
+				return nil
+			}
 			step()
 			kind.Objects++
 			sinkErr = to.Add(*kind, object)

@@ -71,8 +71,10 @@ func (c *Client) discover(ctx context.Context) ([]Kind, error) {
 		for _, r := range list.APIResources {
 			if resource := gv.WithResource(r.Name).GroupResource(); kinds.IsExtension(resource) {
 				// A backend might answer for our revision with one of its own, so only a CRD's kind is read at it.
-				definitions := Kind{Resource: kinds.CRDs.String(), Version: "v1"}
-				_, err := send(ctx, c.request(http.MethodGet, definitions, "", resource.String()), asMetadata, nil)
+				crd, err := send(ctx, c.request(http.MethodGet, crdKind, "", resource.String()), asMetadata, nil)
+				if err == nil && !isPlatforms(crdKind, crd) && !slices.Contains(found, crdKind) {
+					found = append(found, definitionKinds()...)
+				}
 				found = append(found, Kind{Resource: resource.String(), Version: gv.Version, Kind: r.Kind, Separately: err != nil})
 			}
 		}

@@ -37,6 +37,9 @@ func makePortable(object *unstructured.Unstructured, from, to string) {
 		delete(object.Object, "status")
 		delete(object.Object, "spec")
 	}
+	if isDefinition(object.GroupVersionKind().GroupKind()) {
+		delete(object.Object, "status") // The target works it out.
+	}
 	if object.GroupVersionKind().Group == kinds.RBACGroup {
 		subjects, _ := object.Object["subjects"].([]any)
 		for _, subject := range subjects {

@@ -45,10 +45,13 @@ func (c *check) findOwner(ctx context.Context, of *step, named metav1.OwnerRefer
 }
 
 // The stages of an import. A binding can be checked only against a role that exists.
+// Admission policies take effect last, since they may refuse or change objects that are older than they are.
 const (
 	stageNamespaces = iota
+	stageCRDs
 	stageContent
 	stageBindings
+	stagePolicyBindings
 	stages
 )
 
@@ -58,6 +61,10 @@ func stageOf(s *step) int {
 		return stageNamespaces
 	case kinds.RoleBindings, kinds.ClusterRoleBindings:
 		return stageBindings
+	case kinds.CRDs:
+		return stageCRDs
+	case kinds.ValidatingBindings, kinds.MutatingBindings:
+		return stagePolicyBindings
 	default:
 		return stageContent
 	}

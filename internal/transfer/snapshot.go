@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,6 +20,8 @@ import (
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
+
+	"github.com/tenantplane/tenantplane/internal/kinds"
 )
 
 // id names an object in a project.
@@ -120,10 +123,13 @@ func inspect(kind Kind, object *unstructured.Unstructured, encodedSize int) (_ m
 	if !isBuiltIn {
 		typed = &metav1.PartialObjectMetadata{}
 	}
+	metadata, isObject := typed.(metav1.Object)
+	if !isObject {
+		return nil, 0, fmt.Errorf("%s is no kind of object that a project holds", kind.Kind)
+	}
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(object.Object, typed, isBuiltIn); err != nil {
 		return nil, 0, fmt.Errorf("%w (text such as 80, 1.5 or yes needs quotes)", err)
 	}
-	metadata := typed.(metav1.Object)
 	for _, name := range []string{metadata.GetName(), metadata.GetNamespace()} {
 		if problems := rest.IsValidPathSegmentName(name); len(problems) > 0 {
 			return nil, 0, fmt.Errorf("the name %q %s", name, problems[0])
@@ -134,6 +140,9 @@ func inspect(kind Kind, object *unstructured.Unstructured, encodedSize int) (_ m
 	}
 	if metadata.GetName() == "" {
 		return nil, 0, errors.New("it has no metadata.name")
+	}
+	if kind.groupResource().Group == kinds.RBACGroup && slices.Contains(subjectsOf(object), nil) {
+		return nil, 0, errors.New("its list of subjects has an empty item")
 	}
 	if isBuiltIn {
 		return metadata, typed.(interface{ Size() int }).Size(), nil

@@ -43,18 +43,31 @@ func (i *Import) Run(ctx context.Context) error {
 		}
 	}
 	var err error
-	for _, stage := range inOrder(i.steps) {
+	do := func(steps []*step, action func(context.Context, *step) error) {
 		if err == nil {
-			err = inParallel(ctx, stage, tolerating(func(ctx context.Context, s *step) error {
-				defer advance()
-				return i.write(ctx, s)
-			}))
+			err = inParallel(ctx, steps, tolerating(action))
 		}
 	}
-	if err == nil {
-		err = inParallel(ctx, slices.DeleteFunc(slices.Clone(i.steps), func(s *step) bool { return !s.isWaiting }), tolerating(i.closeCycle))
+	for stage, steps := range inOrder(i.steps) {
+		do(steps, func(ctx context.Context, s *step) error {
+			defer advance()
+			return i.write(ctx, s)
+		})
+		switch stage {
+		case stageCRDs:
+			do(steps, i.awaitEstablished)
+		case stageBindings, stagePolicyBindings:
+			do(i.waitingUpTo(stage), i.closeCycle)
+		}
 	}
 	return errors.Join(refused.AsError("the server refused these"), err)
+}
+
+// waitingUpTo returns the steps that still lack owners, and whose owners are all of the stages so far.
+func (i *Import) waitingUpTo(stage int) []*step {
+	return slices.DeleteFunc(slices.Clone(i.steps), func(s *step) bool {
+		return !s.isWaiting || slices.ContainsFunc(s.references, func(r reference) bool { return r.owner != nil && stageOf(r.owner) > stage })
+	})
 }
 
 func (i *Import) write(ctx context.Context, s *step) error {
@@ -144,6 +157,7 @@ func (i *Import) extend(ctx context.Context, s *step, wanted *unstructured.Unstr
 
 // closeCycle gives an object the owners that did not exist when it was written.
 func (i *Import) closeCycle(ctx context.Context, s *step) error {
+	s.isWaiting = false
 	owners, isComplete := ownersOf(ctx, s, math.MaxInt)
 	if !isComplete {
 		return nil // An owner was refused. The object stays marked, for the next run.

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyfile"
+	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -165,7 +166,7 @@ func count(conditions ...bool) (n int) {
 
 // View returns what a tenant is shown. Only a project's labels matter.
 func (r *Resolver) View(s scope.Scope, projectLabels map[string]string) View {
-	view := View{resolver: r, scope: scope.Scope{Type: s.Type}}
+	view := View{resolver: r, scope: scope.Scope{Type: s.Type}, ownAPIs: s.Type == scope.Project && projectLabels[kinds.OwnAPIsLabel] == "true"}
 	if s.IsAllProjects() {
 		view.scope = s
 	}

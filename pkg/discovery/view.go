@@ -17,10 +17,18 @@ type View struct {
 	resolver *Resolver
 	scope    scope.Scope // Nameless, unless it is all projects.
 	matched  string      // '1' at the index of each selector that matches.
+	ownAPIs  bool
 }
 
 // Key tells apart the views of one Resolver.
-func (v View) Key() string { return string(v.scope.Type) + v.scope.Name + v.matched }
+func (v View) Key() string {
+	if v.ownAPIs {
+		return string(v.scope.Type) + v.scope.Name + v.matched + "+"
+	}
+	return string(v.scope.Type) + v.scope.Name + v.matched
+}
+
+func (v View) context() kinds.Context { return kinds.Context{Scope: v.scope, OwnAPIs: v.ownAPIs} }
 
 // Verdict explains whether a view shows a resource.
 type Verdict struct {
@@ -45,7 +53,7 @@ func (v View) Explain(resource schema.GroupVersionResource) Verdict {
 }
 
 func (v View) serves(resource schema.GroupVersionResource) bool {
-	return v.servesVersion(resource.GroupVersion()) && kinds.Served(v.scope, resource.GroupResource())
+	return v.servesVersion(resource.GroupVersion()) && v.context().Serves(resource.GroupResource())
 }
 
 func (v View) servesVersion(gv schema.GroupVersion) bool {
@@ -83,7 +91,7 @@ func (v View) eachRule(resource schema.GroupVersionResource, visit func(*Rule)) 
 // hidesWholly reports whether the view would hide any resource that gv might hold. It
 // needs no list of resources, so it also judges a dead backend.
 func (v View) hidesWholly(gv schema.GroupVersion) bool {
-	if !v.servesVersion(gv) || !kinds.ServesGroup(v.scope, gv.Group) {
+	if !v.servesVersion(gv) || !v.context().ServesGroup(gv.Group) {
 		return true
 	}
 	// No rule names the empty resource, so it stands for all that only wildcards reach.

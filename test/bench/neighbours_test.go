@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -34,14 +35,14 @@ var neighbourFlag = flag.String("neighbours.flag", "", "one more flag for the se
 
 // BenchmarkNeighbours times a quiet project while another organization runs each of the nuisances.
 func BenchmarkNeighbours(b *testing.B) {
-	for _, n := range nuisances {
+	for _, n := range slices.Concat(nuisances, ownAPINuisances) {
 		b.Run(n.name+"/one", func(b *testing.B) { disturb(b, n, 1) })
 		b.Run(n.name+"/many", func(b *testing.B) { disturb(b, n, manyProjects) })
 	}
 }
 
 func disturb(b *testing.B, n nuisance, projects int) {
-	f := newFleet(b, strings.Fields(*neighbourFlag)...)
+	f := newFleet(b, append(strings.Fields(*neighbourFlag), ownAPIsOn)...)
 	quiet := f.Organization("calm", "bob").Project("quiet").OnOwnConnection()
 	quiet.Create(configMaps, named("x"))
 	f.Organization("o0", "alice")

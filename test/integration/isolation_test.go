@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/http"
 	"path"
+	"slices"
 	"strings"
 	"testing"
 
@@ -46,7 +47,7 @@ func (r servedResource) attempts(namespace string) []attempt {
 
 func TestNothingReachesAnotherTenant(t *testing.T) {
 	t.Parallel()
-	s := harness.Start(t)
+	s := harness.Start(t, "--feature-gates=ProjectAPIs=true")
 	widgets, gadgets := defineWidgets(s), s.CRD("example.com", "Gadget", "Cluster", "")
 	acme, other := s.Organization("acme", "alice"), s.Organization("theirs", "bob")
 	a, theirs := acme.Project("a"), other.Project("theirs")
@@ -63,6 +64,14 @@ func TestNothingReachesAnotherTenant(t *testing.T) {
 		victim.Create(widgets, widget("name: theirs"))
 		victim.Create(gadgets, "{apiVersion: example.com/v1, kind: Gadget, metadata: {name: theirs}}")
 	}
+	// Both projects define one kind alike, so that they share its handler.
+	optedIn(s, a, theirs)
+	defineGizmos(a, "")
+	defineGizmos(theirs, "")
+	theirs.Create(gizmos, gizmo("name: theirs", ""))
+	forbid(theirs, "theirs", "nothing", "true")
+	labelAll(theirs, "theirs", "nothing", "{}")
+	theirs.AwaitBody(validatingPolicies+"/theirs", "typeChecking")
 	other.Create(rbac+"/namespaces/organization-theirs/roles", named("theirs"))
 	s.Admin.Create(harness.Policies, policyManifest("theirs", "{rules: []}"))
 	s.Admin.Create(plans, planManifest("theirs", "projects: 5"))
@@ -71,7 +80,7 @@ func TestNothingReachesAnotherTenant(t *testing.T) {
 	s.Admin.AwaitBody(harness.Policies+"/theirs", "RulesMatched")
 	s.Admin.AwaitBody(clusterRoles+"/admin", "gadgets")
 
-	resources := discover(t, s.Admin)
+	resources := append(discover(t, s.Admin), slices.DeleteFunc(discover(t, theirs), func(r servedResource) bool { return r.Group != "tenant.example" })...)
 	require.Greater(t, len(resources), 40)
 	// Everything of the platform's and the other tenant's, by UID. The attackers' own objects are left out.
 	snapshot := func() map[string]string {
@@ -95,13 +104,13 @@ func TestNothingReachesAnotherTenant(t *testing.T) {
 		return state
 	}
 	before := snapshot()
-	var theirUIDs []string
+	theirUIDs := []string{string(theirs.Get(gizmoCRD).Object().UID)}
 	for key := range before {
 		if fields := strings.Fields(key); strings.HasSuffix(fields[1], "/theirs") {
 			theirUIDs = append(theirUIDs, fields[2])
 		}
 	}
-	require.GreaterOrEqual(t, len(theirUIDs), 20, "the snapshot lacks some of the ten objects that each victim made")
+	require.GreaterOrEqual(t, len(theirUIDs), 26, "the snapshot lacks some of the objects that the victims made")
 
 	foreign := []scope.Scope{scope.ForOrganization("theirs"), scope.ForProject("theirs"), scope.ForUser("bob-uid"), scope.ForPlatform(), scope.ForAllProjects()}
 	for _, attacker := range []*harness.Client{s.As("carol"), robot, s.As("alice")} {
@@ -121,6 +130,10 @@ func TestNothingReachesAnotherTenant(t *testing.T) {
 					if kinds.IsSelfReview(r.GroupResource()) && try.method == http.MethodPost {
 						continue
 					}
+					if r.Group == "tenant.example" {
+						require.Contains(t, []int{401, 404}, response.Code, "%s in %s: %s", try, in, response.Body)
+						continue
+					}
 					require.Contains(t, []int{401, 403}, response.Code, "%s in %s: %s", try, in, response.Body)
 				}
 			}
@@ -132,8 +145,8 @@ func TestNothingReachesAnotherTenant(t *testing.T) {
 		for _, r := range resources {
 			for _, namespace := range []string{"default", "organization-theirs"} {
 				for _, try := range r.attempts(namespace) {
-					if try.method == http.MethodDelete && !strings.Contains(try.path, "theirs") && (r.Group == kinds.RBACGroup || r.Resource == "projects") {
-						continue // It would delete the attacker's own grants, and prove nothing after.
+					if try.method == http.MethodDelete && !strings.Contains(try.path, "theirs") && (r.Group == kinds.RBACGroup || r.Resource == "projects" || r.Group == kinds.CRDs.Group) {
+						continue // It would delete the attacker's own grants or kinds, and prove nothing after.
 					}
 					response := home.Do(try.method, strings.Replace(try.path, "watch=true", "limit=500", 1), try.body)
 					require.NotZero(t, response.Code, "%s got no answer: %s", try, response.Body)

@@ -61,7 +61,7 @@ func TestRemovingAnOwner(t *testing.T) {
 	t.Parallel()
 	s := harness.Start(t, harness.FilterOn)
 	acme := s.Organization("acme", "alice")
-	acme.Project("web")
+	acme.Project("web").Create(serviceAccounts, named("ci"))
 	alice, own := plugin{t: t, kubeconfig: acme.Kubeconfig()}, acmeBindings+"/tenantplane:owner"
 
 	assert.Contains(t, alice.fails("revoke owner user alice"), "no owner")
@@ -76,9 +76,17 @@ func TestRemovingAnOwner(t *testing.T) {
 	revoked := alice.run("revoke owner user bob")
 	assert.Contains(t, revoked, "still has tenantplane:owner in Project bobs")
 	assert.Contains(t, revoked, "remove-member bob")
+	assert.Contains(t, revoked, "rotate ci --project web")
+	assert.Contains(t, alice.fails("remove-member bob -n default"), "--namespace cannot be used here")
 	alice.run("remove-member bob")
 	bobs.Want(http.StatusForbidden, http.MethodGet, configMaps, "")
 	assert.Contains(t, alice.fails("remove-member bob"), "has no role")
+
+	s.Admin.Create(plans, planManifest("tiny", "bytes: 1"))
+	s.Admin.Patch(harness.Projects+"/web", onPlan("tiny"))
+	acme.InProject("web").AwaitBody(usages, "tiny")
+	assert.Contains(t, alice.fails("rotate ci --project web"), "over a limit")
+	acme.InProject("web").Get(serviceAccounts + "/ci")
 
 	// Two owners who remove each other at once leave one.
 	for round := range 5 {

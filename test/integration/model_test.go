@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -16,7 +17,11 @@ import (
 
 // modelProject is what one project should hold, and what its watch should have said.
 type modelProject struct {
-	client   *harness.Client
+	client *harness.Client
+	// collection is of ConfigMaps, or of a kind of the project's own, which needs typeMeta in each body.
+	collection, typeMeta string
+	// update is the method that changes an object with no resourceVersion.
+	update   string
 	values   map[string]string
 	expected []string
 
@@ -30,7 +35,7 @@ type modelStats struct{ resumed, expired, recreated int }
 
 // check requires the right list, and each event once and in order unless the watch gets 410.
 func (p *modelProject) check(t *testing.T) {
-	list, listed := p.client.Get(configMaps).List(), map[string]string{}
+	list, listed := p.client.Get(p.collection).List(), map[string]string{}
 	for _, item := range list.Items {
 		listed[item.Name] = item.Labels["value"]
 	}
@@ -38,7 +43,7 @@ func (p *modelProject) check(t *testing.T) {
 	for len(p.expected) > 0 {
 		resuming := p.watch == nil
 		if resuming {
-			p.watch = p.client.Watch(resumeFrom(configMaps, p.seen))
+			p.watch = p.client.Watch(resumeFrom(p.collection, p.seen))
 		}
 		switch event, open := p.watch.TryNext(); {
 		case !open:
@@ -68,7 +73,7 @@ func (p *modelProject) leave() {
 func (p *modelProject) delete(t *testing.T, organization *harness.Client, name string) {
 	p.check(t)
 	p.leave()
-	watch := p.client.Watch(resumeFrom(configMaps, p.client.Get(configMaps).List().ResourceVersion))
+	watch := p.client.Watch(resumeFrom(p.collection, p.client.Get(p.collection).List().ResourceVersion))
 	organization.Delete(harness.Projects + "/" + name)
 	var deleted []string
 	for object := range p.values {
@@ -81,41 +86,46 @@ func (p *modelProject) delete(t *testing.T, organization *harness.Client, name s
 
 func (p *modelProject) write(random *rand.Rand, value string) {
 	name := fmt.Sprint("o", random.IntN(4))
-	body := fmt.Sprintf("metadata: {name: %s, labels: {value: %q}}", name, value)
+	body := fmt.Sprintf("{%smetadata: {name: %s, labels: {value: %q}}}", p.typeMeta, name, value)
 	old, exists := p.values[name]
 	switch operation := random.IntN(3); {
 	case operation == 0 && exists:
-		p.client.Want(http.StatusConflict, http.MethodPost, configMaps, body)
+		p.client.Want(http.StatusConflict, http.MethodPost, p.collection, body)
 	case operation == 0:
-		p.client.Create(configMaps, body)
+		p.client.Create(p.collection, body)
 		p.values[name], p.expected = value, append(p.expected, "ADDED "+name+"="+value)
 	case !exists:
-		p.client.Want(http.StatusNotFound, []string{http.MethodPut, http.MethodDelete}[operation-1], configMaps+"/"+name, []string{body, ""}[operation-1])
+		p.client.Want(http.StatusNotFound, []string{p.update, http.MethodDelete}[operation-1], p.collection+"/"+name, []string{body, ""}[operation-1])
 	case operation == 1:
-		p.client.Want(http.StatusOK, http.MethodPut, configMaps+"/"+name, body)
+		p.client.Want(http.StatusOK, p.update, p.collection+"/"+name, body)
 		p.values[name], p.expected = value, append(p.expected, "MODIFIED "+name+"="+value)
 	default:
-		p.client.Delete(configMaps + "/" + name)
+		p.client.Delete(p.collection + "/" + name)
 		delete(p.values, name)
 		p.expected = append(p.expected, "DELETED "+name+"="+old)
 	}
 }
 
-// runModel makes seeded random writes in three projects. It calls disturb now and then, with a number that counts up.
+// runModel makes seeded random writes in four projects, two of which define the kind that they write. It calls disturb now and then, with a number that counts up.
 func runModel(t *testing.T, s *harness.Server, disturb func(int)) modelStats {
 	acme, random := s.Organization("acme", "alice"), rand.New(rand.NewPCG(2026, 4))
 	model, stats := map[string]*modelProject{}, &modelStats{}
 
-	for step := range 600 {
-		if step%50 == 49 {
-			disturb(step / 50)
+	for step := range 800 {
+		if step%67 == 66 {
+			disturb(step / 67)
 		}
-		name := []string{"a", "a-1", "ab"}[random.IntN(3)]
+		name := []string{"a", "a-1", "ab", "b"}[random.IntN(4)]
 		switch p, roll := model[name], random.IntN(100); {
 		case p == nil:
 			acme.InProject(name).Want(http.StatusNotFound, http.MethodGet, configMaps, "")
-			p = &modelProject{client: acme.Project(name), values: map[string]string{}, stats: stats}
-			p.seen, model[name] = p.client.Get(configMaps).List().ResourceVersion, p
+			p = &modelProject{client: acme.Project(name), collection: configMaps, update: http.MethodPut, values: map[string]string{}, stats: stats}
+			if strings.HasSuffix(name, "b") {
+				optedIn(s, p.client)
+				defineGizmos(p.client, "")
+				p.collection, p.typeMeta, p.update = gizmos, "apiVersion: tenant.example/v1, kind: Gizmo, ", http.MethodPatch
+			}
+			p.seen, model[name] = p.client.Get(p.collection).List().ResourceVersion, p
 		case roll < 2:
 			p.delete(t, acme, name)
 			delete(model, name)
@@ -137,7 +147,7 @@ func runModel(t *testing.T, s *harness.Server, disturb func(int)) modelStats {
 
 func TestAgainstAModel(t *testing.T) {
 	t.Parallel()
-	assert.Zero(t, runModel(t, harness.Start(t), func(int) {}).expired, "the default history holds all of it")
+	assert.Zero(t, runModel(t, harness.Start(t, ownAPIsOn), func(int) {}).expired, "the default history holds all of it")
 }
 
 func TestAgainstAModelWhileEtcdCompactsAndRestarts(t *testing.T) {
@@ -146,7 +156,7 @@ func TestAgainstAModelWhileEtcdCompactsAndRestarts(t *testing.T) {
 		t.Run(flag, func(t *testing.T) {
 			t.Parallel()
 			etcd := harness.StartEtcd(t, 1)
-			s := harness.Start(t, etcd.Flag(), flag)
+			s := harness.Start(t, etcd.Flag(), flag, ownAPIsOn)
 			stats := runModel(t, s, func(turn int) {
 				if turn%4 != 1 {
 					etcd.Compact()

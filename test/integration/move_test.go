@@ -95,6 +95,15 @@ func TestMovingAnOrganization(t *testing.T) {
 	operator := plugin{t: t, kubeconfig: twoContexts(t, old.Admin, fresh.Admin)}
 	const move = "copy --organization acme --from-context old --to-context new"
 	assert.Contains(t, operator.run(move+" --dry-run"), "would be created")
+	assert.Contains(t, operator.fails(move+" --token x"), "--token cannot be used here")
+
+	old.Organization("namesake", "alice").Project("secrets")
+	strangers := fresh.Organization("namesake", "carol")
+	for _, what := range []string{"--organization namesake", "secrets"} {
+		assert.Contains(t, operator.fails("copy "+what+" --from-context old --to-context new"), `gives a role to User "carol"`)
+	}
+	assert.Empty(t, strangers.Get(harness.Projects).Names())
+
 	result := harness.Run(t, operator.command(move))
 	require.Zero(t, result.Code, result.Stderr)
 	assert.Contains(t, result.Stderr, "kinds that its discovery hides may be missing")

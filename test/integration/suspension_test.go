@@ -34,6 +34,7 @@ func TestSuspension(t *testing.T) {
 		kind.create(a, "x", hold)
 	}
 	a.Create(serviceAccounts, named("robot"))
+	a.Create(roleBindings, "{metadata: {name: two}, roleRef: {kind: ClusterRole, name: view}, subjects: [{kind: User, name: bob}, {kind: User, name: dave}]}")
 	assert.Contains(t, warnings(b.Create(suspensions, suspension("own", "a", "Abuse"))), "no effect")
 	a.Create(secrets, named("still-free"))
 	for _, missing := range []string{"nope", "no/such"} {
@@ -52,6 +53,9 @@ func TestSuspension(t *testing.T) {
 		}
 	}
 	assertSuspended(t, a, http.MethodPost, serviceAccounts+"/robot/token", "spec: {}")
+	assertSuspended(t, a, http.MethodPatch, roleBindings+"/two", "subjects: [{kind: User, name: eve}]")
+	assertSuspended(t, a, http.MethodPatch, roleBindings+"/two", "{metadata: {labels: {a: b}}, subjects: [{kind: User, name: bob}]}")
+	a.Patch(roleBindings+"/two", "subjects: [{kind: User, name: bob}]")
 	a.Create(accessReviews, "spec: {user: bob, resourceAttributes: {verb: get, resource: secrets}}")
 	s.Admin.InProject("a").Create(configMaps, named("by-masters"))
 	b.Create(configMaps, named("y"))
@@ -100,7 +104,7 @@ func TestRelease1sTenantsAndMilosSuspensionsCarryOver(t *testing.T) {
 	require.Zero(t, s.Stop())
 
 	s.Program = ""
-	s.Start()
+	s.Start(enforcementOn)
 	assertSuspended(t, a, http.MethodPost, configMaps, named("x"))
 	b.Create(configMaps, named("x"))
 	b.Get(suspensions + "/own")

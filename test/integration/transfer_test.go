@@ -209,6 +209,39 @@ func TestAnExportNamesWhatItCannotReadAndListsBackendsSeparately(t *testing.T) {
 	assert.Empty(t, copied.Get("/api/v1/events").Names())
 }
 
+func TestAHiddenBackendKindFailsNoExport(t *testing.T) {
+	t.Parallel()
+	s, _ := harness.StartWithExampleBackend(t, enforcementOn)
+	acme := s.Organization("acme", "alice")
+	web := acme.Project("web")
+	web.AwaitBody(usages, "notes.example.com")
+	s.Admin.Create(harness.Policies, policyManifest("no-notes", "{rules: [{group: notes.example.com, resources: [notes], contexts: [Platform]}]}"))
+
+	web.AwaitWithout(usages, "notes.example.com")
+	assert.Contains(t, s.Admin.InProject("web").Get(usages).Body, "notes.example.com")
+	plugin{t: t, kubeconfig: acme.Kubeconfig()}.run("create copy --from web")
+}
+
+func TestAnImportFinishesWhatAnEarlierOneLeft(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	widgets, acme := defineWidgets(s), s.Organization("acme", "alice")
+	web, target := acme.Project("web"), acme.Project("target")
+	web.Create(configMaps, dependentOf("dependent", web.Create(widgets, widget("name: w")).Object()))
+	web.Patch(widgets+"/w/status", "status: {phase: Done}")
+	alice, file := plugin{t: t, kubeconfig: acme.Kubeconfig()}, " --file "+filepath.Join(t.TempDir(), "export.zip")
+	alice.run("export web" + file)
+
+	target.Create(widgets, widget("name: w, annotations: {tenantplane.io/unfinished-import: before-the-file-was-mended}"))
+	alice.run("import target --kind configmaps" + file)
+	target.Patch(configMaps+"/dependent", "metadata: {ownerReferences: null}")
+	result := harness.Run(t, alice.command("import target"+file))
+	require.Zero(t, result.Code, result.Stderr)
+	assert.Contains(t, result.Stderr, `"default/dependent" exists, and lacks an owner`)
+	assert.Equal(t, "Done", target.Get(widgets+"/w").Field("status", "phase"))
+	assert.NotContains(t, target.Get(widgets+"/w").Object().Annotations, "tenantplane.io/unfinished-import")
+}
+
 func TestAnImportChecksFirst(t *testing.T) {
 	t.Parallel()
 	s := harness.Start(t)
@@ -257,6 +290,7 @@ func TestAnImportChecksFirst(t *testing.T) {
 
 	s.Organization("other", "bob").Project("foreign").Create(clusterRoleBindings, binding("cluster-admin", "Group", "system:authenticated"))
 	assert.Contains(t, alice.fails("import foreign --organization acme"+file), "another organization")
+	assert.Contains(t, plugin{t: t, kubeconfig: acme.Kubeconfig()}.fails("import foreign"+file), "another organization")
 }
 
 func gadgetsOwner(s *harness.Server, c *harness.Client) string {

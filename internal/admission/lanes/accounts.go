@@ -12,9 +12,9 @@ import (
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-// withProjectsAccounts answers CEL's authorizer.serviceAccount(NAMESPACE, NAME) about the account of the request's project.
+// WithProjectsAccounts answers CEL's authorizer.serviceAccount(NAMESPACE, NAME) about the account of the request's project.
 // Such a user has no extras. A caller in a project always has some, and so is never taken for one.
-func withProjectsAccounts(next authorizer.Authorizer, projectOfRequest func() (scope.Scope, bool)) authorizer.Authorizer {
+func WithProjectsAccounts(next authorizer.Authorizer, projectOfRequest func() (scope.Scope, bool)) authorizer.Authorizer {
 	return authorizer.AuthorizerFunc(func(ctx context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
 		asked := attrs.GetUser()
 		if asked == nil || len(asked.GetExtra()) > 0 || asked.GetUID() != "" {

@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/admission/plugin/policy/matching"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/informers/core"
 	coreinformers "k8s.io/client-go/informers/core/v1"
@@ -64,7 +65,7 @@ type coreClient struct {
 }
 
 func (c coreClient) Namespaces() corev1client.NamespaceInterface {
-	return namespaceClient{NamespaceInterface: c.CoreV1Interface.Namespaces(), get: c.get}
+	return namespaceClient{get: c.get}
 }
 
 type namespaceClient struct {
@@ -75,6 +76,20 @@ type namespaceClient struct {
 func (c namespaceClient) Get(ctx context.Context, name string, _ metav1.GetOptions) (*corev1.Namespace, error) {
 	return c.get(ctx, name)
 }
+
+// NewMatcher returns a matcher for the one request of ctx, which so needs no lane.
+func NewMatcher(ctx context.Context, get GetNamespace) *matching.Matcher {
+	inRequest := func(_ context.Context, name string) (*corev1.Namespace, error) { return get(ctx, name) }
+	return matching.NewMatcher(emptyNamespaces{}.Lister(), onlyNamespaces{get: inRequest})
+}
+
+// onlyNamespaces is a client that can do nothing else.
+type onlyNamespaces struct {
+	kubernetes.Interface
+	get GetNamespace
+}
+
+func (c onlyNamespaces) CoreV1() corev1client.CoreV1Interface { return coreClient{get: c.get} }
 
 func namespaceNotFound(name string) error { return apierrors.NewNotFound(kinds.Namespaces, name) }
 

@@ -94,7 +94,7 @@ func (l *Lanes) addLane() *lane {
 		return l.build(Sources{
 			Informers:  withoutNamespaces{SharedInformerFactory: l.sources.Informers},
 			Client:     withNamespaces{Interface: l.sources.Client, get: get},
-			Authorizer: withProjectsAccounts(l.sources.Authorizer, func() (scope.Scope, bool) { return l.projectIn(added) }),
+			Authorizer: WithProjectsAccounts(l.sources.Authorizer, func() (scope.Scope, bool) { return l.projectIn(added) }),
 			Manifests:  l.manifests.loadersForALane(),
 		})
 	})

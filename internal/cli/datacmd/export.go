@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -27,7 +28,9 @@ import (
 	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/ownapis"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/transfer"
 	"github.com/tenantplane/tenantplane/internal/transfer/archive"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -137,6 +140,9 @@ func (e *extraction) decode(ctx context.Context, at keys.Location, key string, s
 	if err != nil {
 		return object, fmt.Errorf("%w: give the server's --encryption-provider-config", err)
 	}
+	if at.Resource == kinds.CRDs {
+		return decodeCRD(plain)
+	}
 	if kinds.IsBuiltInGroup(at.Resource.Group) {
 		// Only its own type can read protobuf.
 		typed, kind, err := storedCodec.Decode(plain, nil, nil)
@@ -148,5 +154,21 @@ func (e *extraction) decode(ctx context.Context, at keys.Location, key string, s
 		return object, err
 	}
 	_, _, err = storedCodec.Decode(plain, nil, object)
+	return object, err
+}
+
+// decodeCRD returns a project's own CRD as v1, which is the only version that is served.
+func decodeCRD(compressed []byte) (*unstructured.Unstructured, error) {
+	object := &unstructured.Unstructured{}
+	plain, err := objects.Decompress(compressed)
+	if err != nil {
+		return object, err
+	}
+	crd, err := ownapis.DecodeCRD(plain)
+	if err != nil {
+		return object, err
+	}
+	crd.SetGroupVersionKind(apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition"))
+	object.Object, err = runtime.DefaultUnstructuredConverter.ToUnstructured(crd)
 	return object, err
 }

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strings"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
@@ -47,6 +49,14 @@ func (p *plugin) newCopy() *cobra.Command {
 		if len(args) == 0 && (p.organization == "" || toName+toOrganization != "") || *p.flags.Namespace != "" {
 			return fmt.Errorf("usage: %s", command.UseLine())
 		}
+		switch {
+		case fromContext == toContext:
+			c.Creator = transfer.AddCreator // As a clone does, which this may be finishing.
+		case fromContext != "" && toContext != "":
+			if err := refuseFlags(command, "each context has its own server and user", connectionFlags...); err != nil {
+				return err
+			}
+		}
 		var errs [2]error
 		c.command, c.selection = command, *selection
 		c.source, errs[0] = p.platformOf(fromContext)
@@ -61,9 +71,20 @@ func (p *plugin) newCopy() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if toOrganization == "" && fromContext != toContext {
+			// Somebody who may not read the bindings has a role in the target, and so knows whose it is.
+			if err := c.checkNoStrangers(project.Spec.OwnerRef.Name); err != nil && !apierrors.IsForbidden(err) {
+				return fmt.Errorf("%w, or add --to-organization", err)
+			}
+		}
 		return c.copyProject(project, cmp.Or(toName, project.Name), cmp.Or(toOrganization, project.Spec.OwnerRef.Name))
 	}
 	return command
+}
+
+// connectionFlags are those of kubectl's that name a server or a user.
+var connectionFlags = []string{
+	"context", "cluster", "server", "certificate-authority", "insecure-skip-tls-verify", "tls-server-name", "user", "token", "client-certificate", "client-key",
 }
 
 // platformOf uses another of the kubeconfig's contexts, with the flags that do not name a server or a user.
@@ -74,6 +95,7 @@ func (p *plugin) platformOf(context string) (*transfer.Client, error) {
 	other := plugin{flags: genericclioptions.NewConfigFlags(true)}
 	other.flags.Context, other.flags.KubeConfig, other.flags.Timeout = &context, p.flags.KubeConfig, p.flags.Timeout
 	other.flags.Impersonate, other.flags.ImpersonateGroup, other.flags.DisableCompression = p.flags.Impersonate, p.flags.ImpersonateGroup, p.flags.DisableCompression
+	other.flags.ImpersonateUID, other.flags.ImpersonateUserExtra = p.flags.ImpersonateUID, p.flags.ImpersonateUserExtra
 	return other.transferClient(scope.ForPlatform())
 }
 
@@ -153,6 +175,9 @@ func (c copying) copyOrganization(name string) error {
 	if err != nil {
 		return err
 	}
+	if err := c.checkNoStrangers(name); err != nil {
+		return err
+	}
 	exists, err := to.Exists(ctx)
 	if err == nil && !exists {
 		err = c.createOrganization(name)
@@ -175,6 +200,25 @@ func (c copying) copyOrganization(name string) error {
 		return err
 	}
 	return c.copyTenant(s, s, name)
+}
+
+// checkNoStrangers keeps a customer out of another customer's organization that has the same name.
+func (c copying) checkNoStrangers(organization string) error {
+	ctx, s := c.command.Context(), scope.ForOrganization(organization)
+	from, fromErr := c.source.In(s)
+	to, toErr := c.target.In(s)
+	if err := errors.Join(fromErr, toErr); err != nil {
+		return err
+	}
+	if exists, err := to.Exists(ctx); !exists || err != nil {
+		return err
+	}
+	strangers, err := transfer.Strangers(ctx, from, to)
+	if err == nil && len(strangers) > 0 {
+		return fmt.Errorf("the target's %s may be another customer's: it gives a role to %s, and the source does not. If it is the same, take away those roles",
+			s, strings.Join(strangers, ", "))
+	}
+	return err
 }
 
 func (c copying) createOrganization(name string) error {

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -149,13 +150,19 @@ func (p *plugin) newGrant() *cobra.Command {
 
 func (p *plugin) newRevoke() *cobra.Command {
 	return p.newGrantCommand("revoke", "Take a role back", func(command *cobra.Command, g grant) error {
+		s, err := p.server()
+		if err != nil {
+			return err
+		}
+		// A later remove-member could no longer tell what an organization's grant had reached.
+		sayWhichAccounts := func() error { return nil }
+		if g.in.Type == scope.Organization && g.subject.Kind == rbacv1.UserKind && g.role.Name != "view" {
+			sayWhichAccounts = removal{server: s, organization: g.in, user: g.subject}.findAccounts(command, []tenantplane.Grant{{Organization: g.in.Name}})
+		}
 		if err := g.remove(command.Context()); err != nil {
 			return err
 		}
-		if err := say(command, "Revoked %s.", g); err != nil {
-			return err
-		}
-		return p.sayWhatRemains(command, g.in, g.subject)
+		return errors.Join(say(command, "Revoked %s.", g), sayWhichAccounts(), p.sayWhatRemains(command, g.in, g.subject))
 	})
 }
 

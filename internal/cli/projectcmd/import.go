@@ -1,6 +1,7 @@
 package projectcmd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,6 +28,10 @@ type filling struct {
 	to     *transfer.Client
 	// project is created if the target does not exist. That needs an organization in its spec.
 	project *resourcemanager.Project
+	// timeout, if set, replaces readyTimeout.
+	timeout time.Duration
+	// rerun, if set, is the command that finishes an interrupted run.
+	rerun string
 }
 
 func (f *filling) addFlags(command *cobra.Command) {
@@ -55,7 +60,11 @@ func (f filling) run(command *cobra.Command, snapshot *transfer.Snapshot) (summa
 	checked, err := transfer.Check(ctx, snapshot, f.to, f.ImportOptions)
 	if err == nil && !f.dryRun {
 		if err := checked.Run(ctx); err != nil {
-			return summaryOf(command, checked), fmt.Errorf("%w\nWhat was written stays. Run this again to finish", err)
+			rerun := cmp.Or(f.rerun, "this again")
+			if !exists {
+				rerun += " with --overwrite"
+			}
+			return summaryOf(command, checked), fmt.Errorf("%w\nWhat was written stays. Run %s to finish", err, rerun)
 		}
 	}
 	return summaryOf(command, checked), err
@@ -85,7 +94,7 @@ func (f filling) createProject(ctx context.Context, snapshot *transfer.Snapshot)
 	if err := errors.Join(refusal, err); err != nil || f.dryRun {
 		return planned, err
 	}
-	_, err = createAndWait(ctx, parent.Own(), f.project, readyTimeout)
+	_, err = createAndWait(ctx, parent.Own(), f.project, cmp.Or(f.timeout, readyTimeout))
 	return nil, err
 }
 
@@ -119,7 +128,7 @@ func (p *plugin) newImport() *cobra.Command {
 			return err
 		}
 		defer snapshot.Close()
-		if err := f.checkOrganization(command.Context(), p.organization); err != nil {
+		if err := f.checkOrganization(command.Context(), in.Name); err != nil {
 			return err
 		}
 		summary, err := f.run(command, snapshot)
@@ -137,7 +146,7 @@ func (p *plugin) newImport() *cobra.Command {
 // checkOrganization keeps Secrets out of a stranger's project that has the same name, and lets anybody write to it.
 func (f filling) checkOrganization(ctx context.Context, wanted string) error {
 	if actual := f.to.Organization(ctx); wanted != "" && actual != "" && actual != wanted {
-		return fmt.Errorf("%s exists in another organization than %s: choose another name", f.to.Scope, wanted)
+		return fmt.Errorf("%s exists in another organization than %s: choose another name, or name its organization", f.to.Scope, wanted)
 	}
 	return nil
 }

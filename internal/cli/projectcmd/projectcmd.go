@@ -175,6 +175,16 @@ func exactArgs(n int) cobra.PositionalArgs {
 	}
 }
 
+// refuseFlags is for those of kubectl's flags that a command would otherwise pass over in silence.
+func refuseFlags(command *cobra.Command, reason string, names ...string) error {
+	for _, name := range names {
+		if command.Flags().Changed(name) {
+			return fmt.Errorf("--%s cannot be used here: %s", name, reason)
+		}
+	}
+	return nil
+}
+
 func say(command *cobra.Command, format string, args ...any) error {
 	_, err := fmt.Fprintf(command.OutOrStdout(), format+"\n", args...)
 	return err

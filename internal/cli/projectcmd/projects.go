@@ -89,7 +89,7 @@ func (p *plugin) newCreate() *cobra.Command {
 			if from == "" {
 				project, err = createAndWait(command.Context(), client, project, timeout)
 			} else {
-				project, err = p.clone(command, client, project, from, *selection)
+				project, err = p.clone(command, client, filling{project: project, timeout: timeout}, from, *selection)
 			}
 			if err != nil {
 				return err
@@ -127,22 +127,28 @@ func createAndWait(ctx context.Context, client *clients.Own, project *resourcema
 }
 
 func (p *plugin) clone(
-	command *cobra.Command, client *clients.Own, project *resourcemanager.Project, from string, selection transfer.Selection,
+	command *cobra.Command, client *clients.Own, f filling, from string, selection transfer.Selection,
 ) (*resourcemanager.Project, error) {
+	if err := refuseFlags(command, "a clone takes every namespace", "namespace"); err != nil {
+		return nil, err
+	}
+	project := f.project
+	f.rerun = fmt.Sprintf("`kubectl project copy %s --to-name %s --to-organization %s`", from, project.Name, project.Spec.OwnerRef.Name)
 	source, sourceErr := p.transferClient(scope.ForProject(from))
 	target, targetErr := p.transferClient(scope.ForProject(project.Name))
 	if err := errors.Join(sourceErr, targetErr); err != nil {
 		return nil, err
 	}
 	if exists, err := target.Exists(command.Context()); exists || err != nil {
-		return nil, cmp.Or(err, fmt.Errorf("project %s exists already: to finish filling it, run `kubectl project copy %s --to-name %[1]s`", project.Name, from))
+		return nil, cmp.Or(err, fmt.Errorf("project %s exists already: to finish filling it, run %s", project.Name, f.rerun))
 	}
 	snapshot, err := snapshotOf(command, source, selection)
 	if err != nil {
 		return nil, err
 	}
 	defer snapshot.Close()
-	if _, err := (filling{to: target, project: project}).run(command, snapshot); err != nil {
+	f.to = target
+	if _, err := f.run(command, snapshot); err != nil {
 		return nil, err
 	}
 	return client.Projects.Get(command.Context(), project.Name, metav1.GetOptions{})

@@ -32,7 +32,7 @@ func (p *plugin) newRemoveMember() *cobra.Command {
 		Args:  exactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
 			s, err := p.server()
-			if err != nil {
+			if err := cmp.Or(refuseFlags(command, "to take away a role in one namespace, use revoke", "namespace"), err); err != nil {
 				return err
 			}
 			organization, err := p.currentOrganization(command.Context(), s)
@@ -41,7 +41,7 @@ func (p *plugin) newRemoveMember() *cobra.Command {
 			}
 			r := removal{server: s, organization: organization, user: rbacv1.Subject{Kind: rbacv1.UserKind, Name: args[0]}}
 			failure := r.run(command)
-			if failure == nil || errors.Is(failure, errIncomplete) {
+			if failure == nil || errors.Is(failure, errIncomplete) || errors.Is(failure, errNoRole) {
 				failure = errors.Join(failure, p.sayWhatRemains(command, organization, r.user))
 			}
 			return failure
@@ -67,7 +67,10 @@ func (p *plugin) currentOrganization(ctx context.Context, s server) (scope.Scope
 	return scope.Scope{}, errors.New("you are not in an organization: add --organization NAME")
 }
 
-var errIncomplete = errors.New("some grants are left: run this again once you have dealt with them")
+var (
+	errIncomplete = errors.New("some grants are left: run this again once you have dealt with them")
+	errNoRole     = errors.New("has no role of their own")
+)
 
 // removal takes one user out of one organization.
 type removal struct {
@@ -84,7 +87,7 @@ func (r removal) run(command *cobra.Command) error {
 	}
 	grants := grantsOf(members, r.user)
 	if len(grants) == 0 {
-		return fmt.Errorf("%q has no role of their own in %s or its projects: `kubectl project members` lists who has", r.user.Name, r.organization)
+		return fmt.Errorf("%q %w in %s or its projects: `kubectl project members` lists who has", r.user.Name, errNoRole, r.organization)
 	}
 	// The organization's go last, so that an owner can remove themselves. They are tried first, so that the last owner loses nothing.
 	slices.SortStableFunc(grants, func(a, b tenantplane.Grant) int { return cmp.Compare(a.Organization, b.Organization) })
@@ -95,7 +98,7 @@ func (r removal) run(command *cobra.Command) error {
 			}
 		}
 	}
-	accounts, accountsErr := r.accountsWithinReach(ctx, grants)
+	sayWhichAccounts := r.findAccounts(command, grants)
 
 	var failures []error
 	for _, grant := range grants {
@@ -105,12 +108,7 @@ func (r removal) run(command *cobra.Command) error {
 			return err
 		}
 	}
-	if accountsErr != nil {
-		warn(command, "cannot list every service account whose tokens %q could have taken: %v", r.user.Name, accountsErr)
-	}
-	if len(accounts) > 0 {
-		err = say(command, "%q could have taken tokens of these service accounts. To make those useless, run:\n%s", r.user.Name, strings.Join(accounts, "\n"))
-	}
+	err = sayWhichAccounts()
 	if len(failures) > 0 {
 		return errors.Join(append(failures, errIncomplete)...)
 	}
@@ -140,6 +138,20 @@ func (r removal) revoke(ctx context.Context, grant tenantplane.Grant, dryRun []s
 		}
 		return err
 	})
+}
+
+// findAccounts must come before the grants are taken away, and the function that it returns after.
+func (r removal) findAccounts(command *cobra.Command, grants []tenantplane.Grant) (sayWhich func() error) {
+	accounts, err := r.accountsWithinReach(command.Context(), grants)
+	return func() error {
+		if err != nil {
+			warn(command, "cannot list every service account whose tokens %q could have taken: %v", r.user.Name, err)
+		}
+		if len(accounts) == 0 {
+			return nil
+		}
+		return say(command, "%q could have taken tokens of these service accounts. To make those useless, run:\n%s", r.user.Name, strings.Join(accounts, "\n"))
+	}
 }
 
 // accountsWithinReach returns a command to rotate each account whose token the user may ask for now.

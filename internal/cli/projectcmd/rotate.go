@@ -3,6 +3,7 @@ package projectcmd
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -10,8 +11,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 
+	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
+	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 const rotateTimeout = time.Minute
@@ -35,6 +40,9 @@ func (p *plugin) newRotate() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if err := checkRoomForAccount(command.Context(), config, in); err != nil {
+				return err
+			}
 			if err := rotate(command.Context(), client.ServiceAccounts(account.Namespace), account.Name); err != nil {
 				return err
 			}
@@ -44,6 +52,28 @@ func (p *plugin) newRotate() *cobra.Command {
 	}
 	p.addProjectFlag(command, &project)
 	return command
+}
+
+// checkRoomForAccount finds a limit that has been lowered, which a dry run does not meet.
+func checkRoomForAccount(ctx context.Context, config *rest.Config, project scope.Scope) error {
+	client, err := clients.NewOwn(config)
+	if err != nil {
+		return err
+	}
+	used, err := client.Usages.Get(ctx, project.Name, metav1.GetOptions{})
+	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	isOver := func(r tenantplane.ResourceUsage) bool {
+		return r.Resource == kinds.ServiceAccounts.Resource && r.Objects > r.ObjectsLimit
+	}
+	if used.Bytes > used.BytesLimit || slices.ContainsFunc(used.Resources, isOver) {
+		return fmt.Errorf("%s is over a limit, so the account could not be made again: see `kubectl project usage`; deleting the account also ends its tokens", project)
+	}
+	return nil
 }
 
 // rotate makes the account again. A token holds the account's UID, and a binding only its name.

@@ -23,6 +23,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/controllers/fairqueue"
 	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/ownapis"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
@@ -45,6 +46,8 @@ type Options struct {
 	Client   metadata.Interface
 	Catalog  *catalog.Catalog
 	Backends Backends
+	// OwnAPIs may be nil.
+	OwnAPIs *ownapis.Index
 	// KeepDependents makes the collector delete nothing. It still lets go of the owners that wait for it.
 	KeepDependents bool
 	// AsStored picks the version of a resource that needs no conversion.

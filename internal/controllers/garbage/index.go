@@ -7,6 +7,7 @@ import (
 	"hash/maphash"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -36,6 +37,8 @@ type tenant struct {
 	unread sets.Set[string]
 	// due need their owners checked, and dueToFinalize their dependents.
 	due, dueToFinalize sets.Set[string]
+	// ownKinds remembers those of a project's own kinds that owners have had, since a CRD goes within moments of its last object.
+	ownKinds map[schema.GroupKind]*meta.RESTMapping
 	// sweep is nil between sweeps.
 	sweep *sweep
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 )
 
@@ -37,7 +38,7 @@ func (p *pass) stateOf(ctx context.Context, dependent *node, reference metav1.Ow
 	if err := ctx.Err(); err != nil {
 		return absent, fmt.Errorf("%w: %w", errLookAgain, err)
 	}
-	mapping, err := p.mappingOf(schema.FromAPIVersionAndKind(reference.APIVersion, reference.Kind))
+	mapping, isOwn, err := p.mappingInTenant(ctx, schema.FromAPIVersionAndKind(reference.APIVersion, reference.Kind))
 	if err != nil {
 		return absent, fmt.Errorf("%w: %w", errLookAgain, err)
 	}
@@ -49,6 +50,7 @@ func (p *pass) stateOf(ctx context.Context, dependent *node, reference metav1.Ow
 		}
 	}
 	switch {
+	case isOwn:
 	case p.Backends.Serves(mapping.Resource.GroupVersion()):
 		state, err := p.askBackend(ctx, mapping.Resource, namespace, reference)
 		if state == absent && p.mayBeAnyTenants(dependent) && p.Backends.KeepsProjectsApart(mapping.Resource.GroupVersion()) {
@@ -58,11 +60,16 @@ func (p *pass) stateOf(ctx context.Context, dependent *node, reference metav1.Ow
 	case kinds.ClassOf(resource) == kinds.Unstored:
 		return absent, fmt.Errorf("%w: its owner's kind is never stored", errLookAgain)
 	}
-	key := p.Source.Mirror.Root.Prefix(resource, p.scope, namespace) + reference.Name
-	if read[key] == nil {
-		read[key], err = p.read(ctx, key)
+	at := keys.Location{
+		Resource: resource, Segment: keys.SegmentOf(p.scope), Namespace: namespace, Name: reference.Name,
+		IsOwn: isOwn || p.scope.IsProject() && kinds.IsDefinition(resource),
 	}
-	switch owner := read[key]; {
+	owner, err := p.readOnce(ctx, at, read)
+	if err == nil && at.IsOwn && !isOwn && (owner == nil || owner.UID != reference.UID) {
+		at.IsOwn = false // A definition may be the project's or the platform's.
+		owner, err = p.readOnce(ctx, at, read)
+	}
+	switch {
 	case err != nil:
 		return absent, err
 	case owner == nil || owner.UID != reference.UID:
@@ -77,6 +84,14 @@ func (p *pass) stateOf(ctx context.Context, dependent *node, reference metav1.Ow
 	default:
 		return present, nil
 	}
+}
+
+func (p *pass) readOnce(ctx context.Context, at keys.Location, read map[string]*node) (_ *node, err error) {
+	key := p.Source.Mirror.Root.Key(at)
+	if read[key] == nil {
+		read[key], err = p.read(ctx, key)
+	}
+	return read[key], err
 }
 
 // mayBeAnyTenants is true in a backend that shows the platform every tenant's objects. A project may hold the owner of such an object.
@@ -94,6 +109,36 @@ func (p *pass) stateInAnyProject(ctx context.Context, resource schema.GroupResou
 		}
 	}
 	return absent, nil
+}
+
+// maxOwnKinds bounds what is remembered of a project that makes and deletes CRDs without end.
+const maxOwnKinds = 1000
+
+// mappingInTenant never takes a kind in a group of the project's own for the platform's.
+func (p *pass) mappingInTenant(ctx context.Context, kind schema.GroupVersionKind) (_ *meta.RESTMapping, isOwn bool, _ error) {
+	own := p.OwnAPIs.Of(ctx, p.scope)
+	if !own.Owns(kind.Group) {
+		if mapping, err := p.mappingOf(kind); err == nil || p.ownKinds[kind.GroupKind()] == nil {
+			return mapping, false, err
+		}
+	}
+	for _, defined := range own.Established() {
+		if defined.Resource.Group != kind.Group || defined.Accepted.Kind != kind.Kind {
+			continue
+		}
+		if p.ownKinds == nil || len(p.ownKinds) > maxOwnKinds {
+			p.ownKinds = map[schema.GroupKind]*meta.RESTMapping{}
+		}
+		mapping := &meta.RESTMapping{Resource: defined.AsStored().GroupVersionResource, Scope: meta.RESTScopeRoot}
+		if defined.IsNamespaced {
+			mapping.Scope = meta.RESTScopeNamespace
+		}
+		p.ownKinds[kind.GroupKind()] = mapping
+	}
+	if mapping := p.ownKinds[kind.GroupKind()]; mapping != nil {
+		return mapping, true, nil
+	}
+	return nil, true, &meta.NoKindMatchError{GroupKind: kind.GroupKind()}
 }
 
 // mappingOf remembers the kinds that were stored here, since a CRD goes within moments of its last object.

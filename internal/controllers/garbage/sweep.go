@@ -60,14 +60,14 @@ func (c *collector) startSweep(ctx context.Context, s scope.Scope, t *tenant) {
 	if !c.Backends.Any() {
 		return
 	}
-	served := c.Catalog.Current()
+	served, own := c.Catalog.Current(), c.OwnAPIs.Of(ctx, s)
 	for _, gv := range c.Backends.Unknown(served) {
-		if c.holdsDataOf(s, gv) {
+		if c.holdsDataOf(s, gv) && !own.Owns(gv.Group) {
 			t.sweep.failure = fmt.Errorf("the backend of %s has not said what it serves", gv)
 		}
 	}
 	for _, r := range served.Preferred() {
-		if c.holdsDataOf(s, r.GroupVersion()) && r.Supports("list", "delete") {
+		if c.holdsDataOf(s, r.GroupVersion()) && !own.Owns(r.Group) && r.Supports("list", "delete") {
 			// A project that has gone gives a 404.
 			if err := c.list(ctx, t.sweep, r.GroupVersionResource); !apierrors.IsNotFound(err) {
 				t.sweep.failure = errors.Join(t.sweep.failure, err)

@@ -18,12 +18,15 @@ const requestTimeout = 15 * time.Second
 
 // Each write names the resourceVersion that was read, so it fails if its reason no longer holds.
 
-func (p *pass) clientFor(object *node) (metadata.ResourceInterface, error) {
+func (p *pass) clientFor(ctx context.Context, object *node) (metadata.ResourceInterface, error) {
 	at := object.at
 	if isInBackend(object.key) {
 		// The mirror will not tell of this write, and it may be what an owner waits for.
 		p.sweep.unfinished = errLookAgain
 		return p.Client.Resource(object.backend.WithResource(at.Resource.Resource)).Namespace(at.Namespace), nil
+	}
+	if kind := p.OwnAPIs.Of(ctx, p.scope).Kind(at.Resource); at.IsOwn && kind != nil && kind.IsEstablished() {
+		return p.Client.Resource(kind.AsStored().GroupVersionResource).Namespace(at.Namespace), nil
 	}
 	for _, served := range p.Catalog.Current().Resources {
 		if served.GroupResource() == at.Resource && !p.Backends.Serves(served.GroupVersion()) {
@@ -34,7 +37,7 @@ func (p *pass) clientFor(object *node) (metadata.ResourceInterface, error) {
 }
 
 func (p *pass) patch(ctx context.Context, object *node, patch clients.MetadataPatch) error {
-	client, err := p.clientFor(object)
+	client, err := p.clientFor(ctx, object)
 	if err != nil {
 		return err
 	}
@@ -49,7 +52,7 @@ func (p *pass) patch(ctx context.Context, object *node, patch clients.MetadataPa
 }
 
 func (p *pass) delete(ctx context.Context, object *node, policy metav1.DeletionPropagation) error {
-	client, err := p.clientFor(object)
+	client, err := p.clientFor(ctx, object)
 	if err != nil {
 		return err
 	}

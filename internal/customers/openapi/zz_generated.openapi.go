@@ -459,6 +459,33 @@ func schema_pkg_apis_tenantplane_v1alpha1_PlanLimits(ref common.ReferenceCallbac
 							Format:      "int64",
 						},
 					},
+					"crds": {
+						SchemaProps: spec.SchemaProps{
+							Description: "CRDs is how many a project may define for itself.",
+							Type:        []string{"integer"},
+							Format:      "int64",
+						},
+					},
+					"crdBytes": {
+						SchemaProps: spec.SchemaProps{
+							Description: "CRDBytes is their size together. One may take an eighth.",
+							Ref:         ref("k8s.io/apimachinery/pkg/api/resource.Quantity"),
+						},
+					},
+					"crdRules": {
+						SchemaProps: spec.SchemaProps{
+							Description: "CRDRules bounds the cost of compiling them, in CEL expressions, patterns and versions. One may take a quarter.",
+							Type:        []string{"integer"},
+							Format:      "int64",
+						},
+					},
+					"admissionPolicies": {
+						SchemaProps: spec.SchemaProps{
+							Description: "AdmissionPolicies is how many validating, and how many mutating, policies a project may have. It may have twice as many bindings.",
+							Type:        []string{"integer"},
+							Format:      "int64",
+						},
+					},
 				},
 			},
 		},

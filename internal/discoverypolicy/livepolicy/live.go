@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"reflect"
 	"slices"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyset"
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/ownapis"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
@@ -30,6 +32,8 @@ import (
 type Policy struct {
 	// Objects follows the DiscoveryContextPolicy objects. The caller runs it.
 	Objects clients.Informer[*v1alpha1.DiscoveryContextPolicy]
+	// OwnAPIs may be nil.
+	OwnAPIs *ownapis.Index
 
 	filtering bool
 	files     *Files
@@ -75,10 +79,15 @@ func (p *Policy) View(ctx context.Context) discovery.View {
 
 // ViewOf returns what a tenant is shown, by its labels now.
 func (p *Policy) ViewOf(s scope.Scope) discovery.View {
+	var effective labels.Set
 	if tenant := p.directory.Cached(s); tenant != nil {
-		return p.Resolver().View(s, tenant.EffectiveLabels())
+		effective = tenant.EffectiveLabels()
 	}
-	return p.Resolver().View(s, nil)
+	// The label does nothing without the gate, and a project that has lost it is still shown the definitions that it holds.
+	if isServed := p.OwnAPIs.ServesDefinitions(s); isServed != (effective[kinds.OwnAPIsLabel] == "true") {
+		effective = labels.Merge(effective, labels.Set{kinds.OwnAPIsLabel: strconv.FormatBool(isServed)})
+	}
+	return p.Resolver().View(s, effective)
 }
 
 // Sees reports whether the tenant of a request finds a custom resource in its discovery.

@@ -12,6 +12,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/apipath"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/ownapis"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -35,7 +36,7 @@ func (c *Controller) WithCharges(next http.Handler, longRunning request.LongRunn
 		case c.charge(req, info, answer.request) && isLong:
 			caller, _ := request.UserFrom(ctx)
 			err = answer.request.OpenWatch(c.Authorizer.HasPlatformGrant(ctx, caller, info.Verb, resourceOf(info), info.Name))
-		case isWrite(info) && !isLong && !c.IsBackend(schema.GroupVersion{Group: info.APIGroup, Version: info.APIVersion}):
+		case isWrite(info) && !isLong && !c.goesToBackend(ctx, info):
 			req, err = bodies.withCheckedBody(req, info, answer)
 		}
 		if err != nil {
@@ -44,6 +45,10 @@ func (c *Controller) WithCharges(next http.Handler, longRunning request.LongRunn
 		}
 		next.ServeHTTP(w, req)
 	})
+}
+
+func (c *Controller) goesToBackend(ctx context.Context, info *request.RequestInfo) bool {
+	return c.IsBackend(schema.GroupVersion{Group: info.APIGroup, Version: info.APIVersion}) && !ownapis.Pinned(ctx).Owns(info.APIGroup)
 }
 
 // charge reports whether the request is held to every budget.

@@ -19,6 +19,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/apipath"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/ownapis"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -119,7 +120,7 @@ func check(req *http.Request, s scope.Scope, isBackend func(schema.GroupVersion)
 	}
 	info, _ := request.RequestInfoFrom(req.Context())
 	if info.IsResourceRequest {
-		return checkResource(s, info)
+		return checkResource(req.Context(), info)
 	}
 	if !path.IsPublic() && !path.IsDiscovery() {
 		return apistatus.Errorf(http.StatusNotFound, "this path is not served in the context of %s", s)
@@ -127,13 +128,15 @@ func check(req *http.Request, s scope.Scope, isBackend func(schema.GroupVersion)
 	return nil
 }
 
-func checkResource(s scope.Scope, info *request.RequestInfo) error {
+func checkResource(ctx context.Context, info *request.RequestInfo) error {
 	resource := schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}
+	in := ownapis.ContextOf(ctx, resource)
+	s := in.Scope
 	ownNamespace := tenants.Namespace(s.Name)
 	switch {
-	case !kinds.Served(s, resource):
+	case !in.Serves(resource):
 		return apistatus.Errorf(http.StatusNotFound, "%s are not served in the context of %s", resource, s)
-	case !kinds.ServesVerb(s, resource, info.Verb):
+	case !in.ServesVerb(resource, info.Verb):
 		return apierrors.NewForbidden(resource, info.Name, fmt.Errorf("cannot %s them in the context of %s", info.Verb, s))
 	case s.Type == scope.Organization && resource.Group == kinds.RBACGroup && info.Namespace != ownNamespace &&
 		(info.Namespace != "" || !slices.Contains([]string{"list", "watch"}, info.Verb)):

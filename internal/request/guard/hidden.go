@@ -18,6 +18,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/metrics"
+	"github.com/tenantplane/tenantplane/internal/ownapis"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -63,8 +64,11 @@ func mayReachHidden(ctx context.Context, grants *auth.Authorizer, asked authoriz
 
 func reachesHidden(ctx context.Context, grants *auth.Authorizer) bool {
 	asked, err := filters.GetAuthorizerAttributes(ctx)
-	s, _ := scope.From(ctx)
-	return err == nil && kinds.Served(s, resourceOf(asked).GroupResource()) && mayReachHidden(ctx, grants, asked)
+	if err != nil {
+		return false
+	}
+	resource := resourceOf(asked).GroupResource()
+	return ownapis.ContextOf(ctx, resource).Serves(resource) && mayReachHidden(ctx, grants, asked)
 }
 
 // governedResource returns the resource of a request, unless policy has no say over
@@ -75,11 +79,11 @@ func governedResource(req *http.Request) (schema.GroupVersionResource, bool) {
 	info, _ := request.RequestInfoFrom(req.Context())
 	caller, _ := request.UserFrom(req.Context())
 	resource := schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}
-	exempt := s.Type == scope.Platform || !info.IsResourceRequest || tenants.IsServer(caller) || !isGoverned(resource)
+	exempt := s.Type == scope.Platform || !info.IsResourceRequest || tenants.IsServer(caller) || !isGoverned(req.Context(), resource)
 	return resource.WithVersion(info.APIVersion), !exempt
 }
 
-func isGoverned(resource schema.GroupResource) bool {
-	return !kinds.IsSelfReview(resource) && resource.Group != kinds.RBACGroup &&
-		!slices.Contains([]schema.GroupResource{kinds.CRDs, kinds.TokenReviews, kinds.Members, kinds.Usages}, resource)
+func isGoverned(ctx context.Context, resource schema.GroupResource) bool {
+	return !kinds.IsSelfReview(resource) && resource.Group != kinds.RBACGroup && !ownapis.Pinned(ctx).Owns(resource.Group) &&
+		!slices.Contains([]schema.GroupResource{kinds.CRDs, kinds.TokenReviews, kinds.Members, kinds.Usages, kinds.Suspensions}, resource)
 }

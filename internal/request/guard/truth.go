@@ -16,6 +16,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/ownapis"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -26,6 +27,8 @@ type Truth struct {
 	Catalog     *catalog.Catalog
 	IsBackend   func(schema.GroupVersion) bool
 	Suspensions *customers.Suspensions
+	// HasGrant reports whether the caller has any grant in the project, and so may know its own kinds.
+	HasGrant func(context.Context) bool
 	// Enforced is nil unless policy is enforced.
 	Enforced ViewOf
 }
@@ -40,10 +43,9 @@ func (t Truth) ForRequests() authorizer.Authorizer {
 		if decision == authorizer.DecisionAllow || !attrs.IsResourceRequest() || auth.IsImpersonation(attrs.GetVerb()) || auth.IsAnonymous(attrs.GetUser()) {
 			return decision, reason, err
 		}
-		s, _ := scope.From(ctx)
 		resource := resourceOf(attrs)
 		// A 403 for a hidden kind would show that it exists.
-		if !t.exists(resource) || kinds.IsExtension(resource.GroupResource()) && !kinds.HasOwnCRD(resource.GroupResource()) && t.hides(s, resource) {
+		if !t.exists(ctx, resource) || kinds.IsExtension(resource.GroupResource()) && !kinds.HasOwnCRD(resource.GroupResource()) && t.hides(ctx, resource) {
 			notesOf(ctx).isMissing = true
 			return authorizer.DecisionAllow, "left to the scope guard, which refuses it", nil
 		}
@@ -67,13 +69,28 @@ func resourceOf(attrs authorizer.Attributes) schema.GroupVersionResource {
 }
 
 // exists takes a backend's word, since it may serve what it does not list.
-func (t Truth) exists(resource schema.GroupVersionResource) bool {
+func (t Truth) exists(ctx context.Context, resource schema.GroupVersionResource) bool {
+	if own := ownapis.Pinned(ctx); own.Owns(resource.Group) {
+		return own.Kind(resource.GroupResource()) != nil && t.HasGrant(ctx)
+	}
 	return t.IsBackend(resource.GroupVersion()) ||
 		slices.ContainsFunc(t.Catalog.Current().Resources, func(r catalog.Resource) bool { return r.GroupResource() == resource.GroupResource() })
 }
 
-func (t Truth) hides(s scope.Scope, resource schema.GroupVersionResource) bool {
-	return t.Enforced != nil && s.Type != scope.Platform && isGoverned(resource.GroupResource()) && !t.Enforced(s).Shows(resource)
+func (t Truth) hides(ctx context.Context, resource schema.GroupVersionResource) bool {
+	s, _ := scope.From(ctx)
+	return t.Enforced != nil && s.Type != scope.Platform && isGoverned(ctx, resource.GroupResource()) && !t.Enforced(s).Shows(resource)
+}
+
+// Reaches reports whether policy lets the caller of ctx list a resource in a project. It says nothing of their grants there.
+func (t Truth) Reaches(ctx context.Context, project scope.Scope, resource schema.GroupVersionResource) bool {
+	if t.Enforced == nil || t.Enforced(project).Shows(resource) {
+		return true
+	}
+	caller, _ := request.UserFrom(ctx)
+	return tenants.IsServer(caller) || mayReachHidden(ctx, t.Authorizer, authorizer.AttributesRecord{
+		User: caller, Verb: "list", ResourceRequest: true, APIGroup: resource.Group, APIVersion: resource.Version, Resource: resource.Resource,
+	})
 }
 
 // requestVerbs are those that a request can have. Any other, such as bind, is only a word in a role.
@@ -89,7 +106,7 @@ func (t Truth) ForReviews() authorizer.Authorizer {
 			!slices.Contains(requestVerbs, asked.Verb) || asked.APIGroup == "*" || asked.Resource == "*" || asked.Resource == "" {
 			return t.Authorizer.Authorize(ctx, attrs)
 		}
-		asked = t.resolve(asked)
+		asked = t.resolve(ctx, asked)
 		decision, reason, err := t.Authorizer.Authorize(ctx, asked)
 		if decision == authorizer.DecisionAllow {
 			if refusal := t.refusalOf(ctx, asked); refusal != nil {
@@ -101,12 +118,12 @@ func (t Truth) ForReviews() authorizer.Authorizer {
 }
 
 // resolve finds the kind that was meant. kubectl sends a name that it cannot find in discovery as it was typed, with no group.
-func (t Truth) resolve(asked authorizer.AttributesRecord) authorizer.AttributesRecord {
+func (t Truth) resolve(ctx context.Context, asked authorizer.AttributesRecord) authorizer.AttributesRecord {
 	typed := schema.GroupResource{Group: asked.APIGroup, Resource: asked.Resource}
 	if asked.APIGroup == "" {
 		typed = schema.ParseGroupResource(strings.ToLower(asked.Resource))
 	}
-	for _, r := range t.Catalog.Current().Resources {
+	for _, r := range ownapis.Pinned(ctx).Over(t.Catalog.Current().Resources) {
 		isNamed := typed.Resource == r.Resource || asked.APIGroup == "" && (typed.Resource == r.Singular || slices.Contains(r.ShortNames, typed.Resource))
 		if !isNamed || typed.Group != "" && typed.Group != r.Group || asked.APIVersion != "" && asked.APIVersion != "*" && asked.APIVersion != r.Version {
 			continue
@@ -123,13 +140,13 @@ func (t Truth) resolve(asked authorizer.AttributesRecord) authorizer.AttributesR
 func (t Truth) refusalOf(ctx context.Context, asked authorizer.AttributesRecord) error {
 	s, _ := scope.From(ctx)
 	resource := resourceOf(asked)
-	if !t.exists(resource) || t.hides(s, resource) && !tenants.IsServer(asked.User) && !mayReachHidden(ctx, t.Authorizer, asked) {
+	if !t.exists(ctx, resource) || t.hides(ctx, resource) && !tenants.IsServer(asked.User) && !mayReachHidden(ctx, t.Authorizer, asked) {
 		return errNoSuchKind
 	}
 	if s.Type == scope.Platform {
 		return nil
 	}
-	if err := checkResource(s, &request.RequestInfo{APIGroup: resource.Group, Resource: resource.Resource, Verb: asked.Verb, Namespace: asked.Namespace}); err != nil {
+	if err := checkResource(ctx, &request.RequestInfo{APIGroup: resource.Group, Resource: resource.Resource, Verb: asked.Verb, Namespace: asked.Namespace}); err != nil {
 		return err
 	}
 	isCreate := asked.Verb == "create"

@@ -2,6 +2,9 @@
 //
 // A key is ROOT/[GROUP/]RESOURCE/[SEGMENT/][NAMESPACE/]NAME. The segment is a project's
 // name or PlatformSegment, and platform-wide kinds have none. This is storage format 1.
+//
+// A project's own definitions, and the objects of its own kinds, are under ROOT/_own/PROJECT/GROUP/RESOURCE/,
+// where nothing that reads the platform's kinds can meet them.
 package keys
 
 import (
@@ -17,6 +20,12 @@ import (
 
 // PlatformSegment takes a project's place in the platform's own keys. No project can have this name.
 const PlatformSegment = "_platform"
+
+// OwnFolder, below the root, holds every project's own APIs.
+const OwnFolder = "_own"
+
+// OwnKinds stands for all of projects' own kinds where a name that a tenant chose must not appear, as in metrics.
+var OwnKinds = schema.GroupResource{Group: "tenantplane.io", Resource: "ownkinds"}
 
 // Root is the prefix of all of a server's keys, with a slash at each end.
 type Root string
@@ -54,6 +63,22 @@ func (r Root) Prefix(resource schema.GroupResource, s scope.Scope, namespace str
 	return prefix
 }
 
+// Own returns the prefix of every project's own APIs.
+func (r Root) Own() string { return string(r) + OwnFolder + "/" }
+
+// OwnPrefix is Prefix for a project's definitions, or for one of its own kinds.
+func (r Root) OwnPrefix(resource schema.GroupResource, project, namespace string) string {
+	return path.Join(r.Own(), project, resource.Group, resource.Resource, namespace) + "/"
+}
+
+// Key undoes Parse. For a location with no name it returns a prefix.
+func (r Root) Key(at Location) string {
+	if at.IsOwn {
+		return r.OwnPrefix(at.Resource, at.Segment, at.Namespace) + at.Name
+	}
+	return r.Prefix(at.Resource, at.Scope(), at.Namespace) + at.Name
+}
+
 // Location is what a key says of its object.
 type Location struct {
 	// Collection is the prefix of the resource's keys.
@@ -63,12 +88,21 @@ type Location struct {
 	// Segment is empty for a platform-wide kind.
 	Segment         string
 	Namespace, Name string
+	// IsOwn is true in OwnFolder, all of which is one collection.
+	IsOwn bool
 }
 
 // Parse reads a key under the root. Given only a prefix, it leaves the later fields empty.
 func (r Root) Parse(key string) Location {
 	var l Location
 	first, rest, _ := strings.Cut(strings.TrimPrefix(key, string(r)), "/")
+	if first == OwnFolder {
+		l.IsOwn, l.Collection = true, key[:len(key)-len(rest)]
+		l.Segment, rest, _ = strings.Cut(rest, "/")
+		l.Resource.Group, rest, _ = strings.Cut(rest, "/")
+		l.Resource.Resource, rest, _ = strings.Cut(rest, "/")
+		return l.named(rest)
+	}
 	// A group always has a dot, and a plural never does.
 	if strings.Contains(first, ".") {
 		l.Resource.Group = first
@@ -80,11 +114,23 @@ func (r Root) Parse(key string) Location {
 	if kinds.ClassOf(l.Resource) == kinds.PerProject {
 		l.Segment, rest, _ = strings.Cut(rest, "/")
 	}
-	l.Name = rest
-	if namespace, name, namespaced := strings.Cut(rest, "/"); namespaced {
+	return l.named(rest)
+}
+
+func (l Location) named(namespaceAndName string) Location {
+	l.Name = namespaceAndName
+	if namespace, name, namespaced := strings.Cut(namespaceAndName, "/"); namespaced {
 		l.Namespace, l.Name = namespace, name
 	}
 	return l
+}
+
+// CollectionResource is Resource, or OwnKinds.
+func (l Location) CollectionResource() schema.GroupResource {
+	if l.IsOwn {
+		return OwnKinds
+	}
+	return l.Resource
 }
 
 // Scope returns the project that the object belongs to, or else the platform.

@@ -114,7 +114,7 @@ func (m *Mirror) load(ctx context.Context) error {
 
 // reuseOrRecord keeps a second load from doubling the memory.
 func (m *Mirror) reuseOrRecord(kv *mvccpb.KeyValue) *Record {
-	record := newRecord(kv, m.Holds(m.Root.Parse(string(kv.Key)).Resource))
+	record := newRecord(kv, m.Holds(m.Root.Parse(string(kv.Key)).CollectionResource()))
 	old := m.Get(record.Key)
 	if old != nil && old.Revision == record.Revision && old.Size == record.Size && bytes.Equal(old.value, record.value) {
 		return old
@@ -218,7 +218,7 @@ func (m *Mirror) noteLocked(at keys.Location, change Change) {
 	if change.New != nil {
 		c.objects, c.bytes = c.objects+1, c.bytes+change.New.Size
 	}
-	for subscriber := range m.subscribers {
+	for _, subscriber := range m.subscribers {
 		(*subscriber)(at, change)
 	}
 }

@@ -83,7 +83,7 @@ func TestAMirrorThatCannotGoOnLoadsAgain(t *testing.T) {
 			}
 			require.NoError(t, m.load(t.Context()))
 			same := m.Get("/registry/secrets/a/n/same")
-			_, w := m.ListAndWatch(Prefix("/registry/secrets/a/"), budget.Backlog{})
+			_, w := m.ListAndWatch(budget.Backlog{}, Prefix("/registry/secrets/a/"))
 			var heard []string
 			m.Subscribe(func(at keys.Location, change Change) {
 				heard = append(heard, fmt.Sprint(at.Name, " ", change.New != nil))

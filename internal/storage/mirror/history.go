@@ -156,7 +156,7 @@ func (h *history) after(revision int64, at keys.Location, span Span) (changes []
 			}
 		}
 	}
-	if at.Segment != "" || kinds.ClassOf(at.Resource) != kinds.PerProject {
+	if at.Segment != "" || kinds.ClassOf(at.CollectionResource()) != kinds.PerProject {
 		if l := h.logs[logName(at)]; l != nil {
 			collect(l)
 		}
@@ -165,9 +165,11 @@ func (h *history) after(revision int64, at keys.Location, span Span) (changes []
 	for _, l := range h.bySize {
 		collect(l)
 	}
-	slices.SortStableFunc(changes, func(a, b Change) int { return cmp.Compare(a.Revision, b.Revision) })
+	slices.SortStableFunc(changes, byRevision)
 	return changes
 }
+
+func byRevision(a, b Change) int { return cmp.Compare(a.Revision, b.Revision) }
 
 // logHeap has the largest log first.
 type logHeap []*log

@@ -51,7 +51,7 @@ func keysOf(changes []Change) (keys []string) {
 
 // replay returns the keys that a watch from a revision starts with, or "410".
 func (s script) replay(prefix string, since int64) []string {
-	w, err := s.Watch(Prefix("/registry/"+prefix), since, budget.Backlog{})
+	w, err := s.Watch(since, budget.Backlog{}, Prefix("/registry/"+prefix))
 	if err != nil {
 		require.ErrorIs(s.t, err, ErrExpired)
 		return []string{"410"}
@@ -114,8 +114,8 @@ func TestAWatcherThatFallsBehindEndsBetweenTwoRevisions(t *testing.T) {
 	s := newScript(t, 1)
 	const large = maxBacklog/2 + 1
 	s.write(large, "secrets/a/n/1", "secrets/a/n/2", "secrets/a/n/3")
-	_, slow := s.ListAndWatch(Prefix("/registry/secrets/a/"), budget.Backlog{})
-	_, neighbour := s.ListAndWatch(Prefix("/registry/secrets/b/"), budget.Backlog{})
+	_, slow := s.ListAndWatch(budget.Backlog{}, Prefix("/registry/secrets/a/"))
+	_, neighbour := s.ListAndWatch(budget.Backlog{}, Prefix("/registry/secrets/b/"))
 	s.write(-1, "secrets/a/n/1", "secrets/a/n/2", "secrets/a/n/3")
 	last := s.write(1, "secrets/a/n/4", "secrets/b/n/5")
 
@@ -130,7 +130,7 @@ func TestAWatcherThatFallsBehindEndsBetweenTwoRevisions(t *testing.T) {
 
 func TestAWatchFromAheadOfTheMirrorSkipsWhatItHasSeen(t *testing.T) {
 	s := newScript(t, 1<<20)
-	w, err := s.Watch(Prefix("/registry/secrets/a/"), 2, budget.Backlog{})
+	w, err := s.Watch(2, budget.Backlog{}, Prefix("/registry/secrets/a/"))
 	require.NoError(t, err)
 	_, upTo, _ := w.Take()
 	assert.EqualValues(t, 2, upTo, "a bookmark must not go back")
@@ -149,7 +149,7 @@ func TestWatchersThatFallBehindShareTheirTenantsBudget(t *testing.T) {
 	require.NoError(t, request.OpenWatch(false))
 	backlog := budget.BacklogOf(ctx)
 	watch := func() *Watcher {
-		_, w := s.ListAndWatch(Prefix("/registry/secrets/a/"), backlog)
+		_, w := s.ListAndWatch(backlog, Prefix("/registry/secrets/a/"))
 		return w
 	}
 	drain := func(w *Watcher) (taken int, err error) {

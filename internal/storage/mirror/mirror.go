@@ -6,6 +6,7 @@ package mirror
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -45,7 +46,7 @@ type Mirror struct {
 	records     *btree.BTree[*Record]
 	collections map[string]*collection
 	history     *history
-	subscribers map[*Subscriber]struct{}
+	subscribers []*Subscriber
 	advanced    chan struct{} // Closed and replaced whenever revision moves.
 }
 
@@ -93,7 +94,6 @@ func New(client *clientv3.Client, options Options) *Mirror {
 		records:     newTree(),
 		collections: map[string]*collection{},
 		history:     newHistory(options.HistoryBytes, 0),
-		subscribers: map[*Subscriber]struct{}{},
 		advanced:    make(chan struct{}),
 	}
 }
@@ -159,7 +159,7 @@ func (m *Mirror) StatsOf(key string) Stats {
 	return Stats{Objects: c.objects, Bytes: c.bytes, LastChange: c.lastChange}
 }
 
-// Resources returns those that have any object, in any tenant.
+// Resources returns those that have any object, in any tenant. Projects' own APIs count as one, keys.OwnKinds.
 func (m *Mirror) Resources() (resources []schema.GroupResource) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
@@ -181,7 +181,7 @@ func (m *Mirror) Expect(prefix string) {
 func (m *Mirror) collectionLocked(at keys.Location) *collection {
 	c := m.collections[at.Collection]
 	if c == nil {
-		c = &collection{resource: at.Resource, held: m.Holds(at.Resource), watchers: map[string]map[*Watcher]struct{}{}}
+		c = &collection{resource: at.CollectionResource(), held: m.Holds(at.CollectionResource()), watchers: map[string]map[*Watcher]struct{}{}}
 		m.collections[at.Collection] = c
 		cachemetrics.WatchCacheCapacity.WithLabelValues(c.resource.Group, c.resource.Resource).Set(0)
 	}
@@ -202,14 +202,14 @@ func (c Change) Key() string { return cmp.Or(c.New, c.Old).Key }
 type Subscriber func(keys.Location, Change)
 
 // Subscribe tells subscriber of every later change, until the function that it returns is called.
-// What the first load finds comes as creations.
+// What the first load finds comes as creations. Subscribers hear in the order in which they came, so one may read what an earlier one keeps.
 func (m *Mirror) Subscribe(subscriber Subscriber) (unsubscribe func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.subscribers[&subscriber] = struct{}{}
+	m.subscribers = append(m.subscribers, &subscriber)
 	return func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		delete(m.subscribers, &subscriber)
+		m.subscribers = slices.DeleteFunc(m.subscribers, func(s *Subscriber) bool { return s == &subscriber })
 	}
 }

@@ -29,19 +29,17 @@ var (
 	ErrTooSlow = errors.New("the watcher has fallen too far behind")
 )
 
-// Watcher collects the changes in one span. It has no goroutine, and never makes the mirror wait.
+// Watcher collects the changes in its spans. It has no goroutine, and never makes the mirror wait.
 type Watcher struct {
 	// Since is the revision after which its changes start.
 	Since int64
 	// Replayed is how many of them came from the history.
 	Replayed int
 
-	mirror     *Mirror
-	collection *collection
-	segment    string
-	span       Span
-	ready      chan struct{}
-	payer      budget.Backlog
+	mirror *Mirror
+	spans  []Span
+	ready  chan struct{}
+	payer  budget.Backlog
 
 	mu      sync.Mutex
 	backlog []queued
@@ -63,15 +61,21 @@ type charge struct {
 }
 
 // Watch returns a watcher of the changes after a revision, or ErrExpired. The mirror must have loaded.
-func (m *Mirror) Watch(span Span, since int64, payer budget.Backlog) (*Watcher, error) {
+// Each span must lie in a collection of its own.
+func (m *Mirror) Watch(since int64, payer budget.Backlog, spans ...Span) (*Watcher, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	at := m.Root.Parse(span.Key)
-	if floor := m.history.floor(at, m.collectionLocked(at)); since < floor {
-		return nil, fmt.Errorf("%w: %d (%d)", ErrExpired, since, floor)
+	var replayed []Change
+	for _, span := range spans {
+		at := m.Root.Parse(span.Key)
+		if floor := m.history.floor(at, m.collectionLocked(at)); since < floor {
+			return nil, fmt.Errorf("%w: %d (%d)", ErrExpired, since, floor)
+		}
+		replayed = append(replayed, m.history.after(since, at, span)...)
 	}
-	w := m.addWatcherLocked(span, since, payer)
-	for _, change := range m.history.after(since, at, span) {
+	slices.SortStableFunc(replayed, byRevision)
+	w := m.addWatcherLocked(spans, since, payer)
+	for _, change := range replayed {
 		w.backlog = append(w.backlog, queued{Change: change})
 	}
 	w.Replayed = len(w.backlog)
@@ -79,31 +83,41 @@ func (m *Mirror) Watch(span Span, since int64, payer budget.Backlog) (*Watcher, 
 	return w, nil
 }
 
-// ListAndWatch returns a span's records, and a watcher of what happens to it next. The mirror must have loaded.
-func (m *Mirror) ListAndWatch(span Span, payer budget.Backlog) ([]*Record, *Watcher) {
+// ListAndWatch returns the spans' records, and a watcher of what happens to them next. The mirror must have loaded.
+func (m *Mirror) ListAndWatch(payer budget.Backlog, spans ...Span) (records []*Record, _ *Watcher) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.listLocked(span), m.addWatcherLocked(span, m.Revision(), payer)
+	for _, span := range spans {
+		records = append(records, m.listLocked(span)...)
+	}
+	return records, m.addWatcherLocked(spans, m.Revision(), payer)
 }
 
-func (m *Mirror) addWatcherLocked(span Span, since int64, payer budget.Backlog) *Watcher {
-	at := m.Root.Parse(span.Key)
-	c := m.collectionLocked(at)
-	w := &Watcher{Since: since, mirror: m, collection: c, segment: at.Segment, span: span, ready: make(chan struct{}, 1), payer: payer}
-	if c.watchers[w.segment] == nil {
-		c.watchers[w.segment] = map[*Watcher]struct{}{}
+func (m *Mirror) addWatcherLocked(spans []Span, since int64, payer budget.Backlog) *Watcher {
+	w := &Watcher{Since: since, mirror: m, spans: spans, ready: make(chan struct{}, 1), payer: payer}
+	for _, span := range spans {
+		at := m.Root.Parse(span.Key)
+		c := m.collectionLocked(at)
+		if c.watchers[at.Segment] == nil {
+			c.watchers[at.Segment] = map[*Watcher]struct{}{}
+		}
+		c.watchers[at.Segment][w] = struct{}{}
 	}
-	c.watchers[w.segment][w] = struct{}{}
 	return w
 }
 
 // Stop lets go of the watcher.
 func (w *Watcher) Stop() {
-	w.mirror.mu.Lock()
-	defer w.mirror.mu.Unlock()
-	delete(w.collection.watchers[w.segment], w)
-	if len(w.collection.watchers[w.segment]) == 0 {
-		delete(w.collection.watchers, w.segment)
+	m := w.mirror
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, span := range w.spans {
+		at := m.Root.Parse(span.Key)
+		c := m.collectionLocked(at)
+		delete(c.watchers[at.Segment], w)
+		if len(c.watchers[at.Segment]) == 0 {
+			delete(c.watchers, at.Segment)
+		}
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -174,7 +188,7 @@ func (c *collection) dispatch(at keys.Location, change Change) {
 }
 
 func (w *Watcher) offer(change Change, charges map[budget.Backlog]*charge) {
-	if change.Revision <= w.Since || !w.span.contains(change.Key()) {
+	if change.Revision <= w.Since || !slices.ContainsFunc(w.spans, func(s Span) bool { return s.contains(change.Key()) }) {
 		return
 	}
 	w.mu.Lock()

@@ -16,8 +16,11 @@ import (
 
 const (
 	// Heap for each stored byte, where the bytes themselves do not show.
-	heapPerBuiltInByte = 2
-	heapPerOpaqueByte  = 16
+	heapPerBuiltInByte   = 2
+	heapPerOpaqueByte    = 16
+	heapPerDefaultedByte = 8
+	// likelyCompression is for a compressed value that is also encrypted.
+	likelyCompression = 10
 	// buffersPerByte is what a watch's encoder keeps for each stored byte of its largest event.
 	buffersPerByte = 4
 	// heapPerPlace is what a watch takes for each object or change that it has yet to send at its start.
@@ -27,12 +30,41 @@ const (
 	maxPageHeap = 64 << 20
 )
 
+type copiesKey struct{}
+
+// WithCopies says that the answer may repeat each object that many times, as the cells of a table can.
+func WithCopies(ctx context.Context, copies int64) context.Context {
+	return context.WithValue(ctx, copiesKey{}, copies)
+}
+
 // heapOf is about the memory that a record's object takes.
 func (d *decoder) heapOf(record *mirror.Record) int64 {
+	return d.heapAsStored(record) + heapPerDefaultedByte*d.defaultedBytes(record)
+}
+
+func (d *decoder) defaultedBytes(record *mirror.Record) int64 {
+	stored, _ := record.Held()
+	return min(d.defaults.AddedTo(stored), maxDefaulted)
+}
+
+// heapInAnswer adds the copies that the request may make, which no other shares.
+func (d *decoder) heapInAnswer(ctx context.Context, record *mirror.Record) int64 {
+	heap := d.heapOf(record)
+	if copies, _ := ctx.Value(copiesKey{}).(int64); copies > 0 {
+		heap += copies * (record.Size + d.defaultedBytes(record))
+	}
+	return heap
+}
+
+func (d *decoder) heapAsStored(record *mirror.Record) int64 {
 	stored, _ := record.Held()
 	switch {
 	case bytes.HasPrefix(stored, []byte("{")):
 		return jsonshape.RoughHeap(stored)
+	case isCompressed(stored):
+		return heapPerOpaqueByte * plainSize(stored)
+	case d.resource == kinds.CRDs && d.locate(record).IsOwn:
+		return heapPerOpaqueByte * likelyCompression * record.Size
 	case kinds.IsBuiltInGroup(d.resource.Group):
 		return heapPerBuiltInByte * record.Size
 	default:
@@ -43,7 +75,7 @@ func (d *decoder) heapOf(record *mirror.Record) int64 {
 // makeRoomFor waits until the request may decode a record. It returns what it has charged.
 func (d *decoder) makeRoomFor(ctx context.Context, record *mirror.Record) (int64, error) {
 	budget.Yield(ctx)
-	heap := d.heapOf(record)
+	heap := d.heapInAnswer(ctx, record)
 	return heap, budget.Hold(ctx, heap)
 }
 
@@ -57,7 +89,7 @@ func (d *decoder) makeRoomToChange(ctx context.Context, key string) (err error) 
 
 // makeRoomInWatch leaves out what the watch's buffers take anyway, which for most objects is everything.
 func (d *decoder) makeRoomInWatch(ctx context.Context, record *mirror.Record) (release func(), _ error) {
-	more := max(0, d.heapOf(record)-buffersPerByte*record.Size)
+	more := max(0, d.heapInAnswer(ctx, record)-buffersPerByte*record.Size)
 	return func() { budget.Release(ctx, more) }, budget.Hold(ctx, more)
 }
 

@@ -29,6 +29,7 @@ type decoder struct {
 	resource    schema.GroupResource
 	transformer value.Transformer
 	codec       runtime.Decoder
+	defaults    Defaults
 	newObject   func() runtime.Object
 	// finish is the last step for each object, after any conversion.
 	finish func(metav1.Object, keys.Location)
@@ -125,9 +126,14 @@ func setRevision(object metav1.Object, revision int64) {
 
 func (s Source) transformerOf(resource schema.GroupResource) value.Transformer {
 	if s.Transformers == nil {
-		return noEncryption
+		return withCompression(resource, noEncryption)
 	}
-	return s.Transformers.TransformerForResource(resource)
+	return withCompression(resource, s.Transformers.TransformerForResource(resource))
+}
+
+// Plain returns a held record's value, decrypted.
+func (s Source) Plain(ctx context.Context, record *mirror.Record) ([]byte, error) {
+	return decrypt(ctx, s.transformerOf(s.Mirror.Root.Parse(record.Key).Resource), record)
 }
 
 // ErrMayPass marks a failure to read that says nothing about the object, such as a key service that is away.

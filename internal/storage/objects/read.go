@@ -51,7 +51,7 @@ func (s *Store) Get(ctx context.Context, key string, opts storage.GetOptions, ou
 	if err != nil {
 		return err
 	}
-	if s.resource == kinds.Namespaces {
+	if s.resource == kinds.Namespaces || s.resource == kinds.CRDs && s.locate(record).IsOwn {
 		// Upstream would first mark it as terminating, and that write needs the whole object.
 		standIn.(metav1.Object).SetDeletionTimestamp(new(metav1.Now()))
 	}

@@ -130,3 +130,22 @@ func ListWatch[T any, P pointerTo[T]](source Source, feed Feed[P]) *cache.ListWa
 		},
 	}
 }
+
+// ListOwn returns a project's own definitions of one kind, which are shared. It fails if any cannot be read.
+func ListOwn[T any, P pointerTo[T]](ctx context.Context, source Source, resource schema.GroupResource, project string) ([]P, error) {
+	records, _ := source.Mirror.List(mirror.Prefix(source.Mirror.Root.OwnPrefix(resource, project, "")))
+	own := newOwnDecoder[T, P](source, resource, func(P, keys.Location) {})
+	found := make([]P, len(records))
+	for i, record := range records {
+		budget.Yield(ctx)
+		var err error
+		found[i], err = mirror.Share(record, resource, func() (P, error) {
+			object := P(new(T))
+			return object, own.decodeInto(ctx, record, object)
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return found, nil
+}

@@ -38,6 +38,8 @@ type Config struct {
 	*storagebackend.ConfigForResource
 	ResourcePrefix     string
 	NewObject, NewList func() runtime.Object
+	// Defaults is set for a project's own kind.
+	Defaults Defaults
 	// Treat says what a request gets in place of an object that cannot be read. It asks for one object, or for many.
 	Treat func(ctx context.Context, many bool) Treatment
 }
@@ -56,17 +58,22 @@ type Store struct {
 	dispatchTimes  *cachemetrics.WatcherMetricsObservers
 	// keep, if set, narrows lists and watches before anything is decoded.
 	keep func(keys.Location, *mirror.Record) bool
+	// also are further keys that watches follow. The mirror must hold their values.
+	also []mirror.Span
 	// alive ends when the store is destroyed, as it is whenever its CRD changes.
 	alive context.Context
 }
 
 // NewStore returns a store, and a function that ends its watches.
 func NewStore(source Source, config Config) (*Store, func(), error) {
-	transformer := cmp.Or(config.Transformer, noEncryption)
-	versioner := storage.APIObjectVersioner{}
+	transformer := withCompression(config.GroupResource, cmp.Or(config.Transformer, noEncryption))
+	versioner, codec := storage.APIObjectVersioner{}, config.Codec
+	if config.Defaults.PerItem > 0 {
+		codec = boundedCodec{Codec: codec, defaults: config.Defaults}
+	}
 	client := &kubernetes.Client{Client: source.Etcd.Client, Kubernetes: checkedPuts{Interface: source.Etcd.Kubernetes}}
-	writer, err := etcd3.New(client, nil, config.Codec, config.NewObject, config.NewList, config.Prefix, config.ResourcePrefix,
-		config.GroupResource, transformer, config.LeaseManagerConfig, etcd3.NewDefaultDecoder(config.Codec, versioner), versioner)
+	writer, err := etcd3.New(client, nil, codec, config.NewObject, config.NewList, config.Prefix, config.ResourcePrefix,
+		config.GroupResource, transformer, config.LeaseManagerConfig, etcd3.NewDefaultDecoder(codec, versioner), versioner)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -79,11 +86,11 @@ func NewStore(source Source, config Config) (*Store, func(), error) {
 	return &Store{
 		Interface: writer,
 		decoder: &decoder{
-			mirror: source.Mirror, resource: config.GroupResource, transformer: transformer, codec: config.Codec,
+			mirror: source.Mirror, resource: config.GroupResource, transformer: transformer, codec: codec, defaults: config.Defaults,
 			newObject: config.NewObject, finish: stampFromKey,
 		},
 		source: source, prefix: prefix, resourcePrefix: config.ResourcePrefix + "/",
-		held:  source.Mirror.Holds(source.Mirror.Root.Parse(collection).Resource),
+		held:  source.Mirror.Holds(source.Mirror.Root.Parse(collection).CollectionResource()),
 		treat: config.Treat, alive: alive, dispatchTimes: cachemetrics.NewWatcherMetricsObservers(config.GroupResource),
 	}, destroy, nil
 }
@@ -98,12 +105,19 @@ func (s *Store) Where(keep func(keys.Location, *mirror.Record) bool) *Store {
 	return &view
 }
 
+// AlsoWatching returns a view whose watches follow a span of another collection too, which holds the same kind.
+func (s *Store) AlsoWatching(span mirror.Span) *Store {
+	view := *s
+	view.also = []mirror.Span{span}
+	return &view
+}
+
 // Editing returns a view that changes each object once it is decoded. Make it once, as each view shares its objects with no other.
-func (s *Store) Editing(edit func(metav1.Object)) *Store {
+func (s *Store) Editing(edit func(metav1.Object, keys.Location)) *Store {
 	view, own := *s, *s.decoder
 	own.finish = func(object metav1.Object, at keys.Location) {
 		s.finish(object, at)
-		edit(object)
+		edit(object, at)
 	}
 	view.decoder = &own
 	return &view

@@ -31,41 +31,45 @@ type Stored struct {
 	Version string
 }
 
-// Survey yields how each object of a resource is stored, in every tenant, with every write that came before the call.
+// Survey yields how each object of one of the platform's resources is stored, in every tenant, with every write that came before the call.
 func (s Source) Survey(ctx context.Context, resource schema.GroupResource) iter.Seq2[Stored, error] {
+	return s.SurveyPrefix(ctx, s.Mirror.Root.Collection(resource), func(keys.Location) bool { return true })
+}
+
+// SurveyPrefix is Survey for those keys under a prefix that are wanted. The prefix must lie in one collection.
+func (s Source) SurveyPrefix(ctx context.Context, prefix string, wanted func(keys.Location) bool) iter.Seq2[Stored, error] {
 	return func(yield func(Stored, error) bool) {
-		snapshot, err := s.everything(ctx, resource)
+		snapshot, err := s.everything(ctx, prefix)
 		if err != nil {
 			yield(Stored{}, err)
 			return
 		}
-		transformer := s.transformerOf(resource)
 		for record, err := range snapshot.Records {
 			if err := cmp.Or(err, ctx.Err()); err != nil {
 				yield(Stored{}, err)
 				return
 			}
 			budget.Yield(ctx)
-			if !yield(s.describe(ctx, transformer, record), nil) {
+			if at := s.Mirror.Root.Parse(record.Key); wanted(at) && !yield(s.describe(ctx, at, record), nil) {
 				return
 			}
 		}
 	}
 }
 
-func (s Source) everything(ctx context.Context, resource schema.GroupResource) (mirror.Snapshot, error) {
-	span := mirror.Prefix(s.Mirror.Root.Collection(resource))
-	if !s.Mirror.Holds(resource) {
+func (s Source) everything(ctx context.Context, prefix string) (mirror.Snapshot, error) {
+	span := mirror.Prefix(prefix)
+	if !s.Mirror.Holds(s.Mirror.Root.Parse(prefix).CollectionResource()) {
 		return s.Mirror.ReadEtcd(ctx, mirror.Query{Span: span})
 	}
 	_, err := s.Mirror.CatchUp(ctx)
 	return mirror.SnapshotOf(s.Mirror.List(span)), err
 }
 
-func (s Source) describe(ctx context.Context, transformer value.Transformer, record *mirror.Record) Stored {
+func (s Source) describe(ctx context.Context, at keys.Location, record *mirror.Record) Stored {
 	stored, _ := record.Held()
-	described := Stored{At: s.Mirror.Root.Parse(record.Key), Revision: record.Revision, Key: keyOf(stored)}
-	plain, isStale, err := transformer.TransformFromStorage(ctx, stored, value.DefaultContext(record.Key))
+	described := Stored{At: at, Revision: record.Revision, Key: keyOf(stored)}
+	plain, isStale, err := s.transformerOf(at.Resource).TransformFromStorage(ctx, stored, value.DefaultContext(record.Key))
 	if err == nil {
 		described.KeyIsStale, described.Version = isStale, versionOf(plain)
 	}

@@ -78,12 +78,13 @@ func (s *Store) Watch(ctx context.Context, key string, opts storage.ListOptions)
 		return nil, err
 	}
 
+	spans := append([]mirror.Span{span}, s.also...)
 	var initial []*mirror.Record
 	var changes *mirror.Watcher
 	if wantsInitial || since == 0 {
-		initial, changes = s.mirror.ListAndWatch(span, budget.BacklogOf(ctx))
+		initial, changes = s.mirror.ListAndWatch(budget.BacklogOf(ctx), spans...)
 	} else {
-		changes, err = s.mirror.Watch(span, since, budget.BacklogOf(ctx))
+		changes, err = s.mirror.Watch(since, budget.BacklogOf(ctx), spans...)
 	}
 	var startHeap int64
 	if err == nil {

@@ -59,6 +59,15 @@ type PlanLimits struct {
 	WriteBytesPerSecond *resource.Quantity `json:"writeBytesPerSecond,omitempty"`
 	// RulesPerSubject is how many RBAC rules one user's bindings may add up to.
 	RulesPerSubject *int64 `json:"rulesPerSubject,omitempty"`
+
+	// CRDs is how many a project may define for itself.
+	CRDs *int64 `json:"crds,omitempty"`
+	// CRDBytes is their size together. One may take an eighth.
+	CRDBytes *resource.Quantity `json:"crdBytes,omitempty"`
+	// CRDRules bounds the cost of compiling them, in CEL expressions, patterns and versions. One may take a quarter.
+	CRDRules *int64 `json:"crdRules,omitempty"`
+	// AdmissionPolicies is how many validating, and how many mutating, policies a project may have. It may have twice as many bindings.
+	AdmissionPolicies *int64 `json:"admissionPolicies,omitempty"`
 }
 
 // PlanList is a list of plans.

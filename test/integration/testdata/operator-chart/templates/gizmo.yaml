@@ -1,0 +1,5 @@
+apiVersion: tenant.example/v1
+kind: Gizmo
+metadata:
+  name: first
+spec: {{ toJson .Values.spec }}
