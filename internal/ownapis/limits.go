@@ -55,7 +55,7 @@ func (l Limits) CheckCRD(tenant *tenants.Tenant, apis *APIs, resource schema.Gro
 		}
 	}
 	count, size, rules := tenant.Limit(tenants.MaxCRDsAnnotation, l.CRDs), tenant.Limit(tenants.MaxCRDBytesAnnotation, l.Bytes), tenant.Limit(tenants.MaxCRDRulesAnnotation, l.Rules)
-	const rulesAre = "rules (CEL expressions, patterns and versions)"
+	const rulesAre = "rules (CEL expressions, fields, patterns and versions)"
 	switch isLarger, isCostlier := cost.Bytes > before.Bytes, cost.Rules > before.Rules; {
 	case apis.Kind(resource) == nil && int64(len(apis.Kinds)) >= count.Value:
 		return fmt.Errorf("the project has %d CRDs, and its limit is %d (%s)", len(apis.Kinds), count.Value, count.Source())

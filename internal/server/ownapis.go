@@ -37,7 +37,7 @@ func (o *ownAPIOptions) addFlags(fs *pflag.FlagSet) {
 	fs.Var(&o.cacheBytes, "project-apis-cache-bytes", "How much memory holds what is compiled from projects' own CRDs and admission policies.")
 	fs.Int64Var(&o.crds, "max-crds-per-project", 100, "How many CRDs of its own a project may hold.")
 	fs.Var(&o.crdBytes, "max-crd-bytes-per-project", "How many bytes of JSON a project's CRDs may have together. One may have an eighth.")
-	fs.Int64Var(&o.rules, "max-crd-rules-per-project", 8000, "How many rules (CEL expressions, patterns and versions) a project's CRDs may have together. One may have a quarter.")
+	fs.Int64Var(&o.rules, "max-crd-rules-per-project", 8000, "How many rules (CEL expressions, fields, patterns and versions) a project's CRDs may have together. One may have a quarter.")
 	fs.Int64Var(&o.policies, "max-admission-policies-per-project", 50, "How many admission policies of each kind a project may hold. It may hold twice as many bindings.")
 }
 

@@ -474,7 +474,7 @@ func schema_pkg_apis_tenantplane_v1alpha1_PlanLimits(ref common.ReferenceCallbac
 					},
 					"crdRules": {
 						SchemaProps: spec.SchemaProps{
-							Description: "CRDRules bounds the cost of compiling them, in CEL expressions, patterns and versions. One may take a quarter.",
+							Description: "CRDRules bounds the cost of compiling them, in CEL expressions, fields, patterns and versions. One may take a quarter.",
 							Type:        []string{"integer"},
 							Format:      "int64",
 						},

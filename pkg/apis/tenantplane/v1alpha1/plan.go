@@ -64,7 +64,7 @@ type PlanLimits struct {
 	CRDs *int64 `json:"crds,omitempty"`
 	// CRDBytes is their size together. One may take an eighth.
 	CRDBytes *resource.Quantity `json:"crdBytes,omitempty"`
-	// CRDRules bounds the cost of compiling them, in CEL expressions, patterns and versions. One may take a quarter.
+	// CRDRules bounds the cost of compiling them, in CEL expressions, fields, patterns and versions. One may take a quarter.
 	CRDRules *int64 `json:"crdRules,omitempty"`
 	// AdmissionPolicies is how many validating, and how many mutating, policies a project may have. It may have twice as many bindings.
 	AdmissionPolicies *int64 `json:"admissionPolicies,omitempty"`
