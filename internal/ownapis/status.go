@@ -107,8 +107,10 @@ func (a *APIs) conflictOf(kind *Kind) (reason, taken string) {
 
 // IsShownBy reports whether a kind's CRD already has the status.
 func (s Status) IsShownBy(kind *Kind) bool {
-	return equality.Semantic.DeepEqual(s.accepted, kind.Accepted) && digestOf(s.conditions) == kind.conditions
+	return kind.hasNames(s.accepted) && digestOf(s.conditions) == kind.conditions
 }
+
+func (k *Kind) hasNames(wanted names) bool { return equality.Semantic.DeepEqual(wanted, k.Accepted) }
 
 // ApplyTo leaves a client's own conditions alone.
 func (s Status) ApplyTo(crd *apiextensionsv1.CustomResourceDefinition) {

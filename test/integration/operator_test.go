@@ -3,8 +3,10 @@ package integration_test
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
+	"strings"
 	"testing"
 	"testing/fstest"
 	"time"
@@ -47,6 +49,28 @@ func runGizmoOperator(t *testing.T, project *harness.Client) {
 	stopped := make(chan error, 1)
 	go func() { stopped <- manager.Start(t.Context()) }()
 	t.Cleanup(func() { assert.NoError(t, <-stopped) })
+}
+
+// Helm 4 reads discovery straight after it has written a chart's CRDs, unless it is given --wait.
+func TestAProjectsCRDIsServedOnceItsWriteIsAnswered(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t, ownAPIsOn)
+	a, _ := twoStrangers(s)
+	optedIn(s, a)
+	for round := range 10 {
+		group := fmt.Sprintf("g%d.example", round)
+		crd, manifest := harness.CRDs+"/gizmos."+group, strings.ReplaceAll(gizmoManifest(""), "tenant.example", group)
+		if round%2 == 0 {
+			a.Create(harness.CRDs, manifest)
+		} else {
+			a.With("Content-Type", "application/apply-patch+yaml").Want(http.StatusCreated, http.MethodPatch, crd+"?fieldManager=helm", manifest)
+		}
+		assert.Contains(t, aggregated(a).Get("/apis").Body, group)
+		a.Get("/apis/" + group + "/v1/gizmos")
+
+		a.Patch(crd, "spec: {names: {shortNames: [shorter]}}")
+		assert.Contains(t, a.Get("/apis/"+group+"/v1").Body, "shorter")
+	}
 }
 
 func TestTenantsInstallOperatorsWithHelm(t *testing.T) {

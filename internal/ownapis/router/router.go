@@ -49,6 +49,8 @@ func (r *Router) Wrap(next http.Handler) http.Handler {
 			r.serveKind(w, req, apis, info)
 		case writesDefinition(ctx, info):
 			r.writers.oneAtATime(w, req, next)
+			// The answer's body ends only when we return. Helm 4 looks for a CRD's kind straight after that.
+			r.Index.AwaitServed(ctx)
 		case len(apis.Kinds) > 0 && apipath.Parse(req.URL.Path).IsDiscovery() && r.HasGrant(ctx):
 			r.serveDiscovery(w, req, apis, next)
 		case info.Path == "/metrics":
