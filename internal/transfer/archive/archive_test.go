@@ -4,10 +4,12 @@ import (
 	"archive/zip"
 	"bytes"
 	"io"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -60,10 +62,19 @@ func TestEachNameGetsAFileThatAnySystemCanUnpack(t *testing.T) {
 	assert.Len(t, seen, 9)
 }
 
-func pack(t *testing.T, files map[string]string) string {
+// packInEachOrder returns an archive of the files in the order of their names, and one in the reverse.
+func packInEachOrder(t *testing.T, files map[string]string) []string {
+	names := slices.Sorted(maps.Keys(files))
+	forward := pack(t, names, files)
+	slices.Reverse(names)
+	return []string{forward, pack(t, names, files)}
+}
+
+func pack(t *testing.T, names []string, files map[string]string) string {
 	var packed bytes.Buffer
 	writer := zip.NewWriter(&packed)
-	for name, content := range files {
+	for _, name := range names {
+		content := files[name]
 		entry, err := writer.Create(name)
 		require.NoError(t, err)
 		if content != "" {
@@ -99,6 +110,7 @@ func TestWhatPeoplePack(t *testing.T) {
 		"a list, and an empty file": {objects: 1, files: map[string]string{
 			"manifest.yaml": header, "empty.yaml": "# gone\n---\n", "list.json": `{"apiVersion":"v1","kind":"List","items":[{"apiVersion":"v1","kind":"Secret","metadata":{"name":"a"}}]}`,
 		}},
+		"two projects":        {refusal: "could be its manifest", files: map[string]string{"a/manifest.yaml": header, "b/manifest.yaml": header}},
 		"no manifest":         {refusal: "no manifest.yaml", files: map[string]string{"a.yaml": object("a")}},
 		"a newer format":      {refusal: "use a newer one", files: map[string]string{"manifest.yaml": "format: 2\nkinds: 7"}},
 		"an oversized file":   {refusal: "a.yaml is too large", files: map[string]string{"manifest.yaml": header, "a.yaml": strings.Repeat(" ", maxFileBytes+1)}},
@@ -110,19 +122,21 @@ func TestWhatPeoplePack(t *testing.T) {
 		"a version with one":  {refusal: "is no apiVersion", files: map[string]string{"manifest.yaml": header, "a.yaml": "{apiVersion: a.b/.., kind: X, metadata: {name: a}}"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			snapshot, err := Read(pack(t, test.files), nil)
-			if test.refusal != "" {
-				require.ErrorContains(t, err, test.refusal)
-				return
+			for _, file := range packInEachOrder(t, test.files) {
+				snapshot, err := Read(file, nil)
+				if test.refusal != "" {
+					require.ErrorContains(t, err, test.refusal)
+					continue
+				}
+				require.NoError(t, err)
+				assert.Equal(t, "web", snapshot.Project)
+				assert.Equal(t, test.objects, snapshot.Len())
+				require.NoError(t, snapshot.Close())
 			}
-			require.NoError(t, err)
-			defer snapshot.Close()
-			assert.Equal(t, "web", snapshot.Project)
-			assert.Equal(t, test.objects, snapshot.Len())
 		})
 	}
 
-	file := pack(t, map[string]string{"manifest.yaml": header})
+	file := packInEachOrder(t, map[string]string{"manifest.yaml": header})[0]
 	require.NoError(t, os.Truncate(file, 60))
 	_, err = Read(file, nil)
 	assert.ErrorContains(t, err, "cut short")

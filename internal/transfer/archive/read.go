@@ -43,10 +43,17 @@ func readInto(snapshot *transfer.Snapshot, all []*zip.File, progress transfer.Pr
 	}
 	files := slices.DeleteFunc(slices.Clone(all), func(f *zip.File) bool { return !holdsYAML(f) })
 	// Somebody may have packed the folder, and not its contents. An object may be called manifest too, but it lies deeper.
-	slices.SortStableFunc(files, func(a, b *zip.File) int { return cmp.Compare(len(pathOf(a)), len(pathOf(b))) })
-	at := slices.IndexFunc(files, func(f *zip.File) bool { return path.Base(strings.Join(pathOf(f), "/")) == manifestFile })
+	slices.SortFunc(files, func(a, b *zip.File) int {
+		return cmp.Or(cmp.Compare(len(pathOf(a)), len(pathOf(b))), cmp.Compare(a.Name, b.Name))
+	})
+	at := slices.IndexFunc(files, isCalledManifest)
 	if at < 0 {
 		return fmt.Errorf("it has no %s, so it is no exported project; for a backup, run `apiserver export` first", manifestFile)
+	}
+	for _, other := range files[at+1:] {
+		if isCalledManifest(other) && len(pathOf(other)) == len(pathOf(files[at])) {
+			return fmt.Errorf("either of %s and %s could be its manifest: pack one project at a time", files[at].Name, other.Name)
+		}
 	}
 	if err := readManifest(files[at], &snapshot.Manifest); err != nil {
 		return fmt.Errorf("%s: %w", files[at].Name, err)
@@ -93,15 +100,19 @@ func checkSize(files []*zip.File) error {
 	return nil
 }
 
-// pathOf splits at backslashes too, which some of Windows' tools write.
+// pathOf splits at backslashes too, which some of Windows' tools write. It leaves out the "./" that others put first.
 func pathOf(f *zip.File) []string {
-	return strings.FieldsFunc(f.Name, func(r rune) bool { return r == '/' || r == '\\' })
+	return strings.Split(strings.TrimPrefix(path.Clean(strings.ReplaceAll(f.Name, `\`, "/")), "/"), "/")
+}
+
+func isCalledManifest(f *zip.File) bool {
+	return path.Base(path.Join(pathOf(f)...)) == manifestFile
 }
 
 // holdsYAML leaves out folders, and what editors, git and macOS add to them.
 func holdsYAML(f *zip.File) bool {
 	isHidden := func(name string) bool {
-		return name == "__MACOSX" || strings.HasPrefix(name, ".") && name != "." && name != ".."
+		return name == "__MACOSX" || strings.HasPrefix(name, ".") && name != ".."
 	}
 	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(path.Ext(f.Name))) && !slices.ContainsFunc(pathOf(f), isHidden)
 }
