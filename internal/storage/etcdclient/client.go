@@ -16,6 +16,7 @@ import (
 	"go.opentelemetry.io/contrib/instrumentation/google.golang.org/grpc/otelgrpc"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"k8s.io/apiserver/pkg/server/egressselector"
@@ -28,7 +29,9 @@ import (
 // for each version of each resource, and does not export how. The whole server shares this one.
 func New(c storagebackend.TransportConfig) (*kubernetes.Client, error) {
 	config := clientv3.Config{
-		Endpoints: c.ServerList, DialKeepAliveTime: 30 * time.Second, DialKeepAliveTimeout: 10 * time.Second,
+		Endpoints: c.ServerList,
+		// As short as gRPC allows, because a member that hangs keeps the requests that were sent to it until then.
+		DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: 10 * time.Second,
 		Logger: zap.NewNop(), // Callers report the errors that matter.
 	}
 	if c.CertFile != "" || c.KeyFile != "" || c.TrustedCAFile != "" {
@@ -39,7 +42,10 @@ func New(c storagebackend.TransportConfig) (*kubernetes.Client, error) {
 		}
 	}
 	counts := sharedCounts()
+	reconnect := backoff.DefaultConfig
+	reconnect.MaxDelay = time.Second // After a long outage, the default would add up to two minutes to it.
 	config.DialOptions = []grpc.DialOption{
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 20 * time.Second}),
 		grpc.WithChainUnaryInterceptor(counts.UnaryClientInterceptor()), grpc.WithChainStreamInterceptor(counts.StreamClientInterceptor()),
 	}
 	if c.TracerProvider != nil {
