@@ -56,6 +56,9 @@ type answerKey struct{}
 
 func answerOf(ctx context.Context) *answer { return ctx.Value(answerKey{}).(*answer) }
 
+// RefuseWith is for a step that upstream's chain is about to answer with 401, 403 or 429. The client gets refusal instead.
+func RefuseWith(ctx context.Context, refusal error) { answerOf(ctx).refusal = refusal }
+
 // WithAnswers opens each request's budgets, and sends its answer. It must sit outside upstream's chain.
 func (c *Controller) WithAnswers(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
@@ -90,7 +93,7 @@ func (a *answer) Unwrap() http.ResponseWriter { return a.ResponseWriter }
 
 func (a *answer) WriteHeader(code int) {
 	a.wroteHeader = true
-	if (code == http.StatusTooManyRequests || code == http.StatusForbidden) && a.refusal != nil {
+	if (code == http.StatusTooManyRequests || code == http.StatusForbidden || code == http.StatusUnauthorized) && a.refusal != nil {
 		a.replaced = true
 		apistatus.Write(a.ResponseWriter, a.refusal)
 		return

@@ -1,0 +1,102 @@
+// Package gate keeps a replica from answering with what it does not know yet, or may no longer know.
+//
+// Grants and tenants come from the mirror. While a replica starts, or cannot show that its mirror is current,
+// callers get 503: they must neither be let in on old grants, nor be told that good credentials are bad.
+package gate
+
+import (
+	"context"
+	"crypto/subtle"
+	"net/http"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/tenantplane/tenantplane/internal/kube/apipath"
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// identifyTimeout bounds an authenticator that waits for the very thing that is away.
+const identifyTimeout = 2 * time.Second
+
+var (
+	errStarting = apistatus.Unavailable("the server is starting")
+	errStale    = apistatus.Unavailable("this replica cannot show that it has etcd's latest writes")
+)
+
+// Gate knows how far the replica has come. It starts closed.
+type Gate struct {
+	// Current returns a context that ends once the mirror is no longer known to be current, or false if it is not now.
+	Current func() (context.Context, bool)
+
+	platformIsOpen, tenantsAreOpen atomic.Bool
+}
+
+// OpenPlatform comes first, so that operators and their webhooks can mend what holds up the rest of a start.
+func (g *Gate) OpenPlatform() { g.platformIsOpen.Store(true) }
+
+// OpenTenants ends the start.
+func (g *Gate) OpenTenants() { g.tenantsAreOpen.Store(true) }
+
+// HasStarted reports whether OpenTenants has been called.
+func (g *Gate) HasStarted() bool { return g.tenantsAreOpen.Load() }
+
+// CheckCurrent is a check for /readyz.
+func (g *Gate) CheckCurrent(*http.Request) error {
+	if _, isCurrent := g.Current(); !isCurrent {
+		return errStale
+	}
+	return nil
+}
+
+// Wrap must sit inside the scope filter, and outside upstream's chain. It also ends the requests in progress, watches
+// among them, when the mirror stops being current. The server's own are known by their token.
+func (g *Gate) Wrap(next http.Handler, serversToken string, identify authenticator.Request) http.Handler {
+	serversHeader := []byte("Bearer " + serversToken)
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		isServer := subtle.ConstantTimeCompare([]byte(req.Header.Get("Authorization")), serversHeader) == 1
+		path := apipath.Parse(req.URL.Path)
+		// The server's informers must go on following the mirror. Its controllers must not act on it.
+		if path.IsPublic() || isServer && (req.Method == http.MethodGet || !g.HasStarted()) {
+			next.ServeHTTP(w, req)
+			return
+		}
+		s, _ := scope.From(req.Context())
+		current, refusal := g.admit(s)
+		switch {
+		case refusal == nil:
+			ctx, end := context.WithCancel(req.Context())
+			defer end()
+			defer context.AfterFunc(current, end)()
+			next.ServeHTTP(w, req.WithContext(ctx))
+		case s.Type == scope.Platform && path.Kind == apipath.Other && needsNoGrant(req, identify):
+			// Metrics and profiles are how an operator finds out what is wrong.
+			next.ServeHTTP(w, req)
+		default:
+			apistatus.Write(w, refusal)
+		}
+	})
+}
+
+func (g *Gate) admit(s scope.Scope) (context.Context, error) {
+	current, isCurrent := g.Current()
+	switch {
+	case !g.platformIsOpen.Load(), s.Type != scope.Platform && !g.HasStarted():
+		return nil, errStarting
+	case !isCurrent:
+		return nil, errStale
+	default:
+		return current, nil
+	}
+}
+
+func needsNoGrant(req *http.Request, identify authenticator.Request) bool {
+	ctx, cancel := context.WithTimeout(req.Context(), identifyTimeout)
+	defer cancel()
+	response, ok, err := identify.AuthenticateRequest(req.Clone(ctx))
+	return ok && err == nil && slices.Contains(response.User.GetGroups(), user.SystemPrivilegedGroup)
+}
