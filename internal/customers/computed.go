@@ -18,6 +18,8 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 
 	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 )
 
@@ -35,6 +37,7 @@ type computed[T object] struct {
 	resource schema.GroupResource
 	empty    T
 	list     runtime.Object
+	mirror   *mirror.Mirror
 	catchUp  func(context.Context) error
 	// compute returns every item. Given a name, it need return only that one.
 	compute func(ctx context.Context, name string) ([]T, error)
@@ -59,7 +62,8 @@ func (c computed[T]) items(ctx context.Context, name string) ([]T, error) {
 	if err := c.catchUp(ctx); err != nil {
 		return nil, err
 	}
-	return c.compute(ctx, name)
+	items, err := c.compute(ctx, name)
+	return items, cmp.Or(c.mirror.CheckLasts(objects.LifetimeOf(ctx, c.mirror.Root)), err)
 }
 
 func (c computed[T]) Get(ctx context.Context, name string, _ *metav1.GetOptions) (runtime.Object, error) {

@@ -20,7 +20,7 @@ import (
 func (a API) newMembers() computed[*tenantplane.Member] {
 	return computed[*tenantplane.Member]{
 		resource: kinds.Members, empty: &tenantplane.Member{}, list: &tenantplane.MemberList{},
-		catchUp: a.Directory.CatchUp, compute: a.members,
+		mirror: a.Mirror, catchUp: a.Directory.CatchUp, compute: a.members,
 		table: table[*tenantplane.Member]{
 			columns: []string{"Roles"},
 			cells: func(m *tenantplane.Member) []string {

@@ -17,7 +17,7 @@ import (
 func (a API) newMemberships() computed[*tenantplane.Membership] {
 	return computed[*tenantplane.Membership]{
 		resource: kinds.Memberships, empty: &tenantplane.Membership{}, list: &tenantplane.MembershipList{},
-		catchUp: a.Directory.CatchUp, compute: a.memberships,
+		mirror: a.Mirror, catchUp: a.Directory.CatchUp, compute: a.memberships,
 		table: table[*tenantplane.Membership]{
 			columns: []string{"Organization", "Project", "Roles", "State"},
 			cells: func(m *tenantplane.Membership) []string {

@@ -21,7 +21,7 @@ import (
 func (a API) newUsages() computed[*tenantplane.Usage] {
 	return computed[*tenantplane.Usage]{
 		resource: kinds.Usages, empty: &tenantplane.Usage{}, list: &tenantplane.UsageList{},
-		catchUp: a.Directory.CatchUp, compute: a.usages,
+		mirror: a.Mirror, catchUp: a.Directory.CatchUp, compute: a.usages,
 		table: table[*tenantplane.Usage]{
 			columns: []string{"Plan", "Objects", "Stored", "Allowed", "State"},
 			cells: func(u *tenantplane.Usage) []string {

@@ -21,6 +21,7 @@ var (
 	ReadCacheEntries  = gauge("backend_read_cache_informers", "Informers that the read cache is running.")
 
 	MirrorBytes       = gauge("mirror_bytes", "The stored bytes that this replica holds in memory.")
+	MirrorCurrent     = gauge("mirror_current", "1 while this replica can show that it has etcd's recent writes.")
 	HistoryBytes      = gauge("watch_history_bytes", "The size of the history that watches resume from.")
 	UnreadableObjects = counterVec("unreadable_objects_total", "Times that a stored object could not be decrypted, decoded or converted.", "group", "resource")
 

@@ -14,6 +14,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/controllers/garbage"
 	"github.com/tenantplane/tenantplane/internal/kube/stack"
 	"github.com/tenantplane/tenantplane/internal/request/fairness"
+	"github.com/tenantplane/tenantplane/internal/request/gate"
 	"github.com/tenantplane/tenantplane/internal/request/guard"
 	"github.com/tenantplane/tenantplane/pkg/server/filters"
 )
@@ -50,15 +51,18 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 		handler = access.Follow(handler)
 		handler = a.streams.Track(handler, config.LongRunningFunc)
 		handler = fair.WithCharges(handler, config.LongRunningFunc, a.bodyLimits(&config))
+		handler = guard.WithSameTenant(handler, a.source, a.backends.Serves)
 		handler = guard.WithGuard(handler, a.backends.Serves)
 		handler = guard.WithMissingKinds(handler)
 
-		config.Authentication.Authenticator = withGrownStack(guard.Authenticator(access, a.directory), config.LongRunningFunc)
+		signIn := gate.Authenticator(guard.Authenticator(access, a.directory), fairness.RefuseWith)
+		config.Authentication.Authenticator = withGrownStack(signIn, config.LongRunningFunc)
 		config.Authorization.Authorizer = fair.Authorize(guard.Authorizer(a.truth.ForRequests()))
 		handler = stock(handler, &config)
 
-		handler = guard.WithPin(a.ownAPIs.WithPin(guard.WithNotes(handler)), a.directory, a.synced.Load)
+		handler = guard.WithPin(a.ownAPIs.WithPin(guard.WithNotes(handler)), a.directory)
 		handler = fair.WithAnswers(handler)
+		handler = a.gate.Wrap(handler, config.LoopbackClientConfig.BearerToken, access.Authenticator)
 		return withGrownOuterStack(filters.WithScope(handler))
 	}
 }

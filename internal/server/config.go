@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"sync/atomic"
 
 	etcdkubernetes "go.etcd.io/etcd/client/v3/kubernetes"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -55,6 +54,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/ownapis"
 	"github.com/tenantplane/tenantplane/internal/ownapis/router"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request/gate"
 	"github.com/tenantplane/tenantplane/internal/request/guard"
 	"github.com/tenantplane/tenantplane/internal/server/version"
 	"github.com/tenantplane/tenantplane/internal/storage"
@@ -95,6 +95,7 @@ type assembly struct {
 
 	// createMirror
 	source      objects.Source
+	gate        *gate.Gate
 	usage       *usage.Ledger
 	directory   *tenants.Directory
 	terminating clients.Informer[*corev1.Namespace]
@@ -129,9 +130,6 @@ type assembly struct {
 
 	// serve
 	monitor *backends.Monitor
-
-	// synced is true once tenants can be served.
-	synced atomic.Bool
 }
 
 // build wires the server. The order matters, because upstream's Create*Config functions

@@ -30,7 +30,7 @@ func (a *assembly) serve(ctx context.Context) error {
 	// The hook's context outlasts ctx: it ends once requests have drained.
 	listening := make(chan context.Context, 1)
 	err = errors.Join(
-		server.AddReadyzChecks(append(list.Checks(), healthz.NamedCheck("tenants", list.Check))...),
+		server.AddReadyzChecks(append(list.Checks(), healthz.NamedCheck("tenants", list.Check), healthz.NamedCheck("current", a.gate.CheckCurrent))...),
 		server.AddPostStartHook("start-tenantplane", func(hook genericapiserver.PostStartHookContext) error {
 			listening <- hook
 			return nil

@@ -61,7 +61,7 @@ func (a *assembly) createServers(storageFactory *serverstorage.DefaultStorageFac
 		return a.tenancy.WrapOwn(customResources, defaults)
 	}
 
-	backendResolver := backends.StartResolver{Caller: a.caller, Registry: a.backends, HasStarted: a.synced.Load}
+	backendResolver := backends.StartResolver{Caller: a.caller, Registry: a.backends, HasStarted: a.gate.HasStarted}
 	aggregator, err := controlplaneapiserver.CreateAggregatorConfig(*a.generic, a.completed, a.informers, backendResolver, builtIn.ProxyTransport, nil, initializers)
 	if err != nil {
 		return err

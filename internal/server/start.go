@@ -52,7 +52,8 @@ func (a *assembly) startOrder() []parts.Part {
 		{Name: "type-converters", Run: parts.Forever(a.options.ownAPIs.converters.Platform.Run)},
 		{Name: "openapi", Run: parts.Forever(a.monitor.OpenAPI.Run)},
 		{Name: "backends", Run: parts.Forever(a.monitor.Run)},
-		{Name: "own-kinds", After: []string{"mirror"}, Await: a.installOwnKinds},
+		{Name: "platform", After: []string{"mirror"}, Await: a.letOperatorsIn},
+		{Name: "own-kinds", After: []string{"platform"}, Await: a.installOwnKinds},
 		{Name: "informers", After: []string{"own-kinds"}, Run: parts.Forever(a.runInformers), Await: a.awaitInformers},
 		{Name: "policy", After: []string{"informers"}, Run: parts.Forever(a.followPolicy), Await: synced(a.policy.HasSynced)},
 		// The controllers stop before the listener closes, so that they can give up their lease.
@@ -92,6 +93,16 @@ func (a *assembly) takeBackups(ctx context.Context) {
 	a.options.backups.Run(ctx, func(ctx context.Context, file string) error {
 		return embeddedetcd.Backup(ctx, a.dir, pki.Shared(cmp.Or(a.options.pkiDir, a.dir.PKI())), file)
 	})
+}
+
+// letOperatorsIn waits for the platform's grants, without which a caller would get 403.
+func (a *assembly) letOperatorsIn(context.Context) error {
+	grants := a.informers.Rbac().V1()
+	if !grants.ClusterRoles().Informer().HasSynced() || !grants.ClusterRoleBindings().Informer().HasSynced() {
+		return errors.New("the platform's roles and bindings have not been read yet")
+	}
+	a.gate.OpenPlatform()
+	return nil
 }
 
 func (a *assembly) installOwnKinds(ctx context.Context) error {
@@ -160,7 +171,7 @@ func (a *assembly) awaitDiscovery(ctx context.Context) error {
 }
 
 func (a *assembly) letTenantsIn(context.Context) error {
-	a.synced.Store(true)
+	a.gate.OpenTenants()
 	a.policy.LogFindings()
 	return nil
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/request/gate"
 	"github.com/tenantplane/tenantplane/internal/storage"
 	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
@@ -45,9 +46,13 @@ func (a *assembly) connectEtcd() (err error) {
 	if a.embedded != nil {
 		a.embedded.Bypass(a.etcd.Client)
 	}
-	a.etcd.KV = etcdclient.Pausing(etcd3.NewETCDLatencyTracker(a.etcd.KV))
+	root := a.root()
+	lifetimeOf := func(ctx context.Context) etcdclient.Lifetime { return objects.LifetimeOf(ctx, root) }
+	a.etcd.KV = etcdclient.WithinLifetimes(etcdclient.Pausing(etcd3.NewETCDLatencyTracker(a.etcd.KV)), lifetimeOf)
 	return nil
 }
+
+func (a *assembly) root() keys.Root { return keys.NewRoot(a.completed.Etcd.StorageConfig.Prefix) }
 
 // prepareEtcd comes before anything writes. It waits for an outside etcd until ctx ends.
 func (a *assembly) prepareEtcd(ctx context.Context) error {
@@ -79,7 +84,8 @@ func (a *assembly) createMirror() error {
 		return err
 	}
 	options := mirror.Options{
-		Root:         keys.NewRoot(a.completed.Etcd.StorageConfig.Prefix),
+		Root:         a.root(),
+		OwnerOf:      func(project string, created int64) string { return a.directory.OwnerOf(project, created) },
 		HistoryBytes: a.options.historyBytes.Value(),
 		Holds: storage.Holds(func(resource schema.GroupResource) bool {
 			size, set := sizes[resource]
@@ -87,9 +93,10 @@ func (a *assembly) createMirror() error {
 		}),
 	}
 	if a.embedded != nil {
-		options.Latest = a.embedded.Revision
+		options.Embedded = a.embedded
 	}
 	a.source = objects.Source{Etcd: a.etcd, Mirror: mirror.New(a.etcd.Client, options), Transformers: a.generic.ResourceTransformers}
+	a.gate = &gate.Gate{Current: a.source.Mirror.Current}
 	a.usage = usage.NewLedger()
 	a.source.Mirror.Subscribe(a.usage.Record)
 

@@ -3,11 +3,9 @@ package storage
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
@@ -15,7 +13,6 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/tenants"
-	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 const undoTimeout = 10 * time.Second
@@ -46,20 +43,6 @@ func (t *Tenancy) currentFor(ctx context.Context) (*tenants.Tenant, error) {
 	return current, nil
 }
 
-// checkNotBeforeCreation keeps a list at an exact revision from showing an earlier project of the same name.
-// The mirror's history does the same for a watch.
-func (t *Tenancy) checkNotBeforeCreation(s scope.Scope, opts storage.ListOptions) error {
-	exact, _, err := storage.ValidateListOptions("/", storage.APIObjectVersioner{}, opts)
-	if err != nil || exact == 0 || !s.IsProject() {
-		return err
-	}
-	copied := t.Source.Mirror
-	if project := copied.Get(copied.Root.Collection(kinds.Projects) + s.Name); project != nil && exact < project.Created {
-		return apierrors.NewResourceExpired(fmt.Sprintf("resourceVersion %d is from before %s was created", exact, s))
-	}
-	return nil
-}
-
 // checkHomeOf refuses a new object whose tenant, namespace or own CRD is going. Admission has checked, but a webhook may have taken long since.
 func (s *projectStore) checkHomeOf(ctx context.Context, obj runtime.Object) error {
 	if err := s.tenancy.checkAcceptsObjects(ctx); err != nil {
@@ -84,7 +67,7 @@ func (s *projectStore) undoIfHomeLeft(ctx context.Context, key string, created r
 	if refusal == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
+	ctx, cancel := context.WithTimeout(tenants.Unpinned(context.WithoutCancel(ctx)), undoTimeout)
 	defer cancel()
 	sameObject := storage.NewUIDPreconditions(string(created.(metav1.Object).GetUID()))
 	err := s.Interface.Delete(ctx, key, s.newObject(), sameObject, storage.ValidateAllObjectFunc, nil, storage.DeleteOptions{})

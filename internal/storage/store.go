@@ -104,11 +104,8 @@ func (s *projectStore) GetList(ctx context.Context, key string, opts storage.Lis
 		opts.Recursive = true
 		return view.GetList(ctx, s.storedPrefix(), opts, list)
 	}
-	key, tenant, err := s.locate(ctx, key, opts.Recursive)
+	key, _, err := s.locate(ctx, key, opts.Recursive)
 	if err != nil {
-		return err
-	}
-	if err := s.tenancy.checkNotBeforeCreation(tenant, opts); err != nil {
 		return err
 	}
 	return s.Interface.GetList(ctx, key, opts, list)

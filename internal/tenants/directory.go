@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -141,6 +142,18 @@ func (d *Directory) OrganizationIn(s scope.Scope) string {
 		}
 	}
 	return ""
+}
+
+// OwnerOf returns the organization of the project that was created at a revision, or nothing if the informer has yet to see it.
+func (d *Directory) OwnerOf(name string, created int64) string {
+	project, err := d.Projects.Get(name)
+	if err != nil {
+		return ""
+	}
+	if seen, _ := strconv.ParseInt(project.ResourceVersion, 10, 64); seen < created { // Storage wrote it.
+		return ""
+	}
+	return project.Spec.OwnerRef.Name
 }
 
 // CheckPlanExists asks storage about a plan that the informer lacks.

@@ -6,7 +6,6 @@ import (
 
 	"k8s.io/apiserver/pkg/endpoints/request"
 
-	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -15,7 +14,6 @@ import (
 // mid-request cannot be authorized as one and written as the other.
 type pin struct {
 	directory *Directory
-	synced    bool
 
 	once   sync.Once
 	tenant *Tenant
@@ -24,11 +22,13 @@ type pin struct {
 
 type pinKey struct{}
 
-// WithPin prepares a request's context for Pinned. It looks nothing up. Until the
-// server has synced, every caller but the server itself is told to retry.
-func (d *Directory) WithPin(ctx context.Context, synced bool) context.Context {
-	return context.WithValue(ctx, pinKey{}, &pin{directory: d, synced: synced})
+// WithPin prepares a request's context for Pinned. It looks nothing up.
+func (d *Directory) WithPin(ctx context.Context) context.Context {
+	return context.WithValue(ctx, pinKey{}, &pin{directory: d})
 }
+
+// Unpinned is for cleaning up after a request whose tenant may have gone.
+func Unpinned(ctx context.Context) context.Context { return context.WithValue(ctx, pinKey{}, nil) }
 
 // Pinned returns the tenant of an authenticated request, looking it up on the first
 // call. It is nil for scopes that have no object. An error is the request's answer.
@@ -45,10 +45,6 @@ func (p *pin) resolve(ctx context.Context) (*Tenant, error) {
 	s, _ := scope.From(ctx)
 	caller, _ := request.UserFrom(ctx)
 	switch {
-	case s.Type == scope.Platform:
-		return nil, nil
-	case !p.synced && !IsServer(caller):
-		return nil, apistatus.Unavailable("the server is starting")
 	case !HasObject(s):
 		return nil, nil
 	case IsServer(caller):

@@ -18,7 +18,6 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
-	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
 	"go.etcd.io/etcd/server/v3/proxy/grpcproxy/adapter"
 	etcddatadir "go.etcd.io/etcd/server/v3/storage/datadir"
@@ -158,10 +157,14 @@ func checkDatabase(path string) error {
 // Revision returns a revision that includes every acknowledged write. With one member, that takes no round trip.
 func (e *Embedded) Revision() int64 { return e.etcd.Server.KV().Rev() }
 
-// Bypass makes a client of the socket read, write and watch by plain function calls, which saves gRPC's work on both sides.
+// Bypass makes a client of the socket read and write by plain function calls, which saves gRPC's work on both sides.
 func (e *Embedded) Bypass(client *clientv3.Client) {
 	client.KV = clientv3.NewKVFromKVClient(adapter.KvServerToKvClient(checkedWrites{KVServer: v3rpc.NewQuotaKVServer(e.etcd.Server), disk: e.Disk}), client)
-	client.Watcher = v3client.New(e.etcd.Server).Watcher
+}
+
+// Watches is Bypass for watches.
+func (e *Embedded) Watches() etcdserverpb.WatchClient {
+	return adapter.WatchServerToWatchClient(v3rpc.NewWatchServer(e.etcd.Server))
 }
 
 type checkedWrites struct {

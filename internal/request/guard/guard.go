@@ -30,10 +30,10 @@ const (
 )
 
 // WithPin lets the rest of the chain look the tenant up, once. It must sit just inside the scope filter.
-func WithPin(next http.Handler, directory *tenants.Directory, synced func() bool) http.Handler {
+func WithPin(next http.Handler, directory *tenants.Directory) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if s, _ := scope.From(req.Context()); s.Type != scope.Platform {
-			req = req.WithContext(directory.WithPin(req.Context(), synced() || apipath.Parse(req.URL.Path).IsPublic()))
+			req = req.WithContext(directory.WithPin(req.Context()))
 		}
 		next.ServeHTTP(w, req)
 	})

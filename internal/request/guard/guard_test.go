@@ -85,7 +85,6 @@ func TestOnlyATenantThatIsReadyIsServed(t *testing.T) {
 	for name, test := range map[string]struct {
 		project, request string
 		caller           user.Info
-		starting         bool
 		want             int
 	}{
 		"an unknown project":                       {project: "missing", want: http.StatusNotFound},
@@ -95,9 +94,6 @@ func TestOnlyATenantThatIsReadyIsServed(t *testing.T) {
 		"one that is being deleted":                {project: "leaving", want: http.StatusOK},
 		"the server sets a project up":             {project: "new", caller: tenantstest.Server(), want: http.StatusOK},
 		"the server's name is not enough":          {project: "new", caller: tenantstest.User(user.APIServerUser), want: http.StatusServiceUnavailable},
-		"a user waits for the start":               {project: "a", starting: true, want: http.StatusServiceUnavailable},
-		"the server does not wait for that":        {project: "a", starting: true, caller: tenantstest.Server(), want: http.StatusOK},
-		"nor does a health check":                  {project: "a", starting: true, request: "GET /livez", want: http.StatusOK},
 		"a user is told that a project is missing": {project: "missing", request: "GET /version", want: http.StatusNotFound},
 		"a stranger is not":                        {project: "missing", request: "GET /version", caller: tenantstest.Anonymous(), want: http.StatusOK},
 		"but is guarded on every other path":       {project: "a", request: "GET /metrics", caller: tenantstest.Anonymous(), want: http.StatusNotFound},
@@ -107,7 +103,7 @@ func TestOnlyATenantThatIsReadyIsServed(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				ctx := request.WithUser(scope.WithScope(t.Context(), scope.ForProject(test.project)), cmp.Or(test.caller, alice))
 				code, passed := serve(func(next http.Handler) http.Handler {
-					return WithPin(guarded(next), directory, func() bool { return !test.starting })
+					return WithPin(guarded(next), directory)
 				}, tenantstest.Request(t, ctx, cmp.Or(test.request, getSecrets)))
 				assert.Equal(t, test.want, code)
 				assert.Equal(t, test.want == http.StatusOK, passed != nil, "whether it was passed on")

@@ -108,7 +108,7 @@ func (m *Mirror) sizePage(q Query, from string, wanted int64) (limit, bytes int6
 		limit = wanted
 	}
 	at := m.Root.Parse(from)
-	if l := m.history.logs[logName(at)]; q.Revision != 0 && q.Span.IsPrefix && l != nil {
+	if l := m.history.logs[logName(at, organizationOfNamespace(at))]; q.Revision != 0 && q.Span.IsPrefix && l != nil {
 		// An earlier revision may have large values that the mirror no longer has.
 		if largest := l.largest[m.collections[at.Collection]]; largest > 0 {
 			limit = min(limit, 1+pageBytes/largest)
@@ -140,8 +140,8 @@ func (m *Mirror) WithValue(ctx context.Context, record *Record, revision int64) 
 	defer budget.Pause(ctx)()
 	type fromEtcd struct{}
 	return Share(record, fromEtcd{}, func() (*Record, error) {
-		// Others may be waiting for this read.
-		ctx, cancel := context.WithTimeout(budget.Detach(context.WithoutCancel(ctx)), readTimeout)
+		// Others may be waiting for this read, so it depends on no one request's budget or tenant.
+		ctx, cancel := context.WithTimeout(context.Background(), readTimeout)
 		defer cancel()
 		found, _, err := m.GetFromEtcd(ctx, record.Key, revision)
 		if errors.Is(err, rpctypes.ErrCompacted) || err == nil && found == nil {

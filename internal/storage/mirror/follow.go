@@ -1,43 +1,35 @@
 package mirror
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
-	"slices"
+	"fmt"
+	"math"
 	"sync"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"google.golang.org/grpc"
 	"k8s.io/apimachinery/pkg/util/wait"
 	cachemetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
-	etcdmetrics "k8s.io/apiserver/pkg/storage/etcd3/metrics"
 	"k8s.io/klog/v2"
-	"k8s.io/utils/third_party/forked/golang/btree"
 
 	"github.com/tenantplane/tenantplane/internal/metrics"
-	"github.com/tenantplane/tenantplane/internal/storage/keys"
 )
 
 const (
 	retryEvery = 200 * time.Millisecond
-	// upkeepEvery is how often old history is let go, and etcd's revision is compared with the mirror's.
+	// upkeepEvery is how often old history is let go.
 	upkeepEvery = 10 * time.Second
 
-	// valuesPage bounds a page of the largest objects to what a small machine can hold.
-	valuesPage = 250
-	// pageBytes bounds a page that a request reads, as far as the mirror can tell its size.
-	pageBytes = 4 << 20
+	// A watch that has not shown the mirror to be current for minPatience is opened again, most likely on another
+	// member of etcd. The patience doubles each time, in case the watch only has much to catch up on.
+	minPatience, maxPatience = MaxStaleness / 2, 20 * time.Second
 )
 
-// keysPage is large, because etcd counts every later key for each page that has a limit.
-var keysPage int64 = 50_000
-
-var errWentBack = errors.New("etcd is at an earlier revision than it was, as after a restore")
+var errStalled = errors.New("etcd's watch has stalled")
 
 // Run keeps the mirror current until ctx ends.
 func (m *Mirror) Run(ctx context.Context) {
@@ -45,20 +37,30 @@ func (m *Mirror) Run(ctx context.Context) {
 	defer running.Wait()
 	running.Go(func() {
 		if m.Await(ctx, 0) == nil {
+			running.Go(func() { m.keepProving(ctx) })
 			wait.UntilWithContext(ctx, m.upkeep, upkeepEvery)
 		}
 	})
 
-	mustLoad, lastReported := true, ""
+	mustLoad, patience, lastReported := true, minPatience, ""
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		var err error
 		if mustLoad {
-			err = m.load(ctx)
+			err = m.loadAgain(ctx)
 		}
 		if err == nil {
-			err = m.follow(ctx)
+			began := time.Now()
+			err = m.follow(ctx, patience)
 			// After any other break, the watch goes on from where it was.
-			mustLoad = errors.Is(err, rpctypes.ErrCompacted) || errors.Is(err, errWentBack)
+			mustLoad = errors.Is(err, rpctypes.ErrCompacted) || errors.Is(err, errRestored)
+			if m.proof.isNewerThan(began) {
+				patience, lastReported = minPatience, ""
+			} else if errors.Is(err, errStalled) {
+				patience = min(2*patience, maxPatience)
+			}
+		}
+		if errors.Is(err, errRestored) {
+			m.proof.lapse()
 		}
 		if ctx.Err() == nil && err.Error() != lastReported {
 			klog.FromContext(ctx).Info("The mirror has lost touch with etcd, and will try again", "reason", err)
@@ -67,8 +69,9 @@ func (m *Mirror) Run(ctx context.Context) {
 	}, retryEvery)
 }
 
-func (m *Mirror) upkeep(ctx context.Context) {
+func (m *Mirror) upkeep(context.Context) {
 	m.mu.Lock()
+	defer m.mu.Unlock()
 	m.history.expire(time.Now())
 	var held int64
 	for _, c := range m.collections {
@@ -79,152 +82,97 @@ func (m *Mirror) upkeep(ctx context.Context) {
 	}
 	metrics.MirrorBytes.Set(float64(held))
 	metrics.HistoryBytes.Set(float64(m.history.bytes))
-	m.mu.Unlock()
-
-	ctx, cancel := context.WithTimeout(ctx, upkeepEvery)
-	defer cancel()
-	_, _ = m.CatchUp(ctx) // It finds out if etcd has gone back. Run reports an etcd that is away.
 }
 
-// load reads every key at one revision, and then brings the mirror to that state in one step.
-func (m *Mirror) load(ctx context.Context) error {
-	loaded, revision, start := newTree(), int64(0), time.Now()
+// follow applies etcd's events until the watch breaks or stalls, and says why it did.
+//
+// It uses the bare stream. etcd's client would resume a broken one in silence, even if etcd has been restored meanwhile.
+func (m *Mirror) follow(ctx context.Context, patience time.Duration) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { stop(m.awaitTrouble(ctx, patience)) })
+	stream, err := m.openWatch(ctx)
+	if err == nil {
+		running.Go(func() { m.askForProgress(ctx, stream) })
+		err = m.receive(ctx, stream)
+	}
+	stop(err)
+	running.Wait()
+	return context.Cause(ctx)
+}
+
+func (m *Mirror) awaitTrouble(ctx context.Context, patience time.Duration) error {
+	for {
+		select {
+		case <-m.proof.renewed:
+			patience = minPatience
+		case <-time.After(patience):
+			// Embedded etcd has no other member to try, and stands still while it defragments.
+			if m.Embedded == nil {
+				return errStalled
+			}
+		case <-m.wentBack:
+			return errRestored
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// openWatch starts at the last event, and not after it. etcd reports no progress to a watch that starts in the future.
+func (m *Mirror) openWatch(ctx context.Context) (etcdserverpb.Watch_WatchClient, error) {
+	watches := etcdserverpb.NewWatchClient(m.client.ActiveConnection())
+	if m.Embedded != nil {
+		watches = m.Embedded.Watches()
+	}
+	stream, err := watches.Watch(clientv3.WithRequireLeader(ctx), grpc.WaitForReady(true), grpc.MaxCallRecvMsgSize(math.MaxInt32))
+	if err != nil {
+		return nil, err
+	}
 	all := Prefix(string(m.Root))
-	for from, more := all.Key, true; more; {
-		listed, err := m.client.Get(ctx, from, clientv3.WithRange(all.end()), clientv3.WithRev(revision), clientv3.WithKeysOnly(), clientv3.WithLimit(keysPage))
+	return stream, stream.Send(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{
+		CreateRequest: &etcdserverpb.WatchCreateRequest{Key: []byte(all.Key), RangeEnd: []byte(all.end()), StartRevision: m.lastEvent},
+	}})
+}
+
+func (m *Mirror) askForProgress(ctx context.Context, stream etcdserverpb.Watch_WatchClient) {
+	request := &etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_ProgressRequest{ProgressRequest: &etcdserverpb.WatchProgressRequest{}}}
+	for {
+		select {
+		case <-m.wantsProgress:
+			_ = stream.Send(request) // Receiving reports a broken stream.
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (m *Mirror) receive(ctx context.Context, stream etcdserverpb.Watch_WatchClient) error {
+	defer m.setFollowing(false)
+	for {
+		response, err := stream.Recv()
+		switch {
+		case err != nil:
+		case response.CompactRevision != 0:
+			err = rpctypes.ErrCompacted
+		case response.Canceled:
+			err = fmt.Errorf("etcd ended the watch: %s", response.CancelReason)
+		case response.Created:
+			// Only now: a later restore would break the stream.
+			err = m.checkSamePast(ctx)
+			m.setFollowing(err == nil)
+		default:
+			err = m.apply(response)
+		}
 		if err != nil {
 			return err
 		}
-		revision, more = cmp.Or(revision, listed.Header.Revision), listed.More
-		for page := range slices.Chunk(listed.Kvs, valuesPage) {
-			until := keyAfter(string(page[len(page)-1].Key))
-			values, err := m.client.Get(ctx, from, clientv3.WithRange(until), clientv3.WithRev(revision))
-			if err != nil {
-				return err
-			}
-			for _, kv := range values.Kvs {
-				loaded.ReplaceOrInsert(m.reuseOrRecord(kv))
-			}
-			from = until
-		}
 	}
-	m.replace(loaded, revision, time.Since(start))
-	return nil
 }
 
-// reuseOrRecord keeps a second load from doubling the memory.
-func (m *Mirror) reuseOrRecord(kv *mvccpb.KeyValue) *Record {
-	record := newRecord(kv, m.Holds(m.Root.Parse(string(kv.Key)).CollectionResource()))
-	old := m.Get(record.Key)
-	if old != nil && old.Revision == record.Revision && old.Size == record.Size && bytes.Equal(old.value, record.value) {
-		return old
-	}
-	return record
-}
-
-// replace tells the subscribers what differs. What happened in between is not known, so every
-// watch ends, and a key that has changed counts as deleted and created.
-func (m *Mirror) replace(loaded *btree.BTree[*Record], revision int64, took time.Duration) {
+func (m *Mirror) setFollowing(isFollowing bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.records.Ascend(func(old *Record) bool {
-		if record, _ := loaded.Get(old); record != old {
-			m.noteLocked(m.Root.Parse(old.Key), Change{Revision: revision, Old: old})
-		}
-		return true
-	})
-	loaded.Ascend(func(record *Record) bool {
-		if old, _ := m.records.Get(record); old != record {
-			m.noteLocked(m.Root.Parse(record.Key), Change{Revision: record.Revision, New: record})
-		}
-		return true
-	})
-	m.records, m.history = loaded, newHistory(m.HistoryBytes, revision)
-	for _, c := range m.collections {
-		c.remembered, c.evicted, c.lastChange = 0, 0, min(c.lastChange, revision)
-		c.expireWatchers()
-		cachemetrics.WatchCacheInitializations.WithLabelValues(c.resource.Group, c.resource.Resource).Inc()
-		cachemetrics.WatchCacheInitializationDuration.WithLabelValues(c.resource.Group, c.resource.Resource).Observe(took.Seconds())
-	}
-	m.advanceLocked(revision)
-	select {
-	case <-m.wentBack:
-	default:
-	}
-}
-
-// follow applies etcd's events until the watch breaks, and says why it did.
-func (m *Mirror) follow(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
-	defer cancel()
-	responses := m.client.Watch(ctx, string(m.Root), clientv3.WithPrefix(), clientv3.WithRev(m.Revision()+1))
-	for {
-		select {
-		case response, open := <-responses:
-			if !open {
-				return errors.New("the watch ended")
-			}
-			if err := response.Err(); err != nil {
-				return err
-			}
-			m.apply(response)
-		case <-m.wentBack:
-			return errWentBack
-		}
-	}
-}
-
-// apply relies on etcd never splitting a revision between two responses.
-func (m *Mirror) apply(response clientv3.WatchResponse) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	revision, now := m.Revision(), time.Now()
-	if response.IsProgressNotify() {
-		revision = max(revision, response.Header.Revision)
-		etcdmetrics.RecordEtcdBookmark(schema.GroupResource{}) // The one watch is for every resource.
-	}
-	for _, event := range response.Events {
-		revision = event.Kv.ModRevision
-		record := newRecord(event.Kv, true)
-		at := m.Root.Parse(record.Key)
-		c := m.collectionLocked(at)
-		if !c.held {
-			record.value = nil
-		}
-		change := Change{Revision: revision}
-		if event.Type == clientv3.EventTypePut {
-			change.New = record
-			change.Old, _ = m.records.ReplaceOrInsert(record)
-		} else {
-			change.Old, _ = m.records.Delete(record)
-		}
-		if change.Old == nil && change.New == nil {
-			continue
-		}
-		m.noteLocked(at, change)
-		m.history.add(at, c, change, now)
-		c.dispatch(at, change)
-	}
-	m.advanceLocked(revision)
-}
-
-// noteLocked counts a change, and tells the subscribers.
-func (m *Mirror) noteLocked(at keys.Location, change Change) {
-	c := m.collectionLocked(at)
-	c.lastChange = max(c.lastChange, change.Revision)
-	if change.Old != nil {
-		c.objects, c.bytes = c.objects-1, c.bytes-change.Old.Size
-	}
-	if change.New != nil {
-		c.objects, c.bytes = c.objects+1, c.bytes+change.New.Size
-	}
-	for _, subscriber := range m.subscribers {
-		(*subscriber)(at, change)
-	}
-}
-
-func (m *Mirror) advanceLocked(revision int64) {
-	m.revision.Store(revision)
-	close(m.advanced)
-	m.advanced = make(chan struct{})
+	m.isFollowing.Store(isFollowing)
+	m.advanceLocked(m.Revision())
 }

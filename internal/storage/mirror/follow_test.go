@@ -1,11 +1,15 @@
 package mirror
 
 import (
+	"context"
 	"fmt"
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -15,7 +19,6 @@ import (
 	"k8s.io/apiserver/pkg/storage/etcd3/testserver"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 )
 
@@ -67,13 +70,13 @@ func TestAMirrorThatCannotGoOnLoadsAgain(t *testing.T) {
 		"etcd has compacted": func(t *testing.T, m *Mirror, revision int64) {
 			_, err := m.client.Compact(t.Context(), revision)
 			require.NoError(t, err)
-			require.ErrorIs(t, m.follow(t.Context()), rpctypes.ErrCompacted)
+			require.ErrorIs(t, m.follow(t.Context(), time.Minute), rpctypes.ErrCompacted)
 		},
 		"etcd was restored to an earlier revision": func(t *testing.T, m *Mirror, revision int64) {
 			m.revision.Store(revision + 100)
 			_, err := m.CatchUp(t.Context())
 			require.Error(t, err)
-			require.ErrorIs(t, m.follow(t.Context()), errWentBack)
+			require.ErrorIs(t, m.follow(t.Context(), time.Minute), errRestored)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -83,7 +86,8 @@ func TestAMirrorThatCannotGoOnLoadsAgain(t *testing.T) {
 			}
 			require.NoError(t, m.load(t.Context()))
 			same := m.Get("/registry/secrets/a/n/same")
-			_, w := m.ListAndWatch(budget.Backlog{}, Prefix("/registry/secrets/a/"))
+			watching := script{Mirror: m, t: t}
+			w, servers := watching.open(Audience{}, "secrets/a/"), watching.open(Audience{IsServer: true}, "secrets/a/")
 			var heard []string
 			m.Subscribe(func(at keys.Location, change Change) {
 				heard = append(heard, fmt.Sprint(at.Name, " ", change.New != nil))
@@ -102,8 +106,78 @@ func TestAMirrorThatCannotGoOnLoadsAgain(t *testing.T) {
 			assert.EqualValues(t, 3, m.StatsOf("/registry/secrets/").Objects)
 			_, _, err = w.Take()
 			require.ErrorIs(t, err, ErrExpired)
+			changes, _, err := servers.Take()
+			require.NoError(t, err, "the server's own informers go on")
+			assert.Equal(t, []string{"secrets/a/n/deleted", "secrets/a/n/changed", "secrets/a/n/new"}, keysOf(changes))
 		})
 	}
+}
+
+// Two etcds stand for one, before and after a restore. Each step writes a value or, with none, deletes a key.
+func TestARestoreIsNoticedAfterEtcdHasPassedTheMirror(t *testing.T) {
+	for name, test := range map[string]struct{ before, after string }{
+		"another key was written":           {before: "a=1 b=1", after: "a=1 c=1"},
+		"the same key, with another value":  {before: "a=1 b=1", after: "a=1 b=2"},
+		"a deletion was undone":             {before: "a=1 b=1 a=", after: "a=1 b=1 b="},
+		"only the last write was repeated":  {before: "a=1 a=2 b=1", after: "a=1 a=3 b=1"},
+		"what was quiet here no longer was": {before: "old=1" + strings.Repeat(" elsewhere", 2), after: "old=1 old=2 old=3"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			play := func(client *clientv3.Client, steps string) {
+				for step := range strings.FieldsSeq(steps) {
+					op := clientv3.OpPut(step, "")
+					if key, value, isUnderRoot := strings.Cut(step, "="); value != "" {
+						op = clientv3.OpPut("/registry/secrets/a/n/"+key, value)
+					} else if isUnderRoot {
+						op = clientv3.OpDelete("/registry/secrets/a/n/" + key)
+					}
+					_, err := client.Do(t.Context(), op)
+					require.NoError(t, err)
+				}
+			}
+			m, original := newMirror(t)
+			require.NoError(t, m.load(t.Context()))
+			ctx, disconnect := context.WithCancel(t.Context())
+			ended := make(chan error)
+			go func() { ended <- m.follow(ctx, time.Minute) }()
+			play(original, test.before)
+			_, err := m.CatchUp(t.Context())
+			require.NoError(t, err)
+			disconnect()
+			require.ErrorIs(t, <-ended, context.Canceled)
+			require.NoError(t, m.checkSamePast(t.Context()))
+
+			_, m.client = newMirror(t)
+			play(m.client, test.after+" later=1")
+			require.ErrorIs(t, m.follow(t.Context(), 5*time.Second), errRestored)
+
+			known := m.Revision()
+			require.NoError(t, m.loadAgain(t.Context()))
+			assert.Equal(t, []string{"410"}, script{Mirror: m, t: t}.replay("secrets/a/", known+bumpMargin-1))
+		})
+	}
+}
+
+func TestAProofLastsFiveSecondsFromWhenItWasAskedFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newScript(t, 1)
+		_, isCurrent := m.Current()
+		require.False(t, isCurrent)
+
+		asked := time.Now()
+		time.Sleep(time.Second)
+		m.proof.renew(asked, true)
+		current, isCurrent := m.Current()
+		require.True(t, isCurrent)
+		<-current.Done()
+		assert.Equal(t, MaxStaleness, time.Since(asked))
+
+		beforeRestore := time.Now()
+		m.proof.lapse()
+		m.proof.renew(beforeRestore, true)
+		_, isCurrent = m.Current()
+		assert.False(t, isCurrent)
+	})
 }
 
 func TestAValueThatIsNotHeldComesFromEtcd(t *testing.T) {

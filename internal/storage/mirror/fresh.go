@@ -19,12 +19,13 @@ func (m *Mirror) CatchUp(ctx context.Context) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	return latest, m.Await(ctx, latest)
+	// Between two watches, the mirror's revision may be one that a restored etcd has given out again.
+	return latest, m.await(ctx, func() bool { return m.isFollowing.Load() && m.Revision() >= latest })
 }
 
 func (m *Mirror) latest(ctx context.Context) (int64, error) {
-	if m.Latest != nil {
-		return m.Latest(), nil
+	if m.Embedded != nil {
+		return m.Embedded.Revision(), nil
 	}
 	before := m.Revision()
 	response, err := m.client.Get(ctx, string(m.Root), clientv3.WithCountOnly())
@@ -32,19 +33,21 @@ func (m *Mirror) latest(ctx context.Context) (int64, error) {
 		return 0, err
 	}
 	if response.Header.Revision < before {
-		select {
-		case m.wentBack <- struct{}{}:
-		default:
+		if m.Revision() >= before { // Otherwise it has loaded again since.
+			signal(m.wentBack)
 		}
-		return 0, errWentBack
+		return 0, errRestored
 	}
 	return response.Header.Revision, nil
 }
 
 // Await waits until the mirror has loaded, and has reached a revision.
 func (m *Mirror) Await(ctx context.Context, revision int64) error {
-	revision = max(revision, 1)
-	if m.Revision() >= revision {
+	return m.await(ctx, func() bool { return m.Revision() >= max(revision, 1) })
+}
+
+func (m *Mirror) await(ctx context.Context, isReached func() bool) error {
+	if isReached() {
 		return nil
 	}
 	defer budget.Pause(ctx)()
@@ -53,7 +56,7 @@ func (m *Mirror) Await(ctx context.Context, revision int64) error {
 	defer impatient.Stop()
 	for {
 		m.mu.RLock()
-		reached, advanced := m.Revision() >= revision, m.advanced
+		reached, advanced := isReached(), m.advanced
 		m.mu.RUnlock()
 		if reached {
 			return nil
@@ -62,9 +65,7 @@ func (m *Mirror) Await(ctx context.Context, revision int64) error {
 		case <-advanced:
 		case <-impatient.C:
 			// The last write may lie outside the root, where the watch hears nothing of it.
-			if m.HasSynced() {
-				_ = m.client.RequestProgress(clientv3.WithRequireLeader(ctx)) // Run reports a broken watch.
-			}
+			signal(m.wantsProgress)
 			patience = min(2*patience, time.Second)
 			impatient.Reset(patience)
 		case <-ctx.Done():

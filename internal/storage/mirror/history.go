@@ -48,8 +48,6 @@ type log struct {
 	evicted int64
 	// largest is the size of the largest value that a change has replaced, if that was large.
 	largest map[*collection]int64
-	// deleted is the revision at which the last project of this name was deleted.
-	deleted int64
 	// touched keeps an emptied log, and so its own value of evicted, for as long as a watch is likely to resume.
 	touched time.Time
 	index   int // In bySize.
@@ -58,15 +56,35 @@ type log struct {
 type entry struct {
 	Change
 	collection *collection
-	at         int64 // In Unix seconds, which take a third of the room of a Time.
+	at         uint32 // In Unix seconds, which take a sixth of the room of a Time.
+	atPlatform bool
 }
 
 func newHistory(limit, start int64) *history {
 	return &history{limit: limit, start: start, logs: map[string]*log{}}
 }
 
-// logName gives each platform-wide kind a log of its own.
-func logName(at keys.Location) string { return cmp.Or(at.Segment, at.Collection) }
+// logName gives an organization a log for its Projects and grants, and each platform-wide kind one for the rest.
+func logName(at keys.Location, organization string) string {
+	if organization != "" {
+		return "organization " + organization // No project has a space in its name.
+	}
+	return cmp.Or(at.Segment, at.Collection)
+}
+
+// logsOf returns the logs that hold the changes in a span, or nil if any may. The watcher may be an organization's.
+func logsOf(at keys.Location, organization string) []string {
+	switch {
+	case at.Resource == kinds.Projects && organization != "":
+		return []string{logName(at, organization), logName(at, "")}
+	case at.Resource == kinds.Projects,
+		at.Segment == "" && kinds.ClassOf(at.CollectionResource()) == kinds.PerProject,
+		at.Segment == keys.PlatformSegment && at.Namespace == "":
+		return nil
+	default:
+		return []string{logName(at, organizationOfNamespace(at))}
+	}
+}
 
 func (h *history) logNamed(name string, now time.Time) *log {
 	l := h.logs[name]
@@ -79,9 +97,9 @@ func (h *history) logNamed(name string, now time.Time) *log {
 	return l
 }
 
-func (h *history) add(at keys.Location, c *collection, change Change, now time.Time) {
-	l := h.logNamed(logName(at), now)
-	l.entries = append(l.entries, entry{Change: change, collection: c, at: now.Unix()})
+func (h *history) add(at keys.Location, organization string, c *collection, change Change, now time.Time) {
+	l := h.logNamed(logName(at, organization), now)
+	l.entries = append(l.entries, entry{Change: change, collection: c, at: uint32(now.Unix()), atPlatform: at.Segment == keys.PlatformSegment})
 	h.resize(l, change.cost())
 	c.remembered++
 	if change.Old != nil && change.Old.Size > max(pageBytes/valuesPage, l.largest[c]) {
@@ -89,10 +107,6 @@ func (h *history) add(at keys.Location, c *collection, change Change, now time.T
 			l.largest = map[*collection]int64{}
 		}
 		l.largest[c] = change.Old.Size
-	}
-	if at.Resource == kinds.Projects && change.New == nil {
-		// The next project of this name must not replay this one's objects.
-		h.logNamed(at.Name, now).deleted = change.Revision
 	}
 	for h.bytes > h.limit {
 		h.evictFrom(h.bySize[0])
@@ -113,6 +127,9 @@ func (h *history) evictFrom(l *log) {
 	}
 	l.evicted = oldest.Revision
 	oldest.collection.evicted = max(oldest.collection.evicted, oldest.Revision)
+	if oldest.atPlatform {
+		oldest.collection.evictedAtPlatform = max(oldest.collection.evictedAtPlatform, oldest.Revision)
+	}
 	oldest.collection.remembered--
 	h.resize(l, -oldest.cost())
 }
@@ -121,7 +138,7 @@ func (h *history) evictFrom(l *log) {
 func (h *history) expire(now time.Time) {
 	crowded := h.bytes > h.limit/2
 	for name, l := range h.logs {
-		for crowded && len(l.entries) > 0 && now.Sub(time.Unix(l.entries[0].at, 0)) > keepFor {
+		for crowded && len(l.entries) > 0 && now.Sub(time.Unix(int64(l.entries[0].at), 0)) > keepFor {
 			h.evictFrom(l)
 		}
 		if len(l.entries) == 0 && now.Sub(l.touched) > keepFor {
@@ -132,22 +149,29 @@ func (h *history) expire(now time.Time) {
 	}
 }
 
-// floor returns the earliest revision after which the history has every change to a collection,
-// in the tenant at.Segment or, if that is empty, in all.
-func (h *history) floor(at keys.Location, c *collection) int64 {
-	if at.Segment == "" {
-		return max(h.start, c.evicted)
+// floor returns the earliest revision after which the history has every change to a span, given logsOf it.
+func (h *history) floor(at keys.Location, logs []string, c *collection) int64 {
+	fromCollection := c.evicted
+	if at.Segment == keys.PlatformSegment {
+		fromCollection = c.evictedAtPlatform
 	}
-	evicted, deleted := h.forgotten, int64(0)
-	if l := h.logs[at.Segment]; l != nil {
-		evicted, deleted = l.evicted, l.deleted
+	if logs == nil {
+		return max(h.start, fromCollection)
 	}
-	// A change that is lost was evicted from this tenant's log, and also from this collection.
-	return max(h.start, deleted, min(evicted, c.evicted))
+	var fromLogs int64
+	for _, name := range logs {
+		evicted := h.forgotten
+		if l := h.logs[name]; l != nil {
+			evicted = l.evicted
+		}
+		fromLogs = max(fromLogs, evicted)
+	}
+	// A change that is lost was evicted from one of these logs, and also from this collection.
+	return max(h.start, min(fromLogs, fromCollection))
 }
 
-// after returns the changes in a span that came after a revision, in order.
-func (h *history) after(revision int64, at keys.Location, span Span) (changes []Change) {
+// after returns the changes in a span that came after a revision, given logsOf it. They are in order within each log.
+func (h *history) after(revision int64, logs []string, span Span) (changes []Change) {
 	collect := func(l *log) {
 		first := sort.Search(len(l.entries), func(i int) bool { return l.entries[i].Revision > revision })
 		for _, e := range l.entries[first:] {
@@ -156,16 +180,16 @@ func (h *history) after(revision int64, at keys.Location, span Span) (changes []
 			}
 		}
 	}
-	if at.Segment != "" || kinds.ClassOf(at.CollectionResource()) != kinds.PerProject {
-		if l := h.logs[logName(at)]; l != nil {
+	if logs == nil {
+		for _, l := range h.bySize {
 			collect(l)
 		}
-		return changes
 	}
-	for _, l := range h.bySize {
-		collect(l)
+	for _, name := range logs {
+		if l := h.logs[name]; l != nil {
+			collect(l)
+		}
 	}
-	slices.SortStableFunc(changes, byRevision)
 	return changes
 }
 

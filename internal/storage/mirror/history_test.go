@@ -8,11 +8,12 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -30,15 +31,16 @@ func newScript(t *testing.T, historyBytes int64) script {
 
 // write puts values of a size under the keys or, given a negative size, deletes them. It takes one revision.
 func (s script) write(size int, keys ...string) int64 {
-	var response clientv3.WatchResponse
+	response := &etcdserverpb.WatchResponse{}
 	for _, key := range keys {
-		event := &clientv3.Event{Type: clientv3.EventTypeDelete, Kv: &mvccpb.KeyValue{Key: []byte("/registry/" + key), ModRevision: s.Revision() + 1}}
+		event := &mvccpb.Event{Type: mvccpb.DELETE, Kv: &mvccpb.KeyValue{Key: []byte("/registry/" + key), ModRevision: s.Revision() + 1}}
 		if size >= 0 {
-			event.Type, event.Kv.Value = clientv3.EventTypePut, make([]byte, size)
+			event.Type, event.Kv.Value = mvccpb.PUT, make([]byte, size)
+			event.Kv.CreateRevision = event.Kv.ModRevision
 		}
 		response.Events = append(response.Events, event)
 	}
-	s.apply(response)
+	require.NoError(s.t, s.apply(response))
 	return s.Revision()
 }
 
@@ -51,7 +53,11 @@ func keysOf(changes []Change) (keys []string) {
 
 // replay returns the keys that a watch from a revision starts with, or "410".
 func (s script) replay(prefix string, since int64) []string {
-	w, err := s.Watch(since, budget.Backlog{}, Prefix("/registry/"+prefix))
+	return s.replayFor(Audience{}, prefix, since)
+}
+
+func (s script) replayFor(audience Audience, prefix string, since int64) []string {
+	w, err := s.Watch(since, audience, Prefix("/registry/"+prefix))
 	if err != nil {
 		require.ErrorIs(s.t, err, ErrExpired)
 		return []string{"410"}
@@ -60,6 +66,23 @@ func (s script) replay(prefix string, since int64) []string {
 	changes, _, err := w.Take()
 	require.NoError(s.t, err)
 	return keysOf(changes)
+}
+
+func (s script) open(audience Audience, prefix string) *Watcher {
+	_, w, err := s.ListAndWatch(audience, Prefix("/registry/"+prefix))
+	require.NoError(s.t, err)
+	return w
+}
+
+const projects, organizations = "resourcemanager.miloapis.com/projects/", "resourcemanager.miloapis.com/organizations/"
+
+// create stores a tenant, and returns its audience.
+func (s script) create(tenant scope.Scope) Audience {
+	key := organizations + tenant.Name
+	if tenant.IsProject() {
+		key = projects + tenant.Name
+	}
+	return Audience{Lifetime: etcdclient.Lifetime{Tenant: tenant, Key: "/registry/" + key, Revision: s.write(1, key)}}
 }
 
 func TestAWatchResumesInItsOwnSpan(t *testing.T) {
@@ -114,8 +137,7 @@ func TestAWatcherThatFallsBehindEndsBetweenTwoRevisions(t *testing.T) {
 	s := newScript(t, 1)
 	const large = maxBacklog/2 + 1
 	s.write(large, "secrets/a/n/1", "secrets/a/n/2", "secrets/a/n/3")
-	_, slow := s.ListAndWatch(budget.Backlog{}, Prefix("/registry/secrets/a/"))
-	_, neighbour := s.ListAndWatch(budget.Backlog{}, Prefix("/registry/secrets/b/"))
+	slow, neighbour := s.open(Audience{}, "secrets/a/"), s.open(Audience{}, "secrets/b/")
 	s.write(-1, "secrets/a/n/1", "secrets/a/n/2", "secrets/a/n/3")
 	last := s.write(1, "secrets/a/n/4", "secrets/b/n/5")
 
@@ -128,16 +150,51 @@ func TestAWatcherThatFallsBehindEndsBetweenTwoRevisions(t *testing.T) {
 	assert.Equal(t, last, upTo)
 }
 
-func TestAWatchFromAheadOfTheMirrorSkipsWhatItHasSeen(t *testing.T) {
+func TestAWatchFromARevisionThatTheStoreNeverHadIsRefused(t *testing.T) {
 	s := newScript(t, 1<<20)
-	w, err := s.Watch(2, budget.Backlog{}, Prefix("/registry/secrets/a/"))
-	require.NoError(t, err)
-	_, upTo, _ := w.Take()
-	assert.EqualValues(t, 2, upTo, "a bookmark must not go back")
-	s.write(1, "secrets/a/n/seen")
-	s.write(1, "secrets/a/n/new")
-	changes, _, _ := w.Take()
-	assert.Equal(t, []string{"secrets/a/n/new"}, keysOf(changes))
+	assert.Empty(t, s.replay("secrets/a/", s.Revision()))
+	assert.Equal(t, []string{"410"}, s.replay("secrets/a/", s.Revision()+1))
+}
+
+func TestAWatchSeesOnlyOneTenantOfAName(t *testing.T) {
+	s := newScript(t, 1<<20)
+	first := s.create(scope.ForProject("a"))
+	w, before := s.open(first, "secrets/a/"), s.write(1, "secrets/a/n/first")
+	s.write(-1, projects+"a")
+	second := s.create(scope.ForProject("a"))
+	s.write(1, "secrets/a/n/second")
+
+	changes, _, err := w.Take()
+	require.ErrorIs(t, err, ErrTenantGone)
+	assert.Equal(t, []string{"secrets/a/n/first"}, keysOf(changes))
+	require.ErrorContains(t, s.CheckLasts(first.Lifetime), "has been deleted")
+	_, _, err = s.ListAndWatch(first, Prefix("/registry/secrets/a/"))
+	require.ErrorContains(t, err, "has been deleted")
+	assert.Equal(t, []string{"410"}, s.replayFor(second, "secrets/a/", before))
+	assert.Equal(t, []string{"secrets/a/n/second"}, s.replayFor(second, "secrets/a/", second.Lifetime.Revision))
+	w.Stop()
+	assert.Empty(t, s.mortal)
+}
+
+func TestEachOrganizationPaysForTheHistoryOfItsProjectsAndGrants(t *testing.T) {
+	const grants = "rolebindings/_platform/organization-"
+	s := newScript(t, 10_000)
+	s.OwnerOf = func(project string, _ int64) string { return strings.TrimSuffix(project, "-web") }
+	loud, quiet := s.create(scope.ForOrganization("loud")), s.create(scope.ForOrganization("quiet"))
+	start := s.Revision()
+	s.write(10, projects+"quiet-web", grants+"quiet/x", "configmaps/_platform/default/x")
+	for range 100 {
+		s.write(1000, projects+"loud-web", grants+"loud/x", "configmaps/a/default/x")
+	}
+	assert.Equal(t, []string{projects + "quiet-web"}, s.replayFor(quiet, projects, start))
+	assert.Equal(t, []string{grants + "quiet/x"}, s.replayFor(quiet, grants+"quiet/", start))
+	assert.Equal(t, []string{"configmaps/_platform/default/x"}, s.replay("configmaps/_platform/", start))
+	assert.Equal(t, []string{"410"}, s.replayFor(loud, projects, start))
+	assert.Equal(t, []string{"410"}, s.replayFor(loud, grants+"loud/", start))
+	for _, everybodys := range []string{projects, "rolebindings/_platform/"} {
+		assert.Equal(t, []string{"410"}, s.replay(everybodys, start))
+		assert.Len(t, s.replay(everybodys, s.Revision()-1), 1)
+	}
 }
 
 func TestWatchersThatFallBehindShareTheirTenantsBudget(t *testing.T) {
@@ -148,10 +205,7 @@ func TestWatchersThatFallBehindShareTheirTenantsBudget(t *testing.T) {
 	request.Charge(budget.Payer{Own: share, Group: share})
 	require.NoError(t, request.OpenWatch(false))
 	backlog := budget.BacklogOf(ctx)
-	watch := func() *Watcher {
-		_, w := s.ListAndWatch(backlog, Prefix("/registry/secrets/a/"))
-		return w
-	}
+	watch := func() *Watcher { return s.open(Audience{Payer: backlog}, "secrets/a/") }
 	drain := func(w *Watcher) (taken int, err error) {
 		for more := true; more && err == nil; {
 			var changes []Change

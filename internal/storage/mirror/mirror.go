@@ -6,13 +6,16 @@ package mirror
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	cachemetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
 	"k8s.io/utils/third_party/forked/golang/btree"
 
@@ -29,8 +32,20 @@ type Options struct {
 	HistoryBytes int64
 	// Holds reports whether a resource's values are kept in memory. Of the others, only the keys and sizes are.
 	Holds func(schema.GroupResource) bool
-	// Latest, if set, returns a revision that includes every acknowledged write, sooner than asking etcd would.
-	Latest func() int64
+	// Embedded is nil for an outside etcd.
+	Embedded Embedded
+	// CheckStore, if set, is asked before each load but the first whether etcd still holds this server's data.
+	CheckStore func(context.Context) error
+	// OwnerOf, if set, returns the organization of the project that was created at a revision, or nothing if it does not know.
+	// It runs under the mirror's lock.
+	OwnerOf func(project string, created int64) string
+}
+
+// Embedded is an etcd in this process.
+type Embedded interface {
+	// Revision returns one that includes every acknowledged write.
+	Revision() int64
+	Watches() etcdserverpb.WatchClient
 }
 
 // Mirror is the copy. It is empty until it runs.
@@ -41,13 +56,24 @@ type Mirror struct {
 	revision atomic.Int64
 	// wentBack is signalled when etcd is found to be behind the mirror, as it is after a restore.
 	wentBack chan struct{}
+	// wantsProgress is signalled by a reader that waits for a revision.
+	wantsProgress chan struct{}
+	// isFollowing is true while a watch is open on an etcd that has the mirror's past. It changes only under mu.
+	isFollowing atomic.Bool
+	proof       proof
+
+	// These belong to Run. lastEvent is the revision of the last event, or else of the load.
+	lastEvent int64
+	witnesses witnesses
 
 	mu          sync.RWMutex
 	records     *btree.BTree[*Record]
 	collections map[string]*collection
 	history     *history
 	subscribers []*Subscriber
-	advanced    chan struct{} // Closed and replaced whenever revision moves.
+	// mortal are the watchers that end when a tenant does, by the tenant's key.
+	mortal   map[string]sets.Set[*Watcher]
+	advanced chan struct{} // Closed and replaced whenever revision moves.
 }
 
 // collection is one resource, in all tenants.
@@ -58,6 +84,8 @@ type collection struct {
 	lastChange     int64
 	// remembered is how many of its changes the history holds, and evicted is the last revision that it has let go.
 	remembered, evicted int64
+	// evictedAtPlatform is evicted, for the platform's own objects.
+	evictedAtPlatform int64
 	// watchers are filed by segment, so that an event visits only its own tenant's. Those of every tenant are under "".
 	watchers map[string]map[*Watcher]struct{}
 }
@@ -88,13 +116,16 @@ func keyAfter(key string) string { return key + "\x00" }
 // New returns a mirror of the keys under options.Root.
 func New(client *clientv3.Client, options Options) *Mirror {
 	return &Mirror{
-		Options:     options,
-		client:      client,
-		wentBack:    make(chan struct{}, 1),
-		records:     newTree(),
-		collections: map[string]*collection{},
-		history:     newHistory(options.HistoryBytes, 0),
-		advanced:    make(chan struct{}),
+		Options:       options,
+		client:        client,
+		wentBack:      make(chan struct{}, 1),
+		wantsProgress: make(chan struct{}, 1),
+		proof:         proof{renewed: make(chan struct{}, 1)},
+		mortal:        map[string]sets.Set[*Watcher]{},
+		records:       newTree(),
+		collections:   map[string]*collection{},
+		history:       newHistory(options.HistoryBytes, 0),
+		advanced:      make(chan struct{}),
 	}
 }
 

@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"bytes"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -35,6 +36,12 @@ func newRecord(kv *mvccpb.KeyValue, hold bool) *Record {
 
 // Held returns the stored bytes, if they are in memory.
 func (r *Record) Held() ([]byte, bool) { return r.value, r.value != nil || r.Size == 0 }
+
+// matches compares the values too, if the record holds its own.
+func (r *Record) matches(kv *mvccpb.KeyValue) bool {
+	return r.Revision == kv.ModRevision && r.Created == kv.CreateRevision && r.Size == int64(len(kv.Value)) &&
+		(r.value == nil || bytes.Equal(r.value, kv.Value))
+}
 
 // shelf holds what has been made from one record.
 type shelf struct {

@@ -8,11 +8,14 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	cachemetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
 	etcdmetrics "k8s.io/apiserver/pkg/storage/etcd3/metrics"
 
 	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 const (
@@ -29,6 +32,24 @@ var (
 	ErrTooSlow = errors.New("the watcher has fallen too far behind")
 )
 
+// Audience says whom a watcher is for.
+type Audience struct {
+	Payer budget.Backlog
+	// Lifetime is that of the tenant in which the watch was authorized.
+	Lifetime etcdclient.Lifetime
+	// IsServer is true for the server's own informers. When the mirror loads again, they are told what differs and go on.
+	// Told to list again, they would first back off, and keep old grants and tenants meanwhile.
+	IsServer bool
+}
+
+// organization is empty unless the watch is in an organization's context.
+func (a Audience) organization() string {
+	if a.Lifetime.Tenant.Type == scope.Organization {
+		return a.Lifetime.Tenant.Name
+	}
+	return ""
+}
+
 // Watcher collects the changes in its spans. It has no goroutine, and never makes the mirror wait.
 type Watcher struct {
 	// Since is the revision after which its changes start.
@@ -39,7 +60,7 @@ type Watcher struct {
 	mirror *Mirror
 	spans  []Span
 	ready  chan struct{}
-	payer  budget.Backlog
+	Audience
 
 	mu      sync.Mutex
 	backlog []queued
@@ -62,39 +83,55 @@ type charge struct {
 
 // Watch returns a watcher of the changes after a revision, or ErrExpired. The mirror must have loaded.
 // Each span must lie in a collection of its own.
-func (m *Mirror) Watch(since int64, payer budget.Backlog, spans ...Span) (*Watcher, error) {
+func (m *Mirror) Watch(since int64, audience Audience, spans ...Span) (*Watcher, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if since > m.Revision() {
+		return nil, fmt.Errorf("%w: the store has never had %d, and is at %d", ErrExpired, since, m.Revision())
+	}
+	if err := m.checkLastsSinceLocked(audience.Lifetime, since); err != nil {
+		return nil, err
+	}
 	var replayed []Change
 	for _, span := range spans {
 		at := m.Root.Parse(span.Key)
-		if floor := m.history.floor(at, m.collectionLocked(at)); since < floor {
+		logs := logsOf(at, audience.organization())
+		if floor := m.history.floor(at, logs, m.collectionLocked(at)); since < floor {
 			return nil, fmt.Errorf("%w: %d (%d)", ErrExpired, since, floor)
 		}
-		replayed = append(replayed, m.history.after(since, at, span)...)
+		replayed = append(replayed, m.history.after(since, logs, span)...)
 	}
 	slices.SortStableFunc(replayed, byRevision)
-	w := m.addWatcherLocked(spans, since, payer)
+	w := m.addWatcherLocked(spans, since, audience)
 	for _, change := range replayed {
 		w.backlog = append(w.backlog, queued{Change: change})
 	}
 	w.Replayed = len(w.backlog)
-	w.signal()
+	signal(w.ready)
 	return w, nil
 }
 
 // ListAndWatch returns the spans' records, and a watcher of what happens to them next. The mirror must have loaded.
-func (m *Mirror) ListAndWatch(payer budget.Backlog, spans ...Span) (records []*Record, _ *Watcher) {
+func (m *Mirror) ListAndWatch(audience Audience, spans ...Span) (records []*Record, _ *Watcher, _ error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if _, err := m.startOfLocked(audience.Lifetime); err != nil {
+		return nil, nil, err
+	}
 	for _, span := range spans {
 		records = append(records, m.listLocked(span)...)
 	}
-	return records, m.addWatcherLocked(spans, m.Revision(), payer)
+	return records, m.addWatcherLocked(spans, m.Revision(), audience), nil
 }
 
-func (m *Mirror) addWatcherLocked(spans []Span, since int64, payer budget.Backlog) *Watcher {
-	w := &Watcher{Since: since, mirror: m, spans: spans, ready: make(chan struct{}, 1), payer: payer}
+func (m *Mirror) addWatcherLocked(spans []Span, since int64, audience Audience) *Watcher {
+	w := &Watcher{Since: since, mirror: m, spans: spans, ready: make(chan struct{}, 1), Audience: audience}
+	if key := audience.Lifetime.Key; key != "" {
+		if m.mortal[key] == nil {
+			m.mortal[key] = sets.New[*Watcher]()
+		}
+		m.mortal[key].Insert(w)
+	}
 	for _, span := range spans {
 		at := m.Root.Parse(span.Key)
 		c := m.collectionLocked(at)
@@ -111,6 +148,9 @@ func (w *Watcher) Stop() {
 	m := w.mirror
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if m.mortal[w.Lifetime.Key].Delete(w).Len() == 0 {
+		delete(m.mortal, w.Lifetime.Key)
+	}
 	for _, span := range w.spans {
 		at := m.Root.Parse(span.Key)
 		c := m.collectionLocked(at)
@@ -131,7 +171,7 @@ func (w *Watcher) Ready() <-chan struct{} { return w.ready }
 // With an error these are the last, and the revision means nothing.
 func (w *Watcher) Take() (changes []Change, upTo int64, err error) {
 	// Read first, as the mirror moves its revision only after it has handed out the changes.
-	upTo = max(w.mirror.Revision(), w.Since)
+	upTo = w.mirror.Revision()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var taken int64
@@ -139,7 +179,7 @@ func (w *Watcher) Take() (changes []Change, upTo int64, err error) {
 		if taken > smallBacklog && next.Revision > changes[i-1].Revision {
 			clear(w.backlog[:i])
 			w.backlog = w.backlog[i:]
-			w.signal()
+			signal(w.ready)
 			return changes, changes[i-1].Revision, nil
 		}
 		changes, taken = append(changes, next.Change), taken+next.cost()
@@ -153,14 +193,14 @@ func (w *Watcher) Take() (changes []Change, upTo int64, err error) {
 func (w *Watcher) IsTenantTooSlow() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.payer != budget.Backlog{} && errors.Is(w.ended, ErrTooSlow)
+	return w.Payer != budget.Backlog{} && errors.Is(w.ended, ErrTooSlow)
 }
 
 // settle stops counting a change that is leaving the backlog.
 func (w *Watcher) settle(leaving queued) {
 	w.bytes -= leaving.bytes
 	if leaving.charge != nil && leaving.charge.holders.Add(-1) == 0 {
-		w.payer.Add(-leaving.bytes)
+		w.Payer.Add(-leaving.bytes)
 	}
 }
 
@@ -171,14 +211,22 @@ func (w *Watcher) dropFrom(first int) {
 	w.backlog = slices.Clone(w.backlog[:first])
 }
 
-func (c *collection) dispatch(at keys.Location, change Change) {
+func (c *collection) dispatch(at keys.Location, change Change, organization string) {
 	etcdmetrics.RecordEtcdEvent(c.resource)
 	cachemetrics.EventsReceivedCounter.WithLabelValues(c.resource.Group, c.resource.Resource).Inc()
 	cachemetrics.EventsCounter.WithLabelValues(c.resource.Group, c.resource.Resource).Inc()
 	cachemetrics.RecordResourceVersion(c.resource, uint64(change.Revision))
+	c.offer(at, change, organization)
+}
+
+// offer takes the organization whose change it is, if that is known.
+func (c *collection) offer(at keys.Location, change Change, organization string) {
 	charges := map[budget.Backlog]*charge{}
 	for w := range c.watchers[""] {
-		w.offer(change, charges)
+		// Every organization watches the one collection of Projects, and must not pay for the others' changes.
+		if own := w.organization(); own == "" || organization == "" || own == organization {
+			w.offer(change, charges)
+		}
 	}
 	if at.Segment != "" {
 		for w := range c.watchers[at.Segment] {
@@ -188,12 +236,12 @@ func (c *collection) dispatch(at keys.Location, change Change) {
 }
 
 func (w *Watcher) offer(change Change, charges map[budget.Backlog]*charge) {
-	if change.Revision <= w.Since || !slices.ContainsFunc(w.spans, func(s Span) bool { return s.contains(change.Key()) }) {
+	if !slices.ContainsFunc(w.spans, func(s Span) bool { return s.contains(change.Key()) }) {
 		return
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	defer w.signal()
+	defer signal(w.ready)
 	if w.ended != nil {
 		return
 	}
@@ -212,37 +260,37 @@ func (w *Watcher) offer(change Change, charges map[budget.Backlog]*charge) {
 		w.ended = ErrTooSlow
 		w.dropFrom(later)
 		if isOverBudget {
-			w.payer.CountDropped()
+			w.Payer.CountDropped()
 		}
 	}
 }
 
 func (w *Watcher) chargeFor(next queued, charges map[budget.Backlog]*charge) *charge {
-	shared := charges[w.payer]
+	shared := charges[w.Payer]
 	if shared == nil {
 		shared = &charge{}
-		charges[w.payer] = shared
+		charges[w.Payer] = shared
 	}
 	if shared.holders.Add(1) == 1 {
-		shared.isOver = w.payer.Add(next.bytes)
+		shared.isOver = w.Payer.Add(next.bytes)
 	}
 	return shared
 }
 
+// expireWatchers spares the server's own, if the mirror has the old values that it must tell them of.
 func (c *collection) expireWatchers() {
 	for _, watchers := range c.watchers {
 		for w := range watchers {
-			w.mu.Lock()
-			w.ended = cmp.Or(w.ended, ErrExpired)
-			w.mu.Unlock()
-			w.signal()
+			if !w.IsServer || !c.held {
+				w.end(ErrExpired)
+			}
 		}
 	}
 }
 
-func (w *Watcher) signal() {
-	select {
-	case w.ready <- struct{}{}:
-	default:
-	}
+func (w *Watcher) end(reason error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.ended = cmp.Or(w.ended, reason)
+	signal(w.ready)
 }

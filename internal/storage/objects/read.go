@@ -68,7 +68,8 @@ func (s *Store) find(ctx context.Context, key, resourceVersion string) (*mirror.
 		if err := s.awaitRevision(ctx, atLeast); err != nil {
 			return nil, err
 		}
-		return s.mirror.Get(key), nil
+		record := s.mirror.Get(key)
+		return record, s.source.CheckTenantLasts(ctx)
 	}
 	record, revision, err := s.mirror.GetFromEtcd(ctx, key, 0)
 	if err == nil && revision < atLeast {
@@ -160,7 +161,13 @@ func (s *Store) snapshot(ctx context.Context, query mirror.Query, resourceVersio
 		if err := s.awaitRevision(ctx, atLeast); err != nil {
 			return mirror.Snapshot{}, false, err
 		}
-		return mirror.SnapshotOf(s.mirror.List(query.Span)), true, nil
+		snapshot := mirror.SnapshotOf(s.mirror.List(query.Span))
+		return snapshot, true, s.source.CheckTenantLasts(ctx)
+	}
+	if query.Revision != 0 {
+		if err := s.mirror.CheckLastsSince(LifetimeOf(ctx, s.mirror.Root), query.Revision); err != nil {
+			return mirror.Snapshot{}, false, err
+		}
 	}
 	snapshot, err := s.mirror.ReadEtcd(ctx, query)
 	if err == nil && snapshot.Revision < atLeast {
@@ -242,6 +249,8 @@ func (s *Store) explainListError(err error, query mirror.Query) error {
 	switch {
 	case errors.Is(err, rpctypes.ErrFutureRev):
 		return tooLarge(query.Revision, s.mirror.Revision())
+	case errors.Is(err, mirror.ErrExpired):
+		return apierrors.NewResourceExpired(err.Error())
 	case !errors.Is(err, rpctypes.ErrCompacted):
 		return err
 	case query.From == "":

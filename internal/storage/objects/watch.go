@@ -82,9 +82,9 @@ func (s *Store) Watch(ctx context.Context, key string, opts storage.ListOptions)
 	var initial []*mirror.Record
 	var changes *mirror.Watcher
 	if wantsInitial || since == 0 {
-		initial, changes = s.mirror.ListAndWatch(budget.BacklogOf(ctx), spans...)
+		initial, changes, err = s.mirror.ListAndWatch(s.audienceOf(ctx), spans...)
 	} else {
-		changes, err = s.mirror.Watch(since, budget.BacklogOf(ctx), spans...)
+		changes, err = s.mirror.Watch(since, s.audienceOf(ctx), spans...)
 	}
 	var startHeap int64
 	if err == nil {
@@ -123,7 +123,8 @@ func (s *Store) awaitStart(ctx context.Context, resourceVersion string, since in
 	if err := s.mirror.Await(ctx, 0); err != nil {
 		return err
 	}
-	if resourceVersion == "" && !s.catchUp(ctx) {
+	// A version that the mirror lacks is either very recent, or one that the store never had.
+	if (resourceVersion == "" || since > s.mirror.Revision()) && !s.catchUp(ctx) {
 		return apierrors.NewTooManyRequests("storage is catching up with etcd", 1)
 	}
 	if wantsInitial {
@@ -252,7 +253,7 @@ func (w *stream) send(ctx context.Context, event watch.Event) error {
 // end tells the client why the watch is over, unless it can simply resume.
 func (w *stream) end(ctx context.Context, reason error) {
 	switch {
-	case errors.Is(reason, errStopped):
+	case errors.Is(reason, errStopped), errors.Is(reason, mirror.ErrTenantGone):
 		return
 	case errors.Is(reason, mirror.ErrTooSlow):
 		cachemetrics.TerminatedWatchersCounter.WithLabelValues(w.resource.Group, w.resource.Resource).Inc()

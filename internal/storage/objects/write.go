@@ -36,7 +36,7 @@ func (s *Store) suggestion(ctx context.Context, key string) runtime.Object {
 		return nil
 	}
 	object := s.newObject()
-	if record := s.mirror.Get(key); record == nil || s.decodeInto(ctx, record, object) != nil {
+	if record := s.mirror.Get(key); record == nil || s.source.CheckTenantLasts(ctx) != nil || s.decodeInto(ctx, record, object) != nil {
 		return nil
 	}
 	return object

@@ -74,7 +74,7 @@ func Context(t testing.TB, directory *tenants.Directory, s scope.Scope, caller u
 	if s.Type == scope.Platform {
 		return ctx // The guard pins only a tenant's requests.
 	}
-	return directory.WithPin(ctx, true)
+	return directory.WithPin(ctx)
 }
 
 // User returns an authenticated user whose UID is NAME-uid.

@@ -1,0 +1,98 @@
+package mirror
+
+import (
+	"cmp"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	etcdmetrics "k8s.io/apiserver/pkg/storage/etcd3/metrics"
+
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+)
+
+// apply relies on etcd never splitting a revision between two responses.
+func (m *Mirror) apply(response *etcdserverpb.WatchResponse) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	known, lastEvent := m.Revision(), m.lastEvent
+	revision, now := known, time.Now()
+	if len(response.Events) == 0 {
+		revision = max(revision, response.Header.Revision)
+		etcdmetrics.RecordEtcdBookmark(schema.GroupResource{}) // The one watch is for every resource.
+	}
+	for _, event := range response.Events {
+		if event.Kv.ModRevision <= lastEvent {
+			continue
+		}
+		if event.Kv.ModRevision <= known {
+			return errRestored // etcd had said that nothing happened here.
+		}
+		revision, m.lastEvent = event.Kv.ModRevision, event.Kv.ModRevision
+		record := newRecord(event.Kv, true)
+		at := m.Root.Parse(record.Key)
+		c := m.collectionLocked(at)
+		if !c.held {
+			record.value = nil
+		}
+		change := Change{Revision: revision}
+		if event.Type == mvccpb.PUT {
+			change.New = record
+			change.Old, _ = m.records.ReplaceOrInsert(record)
+		} else {
+			change.Old, _ = m.records.Delete(record)
+		}
+		if change.Old == nil && change.New == nil {
+			continue
+		}
+		organization := m.organizationOf(at, change)
+		m.witnesses.consider(record.Key, revision)
+		m.noteLocked(at, change)
+		m.history.add(at, organization, c, change, now)
+		c.dispatch(at, change, organization)
+		if change.New == nil {
+			m.endLifetimeLocked(record.Key)
+		}
+	}
+	m.advanceLocked(revision)
+	return nil
+}
+
+// organizationOf returns the organization whose own object changed, if it is known to be one's: a Project, or a grant.
+func (m *Mirror) organizationOf(at keys.Location, change Change) string {
+	if at.Resource == kinds.Projects && m.OwnerOf != nil {
+		return m.OwnerOf(at.Name, cmp.Or(change.Old, change.New).Created)
+	}
+	return organizationOfNamespace(at)
+}
+
+func organizationOfNamespace(at keys.Location) string {
+	if organization, ok := tenants.OrganizationOf(at.Namespace); ok && at.Segment == keys.PlatformSegment {
+		return organization
+	}
+	return ""
+}
+
+// noteLocked counts a change, and tells the subscribers.
+func (m *Mirror) noteLocked(at keys.Location, change Change) {
+	c := m.collectionLocked(at)
+	c.lastChange = max(c.lastChange, change.Revision)
+	if change.Old != nil {
+		c.objects, c.bytes = c.objects-1, c.bytes-change.Old.Size
+	}
+	if change.New != nil {
+		c.objects, c.bytes = c.objects+1, c.bytes+change.New.Size
+	}
+	for _, subscriber := range m.subscribers {
+		(*subscriber)(at, change)
+	}
+}
+
+func (m *Mirror) advanceLocked(revision int64) {
+	m.revision.Store(revision)
+	close(m.advanced)
+	m.advanced = make(chan struct{})
+}

@@ -1,0 +1,105 @@
+package mirror
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	cachemetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
+	"k8s.io/utils/third_party/forked/golang/btree"
+)
+
+const (
+	// valuesPage bounds a page of the largest objects to what a small machine can hold.
+	valuesPage = 250
+	// pageBytes bounds a page that a request reads, as far as the mirror can tell its size.
+	pageBytes = 4 << 20
+	// pageTimeout gives up on a member of etcd that hangs.
+	pageTimeout = 30 * time.Second
+)
+
+// keysPage is large, because etcd counts every later key for each page that has a limit.
+var keysPage int64 = 50_000
+
+// load reads every key at one revision, and then brings the mirror to that state in one step.
+func (m *Mirror) load(ctx context.Context) error {
+	loaded, revision, start := newTree(), int64(0), time.Now()
+	all := Prefix(string(m.Root))
+	get := func(from string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
+		ctx, cancel := context.WithTimeout(ctx, pageTimeout)
+		defer cancel()
+		return m.client.Get(ctx, from, append(options, clientv3.WithRev(revision))...)
+	}
+	for from, more := all.Key, true; more; {
+		listed, err := get(from, clientv3.WithRange(all.end()), clientv3.WithKeysOnly(), clientv3.WithLimit(keysPage))
+		if err != nil {
+			return err
+		}
+		revision, more = cmp.Or(revision, listed.Header.Revision), listed.More
+		for page := range slices.Chunk(listed.Kvs, valuesPage) {
+			until := keyAfter(string(page[len(page)-1].Key))
+			values, err := get(from, clientv3.WithRange(until))
+			if err != nil {
+				return err
+			}
+			for _, kv := range values.Kvs {
+				loaded.ReplaceOrInsert(m.reuseOrRecord(kv))
+			}
+			from = until
+		}
+	}
+	m.replace(loaded, revision, time.Since(start))
+	return nil
+}
+
+// reuseOrRecord keeps a second load from doubling the memory.
+func (m *Mirror) reuseOrRecord(kv *mvccpb.KeyValue) *Record {
+	if old := m.Get(string(kv.Key)); old != nil && old.matches(kv) {
+		return old
+	}
+	return newRecord(kv, m.Holds(m.Root.Parse(string(kv.Key)).CollectionResource()))
+}
+
+// replace tells the subscribers what differs. What happened in between is not known, so every
+// client's watch ends, and a key that has changed counts as deleted and created.
+func (m *Mirror) replace(loaded *btree.BTree[*Record], revision int64, took time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, c := range m.collections {
+		c.expireWatchers()
+	}
+	m.records.Ascend(func(old *Record) bool {
+		if record, _ := loaded.Get(old); record != old {
+			at := m.Root.Parse(old.Key)
+			m.noteLocked(at, Change{Revision: revision, Old: old})
+			if record == nil {
+				m.collectionLocked(at).offer(at, Change{Revision: revision, Old: old}, "")
+			}
+		}
+		return true
+	})
+	m.witnesses = witnesses{}
+	loaded.Ascend(func(record *Record) bool {
+		m.witnesses.consider(record.Key, record.Revision)
+		if old, _ := m.records.Get(record); old != record {
+			at := m.Root.Parse(record.Key)
+			m.noteLocked(at, Change{Revision: record.Revision, New: record})
+			m.collectionLocked(at).offer(at, Change{Revision: revision, Old: old, New: record}, "")
+		}
+		return true
+	})
+	m.records, m.history, m.lastEvent = loaded, newHistory(m.HistoryBytes, revision), revision
+	for _, c := range m.collections {
+		c.remembered, c.evicted, c.evictedAtPlatform, c.lastChange = 0, 0, 0, min(c.lastChange, revision)
+		cachemetrics.WatchCacheInitializations.WithLabelValues(c.resource.Group, c.resource.Resource).Inc()
+		cachemetrics.WatchCacheInitializationDuration.WithLabelValues(c.resource.Group, c.resource.Resource).Observe(took.Seconds())
+	}
+	m.advanceLocked(revision)
+	select {
+	case <-m.wentBack:
+	default:
+	}
+}
