@@ -10,6 +10,7 @@ COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /out/apiserver /apiserver
 COPY --from=build --chown=65532:65532 /out/data /data
 USER 65532:65532
+VOLUME /data
 WORKDIR /data
 EXPOSE 6443
 ENTRYPOINT ["/apiserver"]

@@ -61,7 +61,7 @@ spec:
             httpGet: {scheme: HTTPS, port: https, path: /readyz}
             periodSeconds: 2
             failureThreshold: 150
-          # Neither probe checks etcd: while it is away, a replica still answers discovery and cached reads.
+          # The check `current` covers etcd, and is not failed by one member that is slow. A restart would not bring etcd back.
           readinessProbe:
             httpGet: {scheme: HTTPS, port: https, path: "/readyz?exclude=etcd&exclude=etcd-readiness"}
             periodSeconds: 2

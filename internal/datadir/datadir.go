@@ -17,7 +17,7 @@ import (
 )
 
 // Format is the version of the directory's layout, and of the keys and values in etcd.
-const Format = 1
+const Format = 2
 
 const lockFile = "lock"
 
@@ -84,6 +84,11 @@ func (d Dir) recordNew() error {
 	if err != nil {
 		return err
 	}
+	return d.RecordFormat()
+}
+
+// RecordFormat keeps earlier releases out of the directory. Every earlier format opens unchanged.
+func (d Dir) RecordFormat() error {
 	return WriteFile(d.FormatFile(), []byte(strconv.Itoa(Format)+"\n"))
 }
 

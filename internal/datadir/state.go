@@ -14,8 +14,10 @@ type State string
 
 // The states. Release 1 recorded none, and ignores the file.
 const (
-	// NoEtcd is new, or has been used only with an outside etcd.
+	// NoEtcd is new.
 	NoEtcd State = "none"
+	// OutsideEtcd has been used with an outside etcd, or has moved its data to one.
+	OutsideEtcd State = "outside"
 	// Creating has begun to make embedded etcd, and has never served from it.
 	Creating State = "creating"
 	// Restoring is being unpacked from a backup, or was when that was interrupted.
@@ -45,11 +47,18 @@ func (d Dir) State() (State, error) {
 		return "", err
 	case state == NoEtcd && exists(d.etcdMember()):
 		return HasEtcd, nil // Release 1 has run here since.
-	case state == NoEtcd, state == Creating, state == Restoring, state == HasEtcd:
+	case state == NoEtcd && d.isFormat1() && exists(d.Certs()):
+		return OutsideEtcd, nil // Release 2 had no state of its own for this.
+	case state == NoEtcd, state == OutsideEtcd, state == Creating, state == Restoring, state == HasEtcd:
 		return state, nil
 	default:
 		return d.guessState(), nil
 	}
+}
+
+func (d Dir) isFormat1() bool {
+	recorded, _ := readLine(d.FormatFile()) // Open has read it.
+	return recorded == "1"
 }
 
 func (d Dir) guessState() State {
@@ -109,8 +118,11 @@ func (d Dir) CheckWhole(embedded bool) (hasData bool, _ error) {
 		return false, err
 	case state == Restoring:
 		return false, fmt.Errorf("data directory %s is from a restore that did not finish: run `apiserver restore` again", d)
-	case !embedded && state == Unknown:
-		return false, d.SetState(NoEtcd)
+	case !embedded && state == HasEtcd && exists(d.etcdMember()):
+		return false, fmt.Errorf("data directory %s holds embedded etcd's data, which --etcd-servers would leave behind: "+
+			"move it with `apiserver storage move`; to use that etcd without it, take %s out of the directory", d, d.Etcd())
+	case embedded && state == OutsideEtcd:
+		return false, fmt.Errorf("data directory %s is for an outside etcd: give --etcd-servers again; to start empty on purpose, choose another --data-dir", d)
 	case !embedded, state == NoEtcd, state == Creating:
 		return false, nil
 	}

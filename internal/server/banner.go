@@ -17,7 +17,7 @@ func (a *assembly) printBanner() {
 		filter = "on"
 	}
 	admin := displayPath(a.credentials.Kubeconfig("admin"))
-	lines := []string{"URL:               " + a.credentials.URL, "Discovery filter:  " + filter}
+	lines := []string{"URL:               " + a.credentials.URL, "Data:              " + a.describeData(), "Discovery filter:  " + filter}
 	switch {
 	case a.credentials.ServerCA == "":
 		lines = append(lines, "Kubeconfig:        none, as --client-ca-file replaces the built-in CA",
@@ -29,6 +29,18 @@ func (a *assembly) printBanner() {
 		lines = append(lines, "Kubeconfig:        "+admin, "Try:               kubectl --kubeconfig "+admin+" get projects")
 	}
 	_, _ = fmt.Fprintf(a.out, "\n==== tenantplane is ready ====\n  %s\n\n", strings.Join(lines, "\n  ")) // Nobody may be reading.
+}
+
+// describeData gives the whole path, because the default depends on where the server was started.
+func (a *assembly) describeData() string {
+	place := string(a.dir)
+	if a.embedded == nil {
+		place = fmt.Sprintf("%s in etcd at %s", a.root(), strings.Join(a.completed.Etcd.StorageConfig.Transport.ServerList, ","))
+	}
+	if a.installation.IsNew {
+		return place + " (a new, empty database)"
+	}
+	return place
 }
 
 // displayPath is short, and safe to paste into a shell.

@@ -22,6 +22,8 @@ const (
 	maxOutsideValue  = 2 << 20
 )
 
+const writeRateFlag = "max-write-bytes-per-second"
+
 // budgetOptions are the flags that limit requests.
 type budgetOptions struct {
 	turns, requests                     int
@@ -31,7 +33,7 @@ type budgetOptions struct {
 }
 
 func (o *budgetOptions) addFlags(fs *pflag.FlagSet) {
-	o.requestBytes.Quantity, o.watchBytes.Quantity, o.writeRate.Quantity = resource.MustParse("32Mi"), resource.MustParse("64Mi"), resource.MustParse("2Mi")
+	o.requestBytes.Quantity, o.watchBytes.Quantity = resource.MustParse("32Mi"), resource.MustParse("64Mi")
 	fs.IntVar(&o.turns, "project-concurrency", max(1, runtime.GOMAXPROCS(0)/2),
 		"How many requests one project, and one organization, may compute at once while others are active, or 0 for no limit. The default is half the cores.")
 	fs.IntVar(&o.requests, "max-requests-inflight-per-flow", 64,
@@ -40,7 +42,8 @@ func (o *budgetOptions) addFlags(fs *pflag.FlagSet) {
 		"How much memory the bodies and answers of one project's requests may hold, or 0 for no limit. A larger answer is served alone.")
 	fs.Int64Var(&o.watches, "max-watches-per-project", 1000, "How many watches one project may have open, or 0 for no limit.")
 	fs.Var(&o.watchBytes, "max-watch-bytes-per-project", "How much memory the queued events and buffers of one project's watches may hold, or 0 for no limit.")
-	fs.Var(&o.writeRate, "max-write-bytes-per-second", "How fast one project may write to etcd, or 0 for no limit. It may save up two minutes' worth.")
+	fs.Var(&o.writeRate, writeRateFlag, "How fast one project may write to etcd, or 0 for no limit. It may save up two minutes' worth. "+
+		"(default 256Ki for each GiB of etcd's quota)")
 	fs.Int64Var(&o.organizationFactor, "organization-budget-factor", 4,
 		"How many times a project's requests, watches and writes an organization may use, over all its projects. For memory it is half of this.")
 	fs.Int64Var(&o.rules, "max-rules-per-subject", 30_000, "How many RBAC rules one user's bindings may add up to in a tenant, or 0 for no limit.")
@@ -58,7 +61,7 @@ func (o *budgetOptions) validate() error {
 		{flag: "max-inflight-bytes-per-project", value: o.requestBytes.Value()},
 		{flag: "max-watches-per-project", value: o.watches},
 		{flag: "max-watch-bytes-per-project", value: o.watchBytes.Value()},
-		{flag: "max-write-bytes-per-second", value: o.writeRate.Value()},
+		{flag: writeRateFlag, value: o.writeRate.Value()},
 		{flag: "max-rules-per-subject", value: o.rules},
 	} {
 		if limit.value < 0 {
@@ -84,10 +87,10 @@ func (o *budgetOptions) forFairness() fairness.Options {
 	}
 }
 
-// limitMemory returns Go's memory limit: GOMEMLIMIT, or else nine tenths of the cgroup's.
+// limitMemory returns Go's memory limit: GOMEMLIMIT, or else nine tenths of the cgroup's or, with none, of the machine's memory.
 func limitMemory() int64 {
-	limit, err := memlimit.Set()
-	if err != nil && !errors.Is(err, memlimit.ErrCgroupsNotSupported) && !errors.Is(err, memlimit.ErrNoCgroup) {
+	limit, err := memlimit.Set(memlimit.WithProvider(memlimit.ApplyFallback(memlimit.FromCgroup, memlimit.FromSystem)))
+	if err != nil {
 		klog.InfoS("The server has no memory limit; set GOMEMLIMIT to give it one", "reason", err)
 	}
 	return limit

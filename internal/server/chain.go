@@ -72,7 +72,11 @@ func (a *assembly) newFairness(config *genericapiserver.Config) *fairness.Contro
 	if seats == nil {
 		seats = fairness.PlainSeats(config.MaxRequestsInFlight, config.MaxMutatingRequestsInFlight)
 	}
-	return fairness.New(seats, a.options.budgets.forFairness(), fairness.Dependencies{
+	options := a.options.budgets.forFairness()
+	if !a.options.given.Changed(writeRateFlag) {
+		options.WriteRate = a.room.WriteRate
+	}
+	return fairness.New(seats, options, fairness.Dependencies{
 		Book: a.budgets, Directory: a.directory, Catalog: a.catalog, Usage: a.usage, Watchers: a.streams.Count,
 		IsBackend: a.backends.Serves, Authorizer: a.authorizer, Stopping: a.stopping,
 	})

@@ -14,8 +14,8 @@ import (
 	cliflag "k8s.io/component-base/cli/flag"
 	"k8s.io/component-base/logs"
 	logsapi "k8s.io/component-base/logs/api/v1"
-	_ "k8s.io/component-base/logs/json/register"          // --logging-format=json
-	_ "k8s.io/component-base/metrics/prometheus/clientgo" // Client and workqueue metrics.
+	_ "k8s.io/component-base/logs/json/register"
+	_ "k8s.io/component-base/metrics/prometheus/clientgo"
 	"k8s.io/component-base/term"
 	"k8s.io/klog/v2"
 
@@ -54,7 +54,7 @@ func NewCommand() *cobra.Command {
 	command.CompletionOptions.HiddenDefaultCmd = true
 	localKubeconfig := datadir.Dir(defaultDataDir).Join("admin.kubeconfig")
 	command.AddCommand(policycmd.New(), topcmd.New(localKubeconfig))
-	command.AddCommand(storagecmd.New(localKubeconfig)...)
+	command.AddCommand(storagecmd.New(defaultDataDir, localKubeconfig)...)
 	command.AddCommand(datacmd.New(defaultDataDir)...)
 
 	sections := o.flags()

@@ -58,6 +58,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/request/guard"
 	"github.com/tenantplane/tenantplane/internal/server/version"
 	"github.com/tenantplane/tenantplane/internal/storage"
+	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -82,8 +83,11 @@ type assembly struct {
 	tokenGetter *auth.TokenGetter
 
 	// connectEtcd and prepareEtcd
-	etcd      *etcdkubernetes.Client
-	reclaimer *embeddedetcd.Reclaimer // Nil with --etcd-servers.
+	etcd         *etcdkubernetes.Client
+	members      *etcdclient.Members
+	reclaimer    *embeddedetcd.Reclaimer // Nil with --etcd-servers.
+	trust        etcdclient.Trust
+	installation etcdclient.Installation
 
 	// connect
 	platform, routed kubernetes.Interface
@@ -97,6 +101,7 @@ type assembly struct {
 	source      objects.Source
 	gate        *gate.Gate
 	usage       *usage.Ledger
+	room        *usage.Room
 	directory   *tenants.Directory
 	terminating clients.Informer[*corev1.Namespace]
 	namespaces  *admission.Namespaces
@@ -213,7 +218,7 @@ func (a *assembly) createComponents(files *livepolicy.Files) error {
 	a.policy.OwnAPIs = a.ownAPIs
 	a.tenancy = &storage.Tenancy{
 		Source: a.source, Current: a.directory.Cached, Sees: a.policy.Sees, CRDOf: a.crdOf, CheckNamespace: a.namespaces.CheckTakes,
-		Usage: a.usage, Projects: a.directory, Limits: a.options.limits, OwnAPIs: a.ownAPIs,
+		Usage: a.usage, Room: a.room, Projects: a.directory, Limits: a.options.limits, OwnAPIs: a.ownAPIs,
 	}
 
 	a.backends = &backends.Registry{}

@@ -25,6 +25,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/storage"
+	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 )
 
 const defaultDataDir = ".tenantplane"
@@ -39,6 +40,7 @@ type options struct {
 	policyPaths          []string
 	endpoints            backends.Endpoints
 	etcdQuota            resource.QuantityValue
+	assumedQuota         resource.QuantityValue
 	historyBytes         resource.QuantityValue
 	limits               storage.Limits
 	maxProjectBytes      resource.QuantityValue
@@ -72,6 +74,7 @@ func newOptions() *options {
 		upstream:             upstream,
 		endpoints:            backends.Endpoints{},
 		etcdQuota:            resource.QuantityValue{Quantity: resource.MustParse("8Gi")},
+		assumedQuota:         resource.QuantityValue{Quantity: *resource.NewQuantity(etcdclient.DefaultQuota, resource.BinarySI)},
 		historyBytes:         resource.QuantityValue{Quantity: resource.MustParse("64Mi")},
 		maxProjectBytes:      resource.QuantityValue{Quantity: resource.MustParse("256Mi")},
 		maxOrganizationBytes: resource.QuantityValue{Quantity: resource.MustParse("2Gi")},
@@ -88,6 +91,7 @@ func (o *options) flags() (sections cliflag.NamedFlagSets) {
 	fs.StringArrayVar(&o.policyPaths, "discovery-policy", nil, "A file or a directory of discovery policies, reloaded on change. May repeat.")
 	fs.Var(o.endpoints, "service-endpoint", "Where a backend's or a webhook's service is, in place of NAME.NAMESPACE.svc. May repeat.")
 	fs.Var(&o.etcdQuota, "embedded-etcd-quota", "The size at which embedded etcd refuses writes.")
+	fs.Var(&o.assumedQuota, "etcd-quota", "An outside etcd's --quota-backend-bytes. It is used only if etcd does not say, as before version 3.6.")
 	fs.StringVar(&o.backups.Folder, "backup-dir", "", "A directory to back embedded etcd up to, on a schedule.")
 	fs.DurationVar(&o.backups.Interval, "backup-interval", 6*time.Hour, "How often to take a backup, with --backup-dir.")
 	fs.IntVar(&o.backups.Keep, "backup-keep", 8, "How many scheduled backups to keep.")
@@ -127,6 +131,7 @@ func (o *options) validate() error {
 		value int64
 	}{
 		{flag: "embedded-etcd-quota", value: o.etcdQuota.Value()},
+		{flag: "etcd-quota", value: o.assumedQuota.Value()},
 		{flag: "backup-keep", value: int64(o.backups.Keep)},
 		{flag: "watch-history-bytes", value: o.historyBytes.Value()},
 		{flag: "max-objects-per-kind", value: o.limits.ObjectsPerKind},

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -36,7 +37,7 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 	defer func() { err = errors.Join(err, unlock()) }()
 	transport := &o.upstream.Etcd.StorageConfig.Transport
 	hasData, err := dir.CheckWhole(len(transport.ServerList) == 0)
-	if err != nil {
+	if err := cmp.Or(err, dir.CheckPKIDir(o.pkiDir)); err != nil {
 		return err
 	}
 	keys := credentials.New(o.upstream, credentials.Options{Dir: dir, PKIDir: o.pkiDir, LocalAddress: o.localAddress(), Demo: o.demo, HasData: hasData})
@@ -78,6 +79,7 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 		return err
 	}
 	defer a.etcd.Close()
+	defer a.members.Close()
 	if err := a.prepareEtcd(ctx); err != nil || ctx.Err() != nil {
 		return err
 	}

@@ -19,7 +19,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/server/bootstrap"
 	"github.com/tenantplane/tenantplane/internal/server/parts"
 	"github.com/tenantplane/tenantplane/internal/storage"
-	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -34,13 +34,15 @@ func (a *assembly) startOrder() []parts.Part {
 			parts.Part{Name: "embedded-etcd", Run: a.embedded.AwaitFailure},
 			parts.Part{Name: "disk", Run: parts.Forever(a.embedded.Disk.Run)},
 			parts.Part{Name: "etcd-reclaimer", Run: parts.Forever(a.reclaimer.Run)})
+	} else {
+		list = append(list, parts.Part{Name: "etcd-reclaimer", Run: parts.Forever(a.compactEarly)})
 	}
 	if a.readCache != nil {
 		list = append(list, parts.Part{Name: "read-cache", Run: parts.Forever(a.readCache.Run)})
 	}
 	list = append(list, []parts.Part{
 		{Name: "budgets", Run: parts.Forever(a.budgets.Run)},
-		{Name: "etcd-space", Run: parts.Forever(a.reportSpace)},
+		{Name: "etcd-members", Run: a.followMembers},
 		{Name: "certificates", Run: parts.Forever(a.renewCertificates)},
 		{Name: "etcd-compactor", Run: parts.Forever(a.compactEtcd)},
 		{Name: "mirror", Run: parts.Forever(a.source.Mirror.Run), Await: synced(a.source.Mirror.HasSynced)},
@@ -52,7 +54,8 @@ func (a *assembly) startOrder() []parts.Part {
 		{Name: "type-converters", Run: parts.Forever(a.options.ownAPIs.converters.Platform.Run)},
 		{Name: "openapi", Run: parts.Forever(a.monitor.OpenAPI.Run)},
 		{Name: "backends", Run: parts.Forever(a.monitor.Run)},
-		{Name: "platform", After: []string{"mirror"}, Await: a.letOperatorsIn},
+		{Name: "encryption", After: []string{"mirror"}, Await: a.checkEncryption},
+		{Name: "platform", After: []string{"encryption"}, Await: a.letOperatorsIn},
 		{Name: "own-kinds", After: []string{"platform"}, Await: a.installOwnKinds},
 		{Name: "informers", After: []string{"own-kinds"}, Run: parts.Forever(a.runInformers), Await: a.awaitInformers},
 		{Name: "policy", After: []string{"informers"}, Run: parts.Forever(a.followPolicy), Await: synced(a.policy.HasSynced)},
@@ -79,8 +82,6 @@ func synced(hasSynced cache.InformerSynced) func(context.Context) error {
 	}
 }
 
-func (a *assembly) reportSpace(ctx context.Context) { etcdclient.ReportSpace(ctx, a.etcd.Client) }
-
 func (a *assembly) renewCertificates(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(context.Context) {
 		if err := a.credentials.Ensure(time.Now()); err != nil {
@@ -90,9 +91,18 @@ func (a *assembly) renewCertificates(ctx context.Context) {
 }
 
 func (a *assembly) takeBackups(ctx context.Context) {
+	a.options.backups.Origin, _ = embeddedetcd.OriginOf(a.dir) // Each backup reports this failure.
 	a.options.backups.Run(ctx, func(ctx context.Context, file string) error {
 		return embeddedetcd.Backup(ctx, a.dir, pki.Shared(cmp.Or(a.options.pkiDir, a.dir.PKI())), file)
 	})
+}
+
+func (a *assembly) checkEncryption(ctx context.Context) error {
+	err := a.source.CheckEncryption(ctx)
+	if err != nil && !errors.Is(err, objects.ErrMayPass) {
+		return parts.Fatal(err)
+	}
+	return err
 }
 
 // letOperatorsIn waits for the platform's grants, without which a caller would get 403.

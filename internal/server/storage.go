@@ -3,79 +3,28 @@ package server
 import (
 	"context"
 	"errors"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	genericoptions "k8s.io/apiserver/pkg/server/options"
-	"k8s.io/apiserver/pkg/storage/etcd3"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
-	"k8s.io/klog/v2"
-	"k8s.io/utils/clock"
 
 	"github.com/tenantplane/tenantplane/featuregates"
 	"github.com/tenantplane/tenantplane/internal/admission"
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/controllers"
 	"github.com/tenantplane/tenantplane/internal/customers"
-	"github.com/tenantplane/tenantplane/internal/datadir/credentials"
-	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/ownapis"
 	"github.com/tenantplane/tenantplane/internal/request/gate"
 	"github.com/tenantplane/tenantplane/internal/storage"
-	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
-	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 )
-
-// joinTimeout bounds one attempt to reach an outside etcd.
-const joinTimeout = 10 * time.Second
-
-// connectEtcd comes after configureGeneric, which adds tracing and the egress proxy to the transport.
-func (a *assembly) connectEtcd() (err error) {
-	a.etcd, err = etcdclient.New(a.completed.Etcd.StorageConfig.Transport)
-	if err != nil {
-		return err
-	}
-	if a.embedded != nil {
-		a.embedded.Bypass(a.etcd.Client)
-	}
-	root := a.root()
-	lifetimeOf := func(ctx context.Context) etcdclient.Lifetime { return objects.LifetimeOf(ctx, root) }
-	a.etcd.KV = etcdclient.WithinLifetimes(etcdclient.Pausing(etcd3.NewETCDLatencyTracker(a.etcd.KV)), lifetimeOf)
-	return nil
-}
-
-func (a *assembly) root() keys.Root { return keys.NewRoot(a.completed.Etcd.StorageConfig.Prefix) }
-
-// prepareEtcd comes before anything writes. It waits for an outside etcd until ctx ends.
-func (a *assembly) prepareEtcd(ctx context.Context) error {
-	if a.embedded != nil {
-		// The quota of a full database may just have been raised.
-		a.reclaimer = &embeddedetcd.Reclaimer{Client: a.etcd.Client, HasRoomFor: a.embedded.Disk.HasRoomFor}
-		return a.reclaimer.Reclaim(context.WithoutCancel(ctx))
-	}
-	trust, err := credentials.TrustOf(a.options.upstream)
-	if err != nil {
-		return err
-	}
-	for ctx.Err() == nil {
-		attempt, cancel := context.WithTimeout(ctx, joinTimeout)
-		err := etcdclient.Join(attempt, a.etcd.Client, a.completed.Etcd.StorageConfig.Prefix, trust)
-		cancel()
-		if !etcdclient.IsAway(err) {
-			return err
-		}
-		klog.InfoS("Still starting", "part", "etcd", "reason", err)
-	}
-	return nil
-}
 
 // createMirror also creates everything that reads from the mirror with no request.
 func (a *assembly) createMirror() error {
@@ -94,11 +43,15 @@ func (a *assembly) createMirror() error {
 	}
 	if a.embedded != nil {
 		options.Embedded = a.embedded
+	} else {
+		options.CheckStore = func(ctx context.Context) error { return a.store().CheckAgain(ctx, a.trust) }
 	}
 	a.source = objects.Source{Etcd: a.etcd, Mirror: mirror.New(a.etcd.Client, options), Transformers: a.generic.ResourceTransformers}
 	a.gate = &gate.Gate{Current: a.source.Mirror.Current}
 	a.usage = usage.NewLedger()
 	a.source.Mirror.Subscribe(a.usage.Record)
+	a.room = usage.NewRoom(a.usage, a.members.Space())
+	a.source.Mirror.Subscribe(a.room.Record)
 
 	a.directory = tenants.NewDirectory(a.own, storage.TenantFeeds(a.source))
 	a.ownAPIs = ownapis.NewIndex(a.source, a.directory, utilfeature.DefaultFeatureGate.Enabled(featuregates.ProjectAPIs))
@@ -129,10 +82,4 @@ func nameOnly(obj any) (any, error) {
 	default:
 		return obj, nil
 	}
-}
-
-// compactEtcd runs upstream's compactor, which takes turns with those of other replicas.
-func (a *assembly) compactEtcd(ctx context.Context) {
-	defer etcd3.NewCompactor(a.etcd.Client, a.completed.Etcd.StorageConfig.CompactionInterval, clock.RealClock{}, nil).Stop()
-	<-ctx.Done()
 }

@@ -17,6 +17,7 @@ import (
 	"k8s.io/kubernetes/pkg/kubeapiserver/authorizer/modes"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 )
 
 // Each of upstream's flags works, or is named here. testdata/upstream-flags.txt records the decision for every one.
@@ -81,7 +82,9 @@ func (o *options) validateUpstream() error {
 	if slices.Contains(o.upstream.Authorization.Modes, modes.ModeNode) {
 		errs = append(errs, errors.New("--authorization-mode=Node is not supported: there are no nodes"))
 	}
-	if len(o.upstream.Etcd.StorageConfig.Transport.ServerList) == 0 {
+	if o.given.Changed("etcd-servers") {
+		errs = append(errs, etcdclient.CheckEndpoints(o.upstream.Etcd.StorageConfig.Transport.ServerList))
+	} else {
 		errs = append(errs, o.validateForEmbeddedEtcd())
 	}
 	return errors.Join(errs...)

@@ -2,11 +2,13 @@ package storage
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/storage"
 
@@ -85,15 +87,12 @@ func (w *limitedWrite) claimRoom(ctx context.Context, put objects.Put) error {
 	if caller, _ := request.UserFrom(ctx); caller == nil || tenants.IsServer(caller) {
 		return nil
 	}
-	allowances := w.allowancesFor(put.Key)
-	if len(allowances) == 0 {
-		return nil
-	}
 	more, err := w.growthOf(ctx, put)
-	if err != nil || more.Objects == 0 && (more.Bytes <= 0 || more.Bytes <= bookkeepingBytes && w.advancesDeletion) {
+	if err != nil {
 		return err
 	}
-	if err := budget.CheckGrowth(ctx); err != nil {
+	allowances, err := w.check(ctx, put, more)
+	if err != nil {
 		return err
 	}
 	for _, allowance := range allowances {
@@ -104,6 +103,35 @@ func (w *limitedWrite) claimRoom(ctx context.Context, put objects.Put) error {
 		w.claims = append(w.claims, claim)
 	}
 	return nil
+}
+
+// check applies the limits of the whole server, and returns the tenant's own that the write must fit.
+func (w *limitedWrite) check(ctx context.Context, put objects.Put, more usage.Amount) ([]usage.Allowance, error) {
+	if w.advancesDeletion && more.Objects == 0 && more.Bytes <= bookkeepingBytes {
+		return nil, nil
+	}
+	if err := w.checkEtcdHasRoom(ctx, put, more); err != nil {
+		return nil, err
+	}
+	allowances := w.allowancesFor(put.Key)
+	if len(allowances) == 0 || more.Objects == 0 && more.Bytes <= 0 {
+		return nil, nil
+	}
+	return allowances, budget.CheckGrowth(ctx)
+}
+
+func (w *limitedWrite) checkEtcdHasRoom(ctx context.Context, put objects.Put, more usage.Amount) error {
+	s, _ := scope.From(ctx)
+	caller, _ := request.UserFrom(ctx)
+	write := usage.Write{Size: put.Size, Growth: more, IsOperators: s.Type == scope.Platform || slices.Contains(caller.GetGroups(), user.SystemPrivilegedGroup)}
+	if tenant, _ := tenants.Pinned(ctx); tenant != nil {
+		write.Organization = tenant.Organization
+	}
+	refusal := w.tenancy.Room.Check(write)
+	if refusal != nil {
+		budget.CountRefusal(ctx, "etcd")
+	}
+	return refusal
 }
 
 func (w *limitedWrite) endClaims(ctx context.Context) {

@@ -41,6 +41,7 @@ type Tenancy struct {
 	OwnAPIs OwnAPIs
 
 	Usage    *usage.Ledger
+	Room     *usage.Room
 	Projects ProjectCounts
 	Limits   Limits
 	claims   usage.Claims

@@ -2,7 +2,6 @@
 package datacmd
 
 import (
-	"cmp"
 	"path/filepath"
 	"time"
 
@@ -40,7 +39,11 @@ func newBackup(dataDir string) *cobra.Command {
 				return err
 			}
 			dir := datadir.Dir(path)
-			if err := embeddedetcd.Backup(command.Context(), dir, pki.Shared(cmp.Or(pkiDir, dir.PKI())), args[0]); err != nil {
+			keys, err := dir.KeysInUse(pkiDir)
+			if err != nil {
+				return err
+			}
+			if err := embeddedetcd.Backup(command.Context(), dir, pki.Shared(keys), args[0]); err != nil {
 				return err
 			}
 			command.PrintErrf("Saved %s. It holds every Secret and the server's keys, so keep it private.\n", args[0])
@@ -48,7 +51,7 @@ func newBackup(dataDir string) *cobra.Command {
 		},
 	}
 	command.Flags().StringVar(&dataDir, "data-dir", dataDir, "The running server's data directory.")
-	command.Flags().StringVar(&pkiDir, "pki-dir", "", "The running server's --pki-dir, if it has one.")
+	command.Flags().StringVar(&pkiDir, "pki-dir", "", "The running server's --pki-dir. Only a server of release 2 or earlier needs it.")
 	return command
 }
 

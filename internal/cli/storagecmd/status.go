@@ -1,4 +1,4 @@
-// Package storagecmd holds `apiserver storage status` and `apiserver migrate`.
+// Package storagecmd holds `apiserver storage status`, `apiserver storage move` and `apiserver migrate`.
 package storagecmd
 
 import (
@@ -12,13 +12,13 @@ import (
 	"github.com/tenantplane/tenantplane/internal/storage"
 )
 
-// New returns the two commands. They use localKubeconfig if the user names none.
-func New(localKubeconfig string) []*cobra.Command {
+// New returns the commands. They use dataDir and localKubeconfig if the user names none.
+func New(dataDir, localKubeconfig string) []*cobra.Command {
 	group := &cobra.Command{
-		Use: "storage", Short: "See how objects are stored", Args: cobra.NoArgs,
+		Use: "storage", Short: "See how objects are stored, or move them to an outside etcd", Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error { return command.Help() },
 	}
-	group.AddCommand(newStatus(localKubeconfig))
+	group.AddCommand(newStatus(localKubeconfig), newMove(dataDir))
 	return []*cobra.Command{group, newMigrate(localKubeconfig)}
 }
 

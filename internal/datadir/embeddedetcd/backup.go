@@ -3,6 +3,7 @@ package embeddedetcd
 import (
 	"archive/zip"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -54,6 +55,16 @@ func Backup(ctx context.Context, dir datadir.Dir, keys pki.Shared, file string) 
 	return datadir.WriteWhole(file, func(out io.Writer) error { return writeArchive(out, dir, keys, database) })
 }
 
+// OriginOf is what a directory's backups say of where they came from, in the zip's comment. It is empty if that is not known.
+// It has the path too, so that a trial restore is not taken for the server that it was copied from.
+func OriginOf(dir datadir.Dir) (string, error) {
+	installation, err := dir.Installation()
+	if installation == "" {
+		return "", err
+	}
+	return fmt.Sprintf("tenantplane %s in %s", installation, dir), nil
+}
+
 func dialOnce(socket string) error {
 	connection, err := net.Dial("unix", socket)
 	if err != nil {
@@ -64,6 +75,10 @@ func dialOnce(socket string) error {
 
 func writeArchive(out io.Writer, dir datadir.Dir, keys pki.Shared, database io.Reader) error {
 	archive := zip.NewWriter(out)
+	origin, err := OriginOf(dir)
+	if err := cmp.Or(err, archive.SetComment(origin)); err != nil {
+		return err
+	}
 	add := func(name string, content io.Reader) error {
 		entry, err := archive.Create(name)
 		if err == nil {

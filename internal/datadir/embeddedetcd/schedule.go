@@ -1,6 +1,7 @@
 package embeddedetcd
 
 import (
+	"archive/zip"
 	"context"
 	"errors"
 	"io/fs"
@@ -28,6 +29,8 @@ type Schedule struct {
 	Interval time.Duration
 	// Keep is how many stay. The oldest go only once a newer one has been checked.
 	Keep int
+	// Origin is from OriginOf. A backup with another, or with none, is neither counted nor deleted.
+	Origin string
 }
 
 // Run calls backUp with a new file whenever one is due, until ctx ends. A restart does not put that off.
@@ -63,15 +66,24 @@ func (s Schedule) fileOf(taken time.Time) string {
 	return filepath.Join(s.Folder, taken.UTC().Format(backupName))
 }
 
-// taken returns the times of the backups in the folder, oldest first. One from the future is left alone, and puts off no other.
+// taken returns the times of this server's backups in the folder, oldest first. One from the future is left alone, and puts off no other.
 func (s Schedule) taken() (times []time.Time) {
 	entries, _ := os.ReadDir(s.Folder) // take reports a folder that cannot be used.
 	for _, entry := range entries {
-		if taken, err := time.Parse(backupName, entry.Name()); err == nil && !taken.After(time.Now()) {
+		if taken, err := time.Parse(backupName, entry.Name()); err == nil && !taken.After(time.Now()) && s.isOwn(taken) {
 			times = append(times, taken)
 		}
 	}
 	return times
+}
+
+func (s Schedule) isOwn(taken time.Time) bool {
+	backup, err := zip.OpenReader(s.fileOf(taken))
+	if err != nil {
+		return false
+	}
+	defer backup.Close()
+	return s.Origin != "" && backup.Comment == s.Origin
 }
 
 func (s Schedule) take(ctx context.Context, now time.Time, backUp func(context.Context, string) error) error {

@@ -1,6 +1,8 @@
 package embeddedetcd
 
 import (
+	"archive/zip"
+	"bytes"
 	"context"
 	"errors"
 	"os"
@@ -13,13 +15,29 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestAScheduleKeepsTheNewestGoodBackups(t *testing.T) {
-	good, err := os.ReadFile("../../../test/integration/testdata/format-1/backup.zip")
+// backupFrom returns a whole backup with an origin.
+func backupFrom(t *testing.T, origin string) []byte {
+	fixture, err := zip.OpenReader("../../../test/integration/testdata/format-1/backup.zip")
 	require.NoError(t, err)
+	defer fixture.Close()
+	var backup bytes.Buffer
+	writer := zip.NewWriter(&backup)
+	require.NoError(t, errors.Join(writer.AddFS(fixture), writer.SetComment(origin), writer.Close()))
+	return backup.Bytes()
+}
+
+func TestAScheduleKeepsTheNewestGoodBackups(t *testing.T) {
+	good := backupFrom(t, "here")
 	synctest.Test(t, func(t *testing.T) {
-		s, start := Schedule{Folder: t.TempDir(), Interval: time.Minute, Keep: 2}, time.Now()
-		theirs := filepath.Join(s.Folder, "tenantplane-before-upgrade.zip")
-		require.NoError(t, os.WriteFile(theirs, nil, 0o600))
+		s, start := Schedule{Folder: t.TempDir(), Interval: time.Minute, Keep: 2, Origin: "here"}, time.Now()
+		theirs := map[string]string{
+			filepath.Join(s.Folder, "tenantplane-before-upgrade.zip"): "here",
+			s.fileOf(start.Add(-time.Second)):                         "another server",
+			s.fileOf(start.Add(-time.Hour)):                           "",
+		}
+		for file, origin := range theirs {
+			require.NoError(t, os.WriteFile(file, backupFrom(t, origin), 0o600))
+		}
 		// runFor returns the minutes at which the backups that are left were taken.
 		runFor := func(length time.Duration, content []byte, failure error) (minutes []float64) {
 			ctx, cancel := context.WithTimeout(t.Context(), length)
@@ -39,7 +57,9 @@ func TestAScheduleKeepsTheNewestGoodBackups(t *testing.T) {
 		assert.Equal(t, []float64{2, 3}, runFor(time.Minute, good, nil), "a restart keeps to the schedule")
 		assert.Equal(t, []float64{2, 3}, runFor(3*time.Minute, good[:len(good)/2], nil), "a damaged one replaces none")
 		assert.Equal(t, []float64{2, 3}, runFor(3*time.Minute, nil, errors.New("no room")))
-		assert.FileExists(t, theirs)
+		for file := range theirs {
+			assert.FileExists(t, file)
+		}
 	})
 }
 

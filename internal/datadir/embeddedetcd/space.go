@@ -3,22 +3,17 @@ package embeddedetcd
 import (
 	"context"
 	"errors"
-	"slices"
-	"strings"
-	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
+
+	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 )
 
-const (
-	checkSpaceEvery = 3 * time.Second
-	// A defragmentation pauses etcd, so with room to spare it waits until it frees this much.
-	worthReclaiming = 64 << 20
-)
+// A defragmentation pauses etcd, so with room to spare it waits until it frees this much.
+const worthReclaiming = 64 << 20
 
 // Reclaimer does for embedded etcd what an operator does for a cluster. Upstream's
 // storage compacts history every five minutes, but frees no disk, and cannot compact a full database.
@@ -26,10 +21,7 @@ type Reclaimer struct {
 	Client *clientv3.Client
 	// HasRoomFor, if set, is asked before a defragmentation, which writes a copy of the database.
 	HasRoomFor func(bytes int64) bool
-	// lastRevision and lastSize are from the last check. Compacting no further leaves watchers time to catch up.
-	lastRevision, lastSize int64
-	// settledSize is the least that has been in use since the revision that was last compacted.
-	settledSize int64
+	compactor  etcdclient.EarlyCompactor
 }
 
 // Run reclaims space until ctx ends.
@@ -38,7 +30,7 @@ func (r *Reclaimer) Run(ctx context.Context) {
 		if err := r.Reclaim(ctx); err != nil && ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "Cannot reclaim space in embedded etcd")
 		}
-	}, checkSpaceEvery)
+	}, etcdclient.CheckSpaceEvery)
 }
 
 // Reclaim makes one check, and lets writes in again if a full database has room.
@@ -48,22 +40,13 @@ func (r *Reclaimer) Reclaim(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	full := slices.ContainsFunc(status.Errors, func(problem string) bool {
-		return strings.Contains(problem, etcdserverpb.AlarmType_NOSPACE.String())
-	})
-	quota := status.DbSizeQuota
-	tight := full || status.DbSize > quota/10*7
-	// A compaction breaks every paged list, so a database that is only large is left alone.
-	r.settledSize = min(r.settledSize, status.DbSizeInUse)
-	grown := status.DbSizeInUse-r.settledSize > quota/20
-	if r.lastRevision > 0 && (full || tight && grown) {
-		if _, err := r.Client.Compact(ctx, r.lastRevision, clientv3.WithCompactPhysical()); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
-			return err
-		}
-		r.settledSize = r.lastSize
+	space := etcdclient.SpaceOf((*etcdserverpb.StatusResponse)(status), etcdclient.DefaultQuota)
+	if err := r.compactor.Check(ctx, r.Client, space); err != nil {
+		return err
 	}
-	r.lastRevision, r.lastSize = status.Header.Revision, status.DbSizeInUse
 
+	full, quota := space.IsFull, space.Quota
+	tight := full || status.DbSize > quota/10*7
 	free := status.DbSize - status.DbSizeInUse
 	hasRoomAgain := full && status.DbSizeInUse < quota/10*8
 	if r.HasRoomFor != nil && !r.HasRoomFor(status.DbSizeInUse) {

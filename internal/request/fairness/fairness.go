@@ -37,6 +37,8 @@ const flowLimitName = "flow-limit"
 type Options struct {
 	// Limits are those of a project that overrides none.
 	Limits budget.Limits
+	// WriteRate, if set, takes the place of the one in Limits.
+	WriteRate func() int64
 	// OrganizationFactor is how many times as much an organization gets, of requests, watches and writes.
 	OrganizationFactor int64
 	// StallTimeout is how long a client may take nothing of its answer.

@@ -43,20 +43,23 @@ func (c *Controller) isMember(s scope.Scope, u user.Info) bool {
 
 // payerOf reports false for a request that no budget applies to.
 func (c *Controller) payerOf(s scope.Scope, u user.Info, isMember bool) (budget.Payer, bool) {
-	isServer, tenant := tenants.IsServer(u), c.Directory.Cached(s)
+	isServer, tenant, limits := tenants.IsServer(u), c.Directory.Cached(s), c.Limits
+	if c.WriteRate != nil {
+		limits[budget.WriteRate] = c.WriteRate()
+	}
 	switch {
 	case tenant != nil && isServer:
 	case slices.Contains(u.GetGroups(), user.SystemPrivilegedGroup):
 		return budget.Payer{}, false
 	case tenant == nil || !isMember:
-		alone := budget.Share{Name: scope.Scope{Type: scope.User, Name: u.GetName()}, Limits: c.Limits}
+		alone := budget.Share{Name: scope.Scope{Type: scope.User, Name: u.GetName()}, Limits: limits}
 		return budget.Payer{Own: alone, Group: alone}, true
 	}
-	payer := budget.Payer{Own: tenant.Share(c.Limits), Stored: c.Usage.BytesOfProjects(tenant.Organization), IsServer: isServer}
+	payer := budget.Payer{Own: tenant.Share(limits), Stored: c.Usage.BytesOfProjects(tenant.Organization), IsServer: isServer}
 	organization := c.Directory.Cached(scope.ForOrganization(tenant.Organization))
-	payer.Group = budget.Share{Limits: c.Limits}
+	payer.Group = budget.Share{Limits: limits}
 	if organization != nil {
-		payer.Group = organization.NewProject("").Share(c.Limits)
+		payer.Group = organization.NewProject("").Share(limits)
 	}
 	payer.Group.Name = scope.ForOrganization(tenant.Organization)
 	for kind, limit := range payer.Group.Limits {

@@ -28,11 +28,16 @@ type Part struct {
 	// Run works until its context ends. If it returns sooner, the part has failed for good.
 	Run func(context.Context) error
 	// Await is called again and again until it returns nil, and the part is then ready.
-	// Its error says what the part is waiting for.
+	// Its error says what the part is waiting for, unless it is Fatal.
 	Await func(context.Context) error
 	// StopsEarly parts are stopped by StopEarly, while the others still run.
 	StopsEarly bool
 }
+
+// Fatal marks an error of Await's that waiting will not mend.
+func Fatal(err error) error { return fatalError{error: err} }
+
+type fatalError struct{ error }
 
 // Forever adapts a function that cannot fail, for Part.Run.
 func Forever(run func(context.Context)) func(context.Context) error {
@@ -88,8 +93,7 @@ func (l *List) Run(ctx context.Context, ready func()) error {
 			if part.Run != nil {
 				group.Go(func() error { return l.run(ctx, part) })
 			}
-			part.await(ctx)
-			return nil
+			return part.await(ctx)
 		})
 	}
 	if allReady(ctx, l.parts) {
@@ -146,12 +150,15 @@ func allReady(ctx context.Context, parts []*state) bool {
 	return true
 }
 
-func (s *state) await(ctx context.Context) {
+func (s *state) await(ctx context.Context) error {
 	reported := time.Now()
 	err := wait.PollUntilContextCancel(ctx, pollEvery, true, func(ctx context.Context) (bool, error) {
 		var reason error
 		if s.Await != nil {
 			reason = s.Await(ctx)
+		}
+		if errors.As(reason, &fatalError{}) {
+			return false, reason
 		}
 		if reason != nil && ctx.Err() == nil && time.Since(reported) > reportEvery {
 			klog.FromContext(ctx).Info("Still starting", "part", s.Name, "reason", reason)
@@ -159,7 +166,11 @@ func (s *state) await(ctx context.Context) {
 		}
 		return reason == nil, nil
 	})
+	if errors.As(err, &fatalError{}) {
+		return fmt.Errorf("part %s failed: %w", s.Name, err)
+	}
 	if err == nil {
 		close(s.ready)
 	}
+	return nil
 }

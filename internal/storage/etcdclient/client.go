@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
+	"strings"
 	"time"
 
 	grpcprom "github.com/grpc-ecosystem/go-grpc-middleware/providers/prometheus"
@@ -64,6 +66,14 @@ func New(c storagebackend.TransportConfig) (*kubernetes.Client, error) {
 		}
 	}
 	return kubernetes.New(config)
+}
+
+// CheckEndpoints refuses what an unset variable leaves of --etcd-servers.
+func CheckEndpoints(endpoints []string) error {
+	if len(endpoints) == 0 || slices.ContainsFunc(endpoints, func(endpoint string) bool { return strings.TrimSpace(endpoint) == "" }) {
+		return errors.New("--etcd-servers is blank, or has a blank entry")
+	}
+	return nil
 }
 
 // sharedCounts returns the grpc_client_* metrics, which upstream registers for its own clients of etcd.

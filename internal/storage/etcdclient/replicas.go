@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
 	"strconv"
 
@@ -27,10 +26,13 @@ type replicaRecord struct {
 	Trust  Trust `json:"trust"`
 }
 
-// Join refuses an outside cluster that holds a newer format, or whose replicas have
-// other keys. One key in common is enough, so keys can be rotated by adding the new one first.
-func Join(ctx context.Context, client *clientv3.Client, etcdPrefix string, own Trust) error {
-	key := path.Join("/", etcdPrefix, "tenantplane", "replicas")
+// join refuses data in a newer format, and replicas that have other keys. One key in common is enough, so keys can be
+// rotated by adding the new one first. A server that is alone may change all of its keys.
+func (s Store) join(ctx context.Context, own Trust, isAlone bool) error {
+	client, key, toShare := s.Client, s.Root+replicasKey, own
+	if isAlone {
+		toShare = Trust{}
+	}
 	encoded, err := json.Marshal(replicaRecord{Format: datadir.Format, Trust: own})
 	if err != nil {
 		return err
@@ -45,7 +47,7 @@ func Join(ctx context.Context, client *clientv3.Client, etcdPrefix string, own T
 			if string(found.Kvs[0].Value) == string(encoded) {
 				return nil
 			}
-			if err := checkRecord(key, found.Kvs[0].Value, own); err != nil {
+			if err := checkRecord(key, found.Kvs[0].Value, toShare); err != nil {
 				return err
 			}
 			revision = found.Kvs[0].ModRevision

@@ -1,33 +1,81 @@
 package etcdclient
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
+	"strings"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/tenantplane/tenantplane/internal/metrics"
+	"github.com/tenantplane/tenantplane/internal/request/budget"
 )
 
 // ErrDiskFull refuses a write that embedded etcd's disk may have no room for.
 var ErrDiskFull = errors.New("the server's disk is full, so it cannot take this write: an operator must free space on it")
 
-const statusTimeout = 3 * time.Second
+// DefaultQuota is etcd's own default. Before version 3.6, etcd does not say what its quota is.
+const DefaultQuota = 2 << 30
 
-// ReportSpace exports the size and the quota of any etcd.
-func ReportSpace(ctx context.Context, client *clientv3.Client) {
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		for _, endpoint := range client.Endpoints() {
-			ctx, cancel := context.WithTimeout(ctx, statusTimeout)
-			status, err := client.Status(ctx, endpoint)
-			cancel()
-			if err == nil {
-				metrics.EtcdSize.Set(float64(status.DbSize))
-				metrics.EtcdQuota.Set(float64(status.DbSizeQuota))
-				return
-			}
-		}
-	}, 15*time.Second)
+// Space is how full one member's database is. etcd refuses every write once Size passes Quota.
+type Space struct {
+	Quota int64
+	// Size is that of the file. InUse leaves out the pages that a compaction has freed.
+	Size, InUse int64
+	// Revision is the one at which it was measured.
+	Revision int64
+	// IsFull is true if etcd refuses writes already.
+	IsFull bool
+}
+
+// SpaceOf reads a member's status. It takes the quota to assume for a member that does not say.
+func SpaceOf(status *etcdserverpb.StatusResponse, assumedQuota int64) Space {
+	space := Space{
+		Quota: cmp.Or(status.DbSizeQuota, assumedQuota), Size: status.DbSize, InUse: status.DbSizeInUse, Revision: status.Header.Revision,
+		IsFull: slices.ContainsFunc(status.Errors, func(problem string) bool {
+			return strings.Contains(problem, etcdserverpb.AlarmType_NOSPACE.String())
+		}),
+	}
+	if space.Quota < 0 { // Its quota is turned off.
+		space.Quota = budget.Unlimited
+	}
+	return space
+}
+
+// IsOutOfSpace reports whether a write failed because etcd or its disk is full.
+func IsOutOfSpace(err error) bool {
+	return errors.Is(err, rpctypes.ErrNoSpace) || errors.Is(err, ErrDiskFull)
+}
+
+// EarlyCompactor drops etcd's history when that is filling it. Upstream's compactor waits for five minutes,
+// and cannot compact a full database.
+type EarlyCompactor struct {
+	// last is from the last check. Compacting no further leaves watchers time to catch up.
+	last Space
+	// settled is the least that has been in use since the revision that was last compacted.
+	settled int64
+}
+
+// CheckSpaceEvery is how often to call Check.
+const CheckSpaceEvery = 3 * time.Second
+
+// Check compacts a database that is over half full, and has grown. A compaction breaks every paged list, so one that is only large is left alone.
+func (c *EarlyCompactor) Check(ctx context.Context, kv clientv3.KV, now Space) error {
+	last := c.last
+	c.last, c.settled = now, min(c.settled, now.InUse)
+	isFilling := now.InUse > now.Quota/2 && now.InUse-c.settled > now.Quota/20
+	if last.Revision == 0 || !now.IsFull && !isFilling {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	if _, err := kv.Compact(ctx, last.Revision, clientv3.WithCompactPhysical()); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
+		return err
+	}
+	c.settled = last.InUse
+	return nil
 }

@@ -1,55 +1,34 @@
 package mirror
 
 import (
-	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	clientv3 "go.etcd.io/etcd/client/v3"
 	cachemetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
 	"k8s.io/utils/third_party/forked/golang/btree"
+
+	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 )
 
 const (
-	// valuesPage bounds a page of the largest objects to what a small machine can hold.
-	valuesPage = 250
+	valuesPage = etcdclient.ValuesPage
 	// pageBytes bounds a page that a request reads, as far as the mirror can tell its size.
 	pageBytes = 4 << 20
-	// pageTimeout gives up on a member of etcd that hangs.
-	pageTimeout = 30 * time.Second
 )
 
-// keysPage is large, because etcd counts every later key for each page that has a limit.
-var keysPage int64 = 50_000
+// keysPage is zero, for the default, except in a test.
+var keysPage int64
 
 // load reads every key at one revision, and then brings the mirror to that state in one step.
 func (m *Mirror) load(ctx context.Context) error {
-	loaded, revision, start := newTree(), int64(0), time.Now()
-	all := Prefix(string(m.Root))
-	get := func(from string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
-		ctx, cancel := context.WithTimeout(ctx, pageTimeout)
-		defer cancel()
-		return m.client.Get(ctx, from, append(options, clientv3.WithRev(revision))...)
-	}
-	for from, more := all.Key, true; more; {
-		listed, err := get(from, clientv3.WithRange(all.end()), clientv3.WithKeysOnly(), clientv3.WithLimit(keysPage))
-		if err != nil {
-			return err
-		}
-		revision, more = cmp.Or(revision, listed.Header.Revision), listed.More
-		for page := range slices.Chunk(listed.Kvs, valuesPage) {
-			until := keyAfter(string(page[len(page)-1].Key))
-			values, err := get(from, clientv3.WithRange(until))
-			if err != nil {
-				return err
-			}
-			for _, kv := range values.Kvs {
-				loaded.ReplaceOrInsert(m.reuseOrRecord(kv))
-			}
-			from = until
-		}
+	loaded, start := newTree(), time.Now()
+	revision, err := etcdclient.Scan{Prefix: string(m.Root), KeysPage: keysPage}.Each(ctx, m.client, func(kv *mvccpb.KeyValue) error {
+		loaded.ReplaceOrInsert(m.reuseOrRecord(kv))
+		return nil
+	})
+	if err != nil {
+		return err
 	}
 	m.replace(loaded, revision, time.Since(start))
 	return nil

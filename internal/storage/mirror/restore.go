@@ -8,6 +8,8 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/client-go/util/workqueue"
+
+	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 )
 
 // An etcd that is restored from a snapshot gives out the same revisions again, for other writes. Once
@@ -77,7 +79,7 @@ func (m *Mirror) checkSamePast(ctx context.Context) error {
 // loadAgain is load, for an etcd that may have been replaced since the last one.
 func (m *Mirror) loadAgain(ctx context.Context) error {
 	if m.HasSynced() {
-		ctx, cancel := context.WithTimeout(ctx, pageTimeout)
+		ctx, cancel := context.WithTimeout(ctx, etcdclient.PageTimeout)
 		defer cancel()
 		if m.CheckStore != nil {
 			if err := m.CheckStore(ctx); err != nil {

@@ -78,7 +78,7 @@ func (s Source) describe(ctx context.Context, at keys.Location, record *mirror.R
 
 // keyOf reads upstream's prefix, which is k8s:enc:PROVIDER:VERSION:NAME: .
 func keyOf(stored []byte) string {
-	rest, isEncrypted := bytes.CutPrefix(stored, []byte("k8s:enc:"))
+	rest, isEncrypted := bytes.CutPrefix(stored, encryptedPrefix)
 	if !isEncrypted {
 		return NoKey
 	}

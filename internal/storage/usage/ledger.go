@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -70,6 +71,29 @@ func (l *Ledger) BytesOfProjects(organization string) int64 {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	return l.ofProjects[organization]
+}
+
+// BytesOfOrganization adds an organization's own grants to BytesOfProjects.
+func (l *Ledger) BytesOfOrganization(organization string) int64 {
+	_, grants := l.Totals(scope.ForOrganization(organization), schema.GroupResource{})
+	return grants + l.BytesOfProjects(organization)
+}
+
+// OrganizationOf returns the organization that an object belongs to, if any does.
+func (l *Ledger) OrganizationOf(at keys.Location) string {
+	if organization, ok := tenants.OrganizationOf(at.Namespace); ok && at.Segment == keys.PlatformSegment {
+		return organization
+	}
+	project := at.Segment
+	if at.Resource == kinds.Projects {
+		project = at.Name
+	}
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	if owner, ok := l.owners[project]; ok {
+		return owner.Value()
+	}
+	return ""
 }
 
 // Record counts one change.

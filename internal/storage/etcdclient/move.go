@@ -1,0 +1,131 @@
+package etcdclient
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// These keep a transaction within etcd's default limits.
+const maxBatchKeys, maxBatchBytes = 100, 1 << 20
+
+// CheckTakesMove refuses a store that holds anything but an unfinished move. It reports whether there is one.
+func (s Store) CheckTakesMove(ctx context.Context) (isMoving bool, _ error) {
+	found, err := s.inspect(ctx)
+	if err == nil && !found.isEmpty && !found.isMoving {
+		err = fmt.Errorf("etcd at %v has keys under %s already, and a move replaces nothing", s.Client.Endpoints(), s.Root)
+	}
+	return found.isMoving, err
+}
+
+// CopyTo copies every key, checks the copy, and returns how many there are. Nothing may write to s meanwhile.
+// No server starts on the target until FinishMove.
+func (s Store) CopyTo(ctx context.Context, target Store) (keys int, _ error) {
+	if found, err := s.inspect(ctx); err != nil || found.isEmpty {
+		return 0, cmp.Or(err, fmt.Errorf("there is nothing under %s to move: give the server's --etcd-prefix", s.Root))
+	}
+	if err := target.beginMove(ctx); err != nil {
+		return 0, err
+	}
+	c := copier{from: s.Client, to: target.Client, leases: map[clientv3.LeaseID]clientv3.LeaseID{}}
+	_, err := Scan{Prefix: s.Root}.Each(ctx, s.Client, func(kv *mvccpb.KeyValue) error {
+		keys++
+		return c.add(ctx, kv)
+	})
+	if err == nil {
+		err = c.flush(ctx)
+	}
+	if err != nil {
+		return 0, err
+	}
+	original, err := s.digest(ctx)
+	if err != nil {
+		return 0, err
+	}
+	if copied, err := target.digest(ctx); err != nil || copied != original {
+		return 0, cmp.Or(err, errors.New("the copy differs from the original: something else is writing to that etcd"))
+	}
+	return keys, nil
+}
+
+// beginMove also clears what an earlier attempt has left.
+func (s Store) beginMove(ctx context.Context) error {
+	if _, err := s.CheckTakesMove(ctx); err != nil {
+		return err
+	}
+	mark := s.Root + movingKey
+	_, err := s.Client.Txn(ctx).Then(
+		clientv3.OpDelete(s.Root, clientv3.WithRange(mark)),
+		clientv3.OpDelete(mark+"\x00", clientv3.WithRange(clientv3.GetPrefixRangeEnd(s.Root))),
+		clientv3.OpPut(mark, ""),
+	).Commit()
+	return err
+}
+
+// FinishMove lets servers start on the store.
+func (s Store) FinishMove(ctx context.Context) error {
+	_, err := s.Client.Delete(ctx, s.Root+movingKey)
+	return err
+}
+
+// digest leaves out the keys that expire, as Events do.
+func (s Store) digest(ctx context.Context) (string, error) {
+	hash := sha256.New()
+	_, err := Scan{Prefix: s.Root}.Each(ctx, s.Client, func(kv *mvccpb.KeyValue) (err error) {
+		if kv.Lease == 0 && string(kv.Key) != s.Root+movingKey {
+			_, err = fmt.Fprintf(hash, "%q %x\n", kv.Key, sha256.Sum256(kv.Value))
+		}
+		return err
+	})
+	return string(hash.Sum(nil)), err
+}
+
+type copier struct {
+	from, to *clientv3.Client
+	leases   map[clientv3.LeaseID]clientv3.LeaseID
+	batch    []clientv3.Op
+	bytes    int
+}
+
+func (c *copier) add(ctx context.Context, kv *mvccpb.KeyValue) error {
+	if len(c.batch) == maxBatchKeys || c.bytes+len(kv.Key)+len(kv.Value) > maxBatchBytes {
+		if err := c.flush(ctx); err != nil {
+			return err
+		}
+	}
+	lease, err := c.leaseLike(ctx, clientv3.LeaseID(kv.Lease))
+	c.batch = append(c.batch, clientv3.OpPut(string(kv.Key), string(kv.Value), clientv3.WithLease(lease)))
+	c.bytes += len(kv.Key) + len(kv.Value)
+	return err
+}
+
+func (c *copier) flush(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, PageTimeout)
+	defer cancel()
+	_, err := c.to.Txn(ctx).Then(c.batch...).Commit()
+	c.batch, c.bytes = nil, 0
+	return err
+}
+
+// leaseLike returns a lease in the target that ends no sooner than the original, and lasts through the move.
+func (c *copier) leaseLike(ctx context.Context, original clientv3.LeaseID) (clientv3.LeaseID, error) {
+	if lease, known := c.leases[original]; known || original == clientv3.NoLease {
+		return lease, nil
+	}
+	left, err := c.from.TimeToLive(ctx, original)
+	if err != nil {
+		return 0, err
+	}
+	granted, err := c.to.Grant(ctx, max(left.TTL, int64(time.Hour.Seconds())))
+	if err != nil {
+		return 0, err
+	}
+	c.leases[original] = granted.ID
+	return granted.ID, nil
+}
