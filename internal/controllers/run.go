@@ -66,6 +66,8 @@ type Controllers struct {
 
 	// CollectGarbage is --enable-garbage-collector.
 	CollectGarbage bool
+	// HasStaticWebhooks is true with --admission-control-config-file.
+	HasStaticWebhooks bool
 
 	// checkingTypes lets projects' type checks take one core at most.
 	checkingTypes sync.Mutex
@@ -92,7 +94,7 @@ func (c *Controllers) Run(ctx context.Context) {
 	running.Go(func() {
 		garbage.Collect(ctx, garbage.Options{
 			Source: c.Source, Client: c.Metadata, Catalog: c.Catalog, Backends: c.Backends, OwnAPIs: c.OwnAPIs, AsStored: c.asStored, OwnerOf: c.ownerOf,
-			KeepDependents: !c.CollectGarbage,
+			KeepDependents: !c.CollectGarbage, HasStaticWebhooks: c.HasStaticWebhooks,
 		})
 	})
 }

@@ -62,6 +62,8 @@ var (
 	CRDs        = schema.GroupResource{Group: "apiextensions.k8s.io", Resource: "customresourcedefinitions"}
 	APIServices = schema.GroupResource{Group: "apiregistration.k8s.io", Resource: "apiservices"}
 
+	ValidatingWebhooks = schema.GroupResource{Group: AdmissionGroup, Resource: "validatingwebhookconfigurations"}
+
 	Migrations = schema.GroupResource{Group: "storagemigration.k8s.io", Resource: "storageversionmigrations"}
 
 	Organizations = schema.GroupResource{Group: resourcemanager.GroupName, Resource: "organizations"}
@@ -109,11 +111,11 @@ var classes = map[schema.GroupResource]Class{
 	ValidatingBindings: PlatformWide,
 	MutatingPolicies:   PlatformWide,
 	MutatingBindings:   PlatformWide,
+	ValidatingWebhooks: PlatformWide,
 
-	{Group: AdmissionGroup, Resource: "mutatingwebhookconfigurations"}:   PlatformWide,
-	{Group: AdmissionGroup, Resource: "validatingwebhookconfigurations"}: PlatformWide,
-	{Group: flowControlGroup, Resource: "flowschemas"}:                   PlatformWide,
-	{Group: flowControlGroup, Resource: "prioritylevelconfigurations"}:   PlatformWide,
+	{Group: AdmissionGroup, Resource: "mutatingwebhookconfigurations"}: PlatformWide,
+	{Group: flowControlGroup, Resource: "flowschemas"}:                 PlatformWide,
+	{Group: flowControlGroup, Resource: "prioritylevelconfigurations"}: PlatformWide,
 }
 
 // builtInGroups are all the groups that the binary can serve itself, enabled or not.

@@ -166,7 +166,7 @@ func (a *assembly) runControllers(ctx context.Context) {
 		Catalog:      a.catalog, Backends: a.backends, CRDs: a.crds, Policy: a.policy, Suspensions: a.suspensions,
 		OwnAPIs: a.ownAPIs, AdmissionPolicies: a.admissionPolicies,
 		Source: a.source, Contents: storage.Contents{Etcd: a.etcd.KV, Mirror: a.source.Mirror, Usage: a.usage},
-		CollectGarbage: a.completed.Etcd.EnableGarbageCollection,
+		CollectGarbage: a.completed.Etcd.EnableGarbageCollection, HasStaticWebhooks: a.options.given.Changed("admission-control-config-file"),
 	}
 	if a.embedded != nil {
 		// The data directory's lock has made this the only replica.

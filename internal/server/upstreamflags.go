@@ -116,7 +116,7 @@ func checkServed(served *serverstorage.ResourceConfig, electsLeader bool) error 
 	needed := []schema.GroupResource{
 		kinds.Namespaces, kinds.ConfigMaps, kinds.Roles, kinds.RoleBindings, kinds.ClusterRoles, kinds.ClusterRoleBindings,
 		{Group: kinds.AdmissionGroup, Resource: "mutatingwebhookconfigurations"},
-		{Group: kinds.AdmissionGroup, Resource: "validatingwebhookconfigurations"},
+		kinds.ValidatingWebhooks,
 		{Group: kinds.AdmissionGroup, Resource: "validatingadmissionpolicies"},
 		{Group: kinds.AdmissionGroup, Resource: "validatingadmissionpolicybindings"},
 	}

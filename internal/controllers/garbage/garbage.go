@@ -50,6 +50,8 @@ type Options struct {
 	OwnAPIs *ownapis.Index
 	// KeepDependents makes the collector delete nothing. It still lets go of the owners that wait for it.
 	KeepDependents bool
+	// HasStaticWebhooks is true if files may configure webhooks, beside those that are stored.
+	HasStaticWebhooks bool
 	// AsStored picks the version of a resource that needs no conversion.
 	AsStored func(schema.GroupVersionResource) schema.GroupVersionResource
 	OwnerOf  func(scope.Scope) fairqueue.Owner
@@ -130,7 +132,11 @@ func (c *collector) noteChange(at keys.Location, change mirror.Change) {
 	}
 	if matters(at, change.New) || matters(at, change.Old) || deleted && c.knows(at.Scope()) {
 		c.edit(at.Scope(), func(t *tenant) {
-			t.changes[change.Key()] = pending{record: change.New, wasDeleted: deleted || t.changes[change.Key()].wasDeleted}
+			next := pending{record: change.New, deletion: t.changes[change.Key()].deletion}
+			if deleted {
+				next.deletion = new(change)
+			}
+			t.changes[change.Key()] = next
 		})
 	}
 }
@@ -201,6 +207,7 @@ func (c *collector) takeTurn(ctx context.Context, s scope.Scope) {
 	ctx = scope.WithScope(ctx, s)
 	_, sweepIsDue := changes[c.marks.keyOf(s)]
 	delete(changes, c.marks.keyOf(s))
+	t.missing.forgetOld(time.Now())
 	beganFinalizing := c.index(ctx, t, changes)
 	if sweepIsDue {
 		t.dueToFinalize = t.finalizing.Clone()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -39,14 +40,15 @@ type tenant struct {
 	due, dueToFinalize sets.Set[string]
 	// ownKinds remembers those of a project's own kinds that owners have had, since a CRD goes within moments of its last object.
 	ownKinds map[schema.GroupKind]*meta.RESTMapping
+	missing  missingOwners
 	// sweep is nil between sweeps.
 	sweep *sweep
 }
 
 type pending struct {
 	record *mirror.Record // Nil if the key is empty now.
-	// wasDeleted stays true if another object has since taken the name.
-	wasDeleted bool
+	// deletion is the last one, even if another object has since taken the name. It is nil if there has been none.
+	deletion *mirror.Change
 }
 
 type nameHash uint64
@@ -58,25 +60,27 @@ func hashOf(name string) nameHash { return nameHash(maphash.String(hashSeed, nam
 func newTenant() *tenant {
 	return &tenant{
 		changes: map[string]pending{}, retries: sets.New[string](),
-		owned: map[string][]nameHash{}, finalizing: sets.New[string](), unread: sets.New[string](),
+		missing: missingOwners{}, owned: map[string][]nameHash{}, finalizing: sets.New[string](), unread: sets.New[string](),
 		ownedByBackends: sets.New[string](), due: sets.New[string](), dueToFinalize: sets.New[string](),
 	}
 }
 
 func (t *tenant) isIdle() bool {
-	return len(t.changes)+len(t.retries)+len(t.owned)+len(t.finalizing)+len(t.unread)+len(t.due) == 0
+	return len(t.changes)+len(t.retries)+len(t.owned)+len(t.finalizing)+len(t.unread)+len(t.due) == 0 && !t.missing.isWaiting(time.Now())
 }
 
 // index takes in changes, and marks as due each object that changed or whose owner may be going.
 func (c *collector) index(ctx context.Context, t *tenant, changes map[string]pending) (beganFinalizing bool) {
-	going := sets.New[nameHash]()
+	going, deleted := sets.New[nameHash](), map[nameHash][]mirror.Change{}
 	for key, change := range changes {
 		delete(t.owned, key)
 		t.ownedByBackends.Delete(key)
 		t.finalizing.Delete(key)
 		t.unread.Delete(key)
-		if change.wasDeleted {
-			going.Insert(hashOf(c.locate(key).Name))
+		if change.deletion != nil {
+			name := hashOf(c.locate(key).Name)
+			going.Insert(name)
+			deleted[name] = append(deleted[name], *change.deletion)
 		}
 		if change.record == nil {
 			c.retries.Forget(key)
@@ -112,11 +116,17 @@ func (c *collector) index(ctx context.Context, t *tenant, changes map[string]pen
 	if len(going) == 0 {
 		return false
 	}
+	var ofOwners []mirror.Change
 	for key, owners := range t.owned {
 		if going.HasAny(owners...) {
 			t.due.Insert(key)
+			for _, name := range owners {
+				ofOwners = append(ofOwners, deleted[name]...)
+				delete(deleted, name)
+			}
 		}
 	}
+	c.noteDeletions(ctx, t, ofOwners)
 	return beganFinalizing
 }
 

@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
@@ -30,19 +29,25 @@ const (
 	waiting
 )
 
-// stateOf says absent only if the owner is known not to exist. In any doubt it fails, and nothing is deleted.
-//
-// The mirror is enough for that. Nobody knew the owner's UID before it was stored, so a
-// mirror that has the dependent has seen the owner's creation too.
+// stateOf says absent only on proof that the owner is gone. In any doubt it fails, and nothing is deleted.
 func (p *pass) stateOf(ctx context.Context, dependent *node, reference metav1.OwnerReference, read map[string]*node) (ownerState, error) {
+	state, err := p.lookFor(ctx, dependent, reference, read)
+	// With no webhook, nobody knew the owner's UID before it was stored. A mirror that has the dependent has then seen the owner's creation.
+	if err == nil && state == absent && p.mayCallWebhooks() && !p.missing.isGone(reference.UID, time.Now()) {
+		return absent, fmt.Errorf("%w: its owner may yet be stored", errLookAgain)
+	}
+	return state, err
+}
+
+func (p *pass) lookFor(ctx context.Context, dependent *node, reference metav1.OwnerReference, read map[string]*node) (ownerState, error) {
 	if err := ctx.Err(); err != nil {
 		return absent, fmt.Errorf("%w: %w", errLookAgain, err)
 	}
-	mapping, isOwn, err := p.mappingInTenant(ctx, schema.FromAPIVersionAndKind(reference.APIVersion, reference.Kind))
+	mapping, err := p.mappingInTenant(ctx, schema.FromAPIVersionAndKind(reference.APIVersion, reference.Kind))
 	if err != nil {
 		return absent, fmt.Errorf("%w: %w", errLookAgain, err)
 	}
-	resource, namespace := mapping.Resource.GroupResource(), ""
+	resource, namespace, isOwn := mapping.Resource.GroupResource(), "", mapping.place == amongOwnKinds
 	if mapping.Scope.Name() == meta.RESTScopeNameNamespace {
 		namespace = dependent.at.Namespace
 		if namespace == "" {
@@ -50,14 +55,13 @@ func (p *pass) stateOf(ctx context.Context, dependent *node, reference metav1.Ow
 		}
 	}
 	switch {
-	case isOwn:
-	case p.Backends.Serves(mapping.Resource.GroupVersion()):
+	case mapping.place == inBackend:
 		state, err := p.askBackend(ctx, mapping.Resource, namespace, reference)
 		if state == absent && p.mayBeAnyTenants(dependent) && p.Backends.KeepsProjectsApart(mapping.Resource.GroupVersion()) {
 			return presentElsewhere, err
 		}
 		return state, err
-	case kinds.ClassOf(resource) == kinds.Unstored:
+	case !isOwn && kinds.ClassOf(resource) == kinds.Unstored:
 		return absent, fmt.Errorf("%w: its owner's kind is never stored", errLookAgain)
 	}
 	at := keys.Location{
@@ -111,62 +115,22 @@ func (p *pass) stateInAnyProject(ctx context.Context, resource schema.GroupResou
 	return absent, nil
 }
 
-// maxOwnKinds bounds what is remembered of a project that makes and deletes CRDs without end.
-const maxOwnKinds = 1000
-
-// mappingInTenant never takes a kind in a group of the project's own for the platform's.
-func (p *pass) mappingInTenant(ctx context.Context, kind schema.GroupVersionKind) (_ *meta.RESTMapping, isOwn bool, _ error) {
-	own := p.OwnAPIs.Of(ctx, p.scope)
-	if !own.Owns(kind.Group) {
-		if mapping, err := p.mappingOf(kind); err == nil || p.ownKinds[kind.GroupKind()] == nil {
-			return mapping, false, err
-		}
-	}
-	for _, defined := range own.Established() {
-		if defined.Resource.Group != kind.Group || defined.Accepted.Kind != kind.Kind {
-			continue
-		}
-		if p.ownKinds == nil || len(p.ownKinds) > maxOwnKinds {
-			p.ownKinds = map[schema.GroupKind]*meta.RESTMapping{}
-		}
-		mapping := &meta.RESTMapping{Resource: defined.AsStored().GroupVersionResource, Scope: meta.RESTScopeRoot}
-		if defined.IsNamespaced {
-			mapping.Scope = meta.RESTScopeNamespace
-		}
-		p.ownKinds[kind.GroupKind()] = mapping
-	}
-	if mapping := p.ownKinds[kind.GroupKind()]; mapping != nil {
-		return mapping, true, nil
-	}
-	return nil, true, &meta.NoKindMatchError{GroupKind: kind.GroupKind()}
-}
-
-// mappingOf remembers the kinds that were stored here, since a CRD goes within moments of its last object.
-func (c *collector) mappingOf(kind schema.GroupVersionKind) (*meta.RESTMapping, error) {
-	mapping, err := catalog.RESTMapper{Catalog: c.Catalog}.RESTMapping(kind.GroupKind(), kind.Version)
-	switch {
-	case err != nil:
-		if remembered, ok := c.storedKinds.Load(kind.GroupKind()); ok && !c.Backends.Serves(kind.GroupVersion()) {
-			return remembered.(*meta.RESTMapping), nil
-		}
-	case c.Backends.Serves(kind.GroupVersion()):
-		c.storedKinds.Delete(kind.GroupKind())
-	default:
-		c.storedKinds.Store(kind.GroupKind(), mapping)
-	}
-	return mapping, err
-}
-
 func (p *pass) askBackend(ctx context.Context, resource schema.GroupVersionResource, namespace string, reference metav1.OwnerReference) (ownerState, error) {
 	if p.sweep != nil && p.sweep.lasting.Has(reference.UID) {
 		return presentElsewhere, nil
 	}
-	owner, err := p.Client.Resource(resource).Namespace(namespace).Get(ctx, reference.Name, metav1.GetOptions{})
+	client := p.Client.Resource(resource).Namespace(namespace)
+	owner, err := client.Get(ctx, reference.Name, metav1.GetOptions{})
 	switch {
-	case apierrors.IsNotFound(err), err == nil && owner.UID != reference.UID:
+	case isAbout(err, reference.Name), apierrors.IsNotFound(err) && isNotListed(ctx, client, reference.Name):
 		return absent, nil
 	case err != nil:
-		return absent, fmt.Errorf("%w: %w", errLookAgain, err)
+		// The cause is not wrapped, or a 404 would pass for one about the dependent.
+		return absent, fmt.Errorf("%w: %s", errLookAgain, err.Error())
+	case owner.UID == "":
+		return absent, fmt.Errorf("%w: the backend's answer is no object", errLookAgain)
+	case owner.UID != reference.UID:
+		return absent, nil
 	case isWaitingForDependents(&owner.ObjectMeta) && p.holdsDataOf(p.scope, resource.GroupVersion()):
 		return waiting, nil
 	default:

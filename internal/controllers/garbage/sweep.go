@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -16,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/pager"
 
+	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -68,8 +68,7 @@ func (c *collector) startSweep(ctx context.Context, s scope.Scope, t *tenant) {
 	}
 	for _, r := range served.Preferred() {
 		if c.holdsDataOf(s, r.GroupVersion()) && !own.Owns(r.Group) && r.Supports("list", "delete") {
-			// A project that has gone gives a 404.
-			if err := c.list(ctx, t.sweep, r.GroupVersionResource); !apierrors.IsNotFound(err) {
+			if err := c.list(ctx, t.sweep, r.GroupVersionResource); err != nil && c.exists(s) {
 				t.sweep.failure = errors.Join(t.sweep.failure, err)
 			}
 		}
@@ -84,6 +83,11 @@ func (c *collector) startSweep(ctx context.Context, s scope.Scope, t *tenant) {
 	for key := range t.ownedByBackends {
 		t.due.Insert(key)
 	}
+}
+
+func (c *collector) exists(s scope.Scope) bool {
+	copied := c.Source.Mirror
+	return !s.IsProject() || copied.Get(copied.Root.Collection(kinds.Projects)+s.Name) != nil
 }
 
 func (c *collector) list(ctx context.Context, into *sweep, resource schema.GroupVersionResource) error {

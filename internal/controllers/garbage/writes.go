@@ -66,7 +66,7 @@ func (p *pass) delete(ctx context.Context, object *node, policy metav1.DeletionP
 
 // checkGone lets a 404 through only if it is about the object. A kind or a project that is not served yet gives one too.
 func (p *pass) checkGone(object *node, err error) error {
-	if apierrors.IsNotFound(err) && p.Source.Mirror.Get(object.key) != nil {
+	if apierrors.IsNotFound(err) && (p.Source.Mirror.Get(object.key) != nil || isInBackend(object.key) && !isAbout(err, object.Name)) {
 		return fmt.Errorf("%w: %s", errLookAgain, err.Error())
 	}
 	return err
