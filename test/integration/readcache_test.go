@@ -17,6 +17,9 @@ import (
 
 const readCacheOn = "--feature-gates=BackendReadCache=true"
 
+// anyVersion is the only kind of read that the cache may answer.
+const anyVersion = "?resourceVersion=0"
+
 func isHit(r harness.Response) bool { return r.Header.Get("X-Cache") == "HIT" }
 
 func TestTheReadCacheAnswersAsTheBackendDoes(t *testing.T) {
@@ -40,7 +43,7 @@ func TestTheReadCacheAnswersAsTheBackendDoes(t *testing.T) {
 	compare := func(c *harness.Client) {
 		for _, read := range reads {
 			// The cache passes on a parameter that it does not know, and the backend ignores this one.
-			cached, direct := c.Do(http.MethodGet, read, ""), c.Do(http.MethodGet, read+"uncached", "")
+			cached, direct := c.Do(http.MethodGet, read+"resourceVersion=0", ""), c.Do(http.MethodGet, read+"uncached", "")
 			require.False(t, isHit(direct))
 			require.Equal(t, direct.Code, cached.Code, read)
 			require.JSONEq(t, listVersion.ReplaceAllString(direct.Body, `"metadata":{}`), listVersion.ReplaceAllString(cached.Body, `"metadata":{}`), read)
@@ -51,7 +54,7 @@ func TestTheReadCacheAnswersAsTheBackendDoes(t *testing.T) {
 	}
 	for step := range 24 {
 		c, name := tenants[random.IntN(len(tenants))], fmt.Sprint("n", random.IntN(3))
-		c.Await(harness.Notes, "a hit", isHit)
+		c.Await(harness.Notes+anyVersion, "a hit", isHit)
 		body := fmt.Sprintf("{metadata: {name: %s, labels: {%s}}, text: step-%d}", name, []string{"r: x", "r: z", ""}[random.IntN(3)], step)
 		switch exists := c.Do(http.MethodGet, harness.Notes+"/"+name, "").Code == http.StatusOK; {
 		case !exists:
@@ -62,21 +65,21 @@ func TestTheReadCacheAnswersAsTheBackendDoes(t *testing.T) {
 			c.Want(http.StatusOK, http.MethodPut, harness.Notes+"/"+name, body)
 		}
 		compare(c)
-		c.Await(harness.Notes, "a hit", isHit)
+		c.Await(harness.Notes+anyVersion, "a hit", isHit)
 		compare(c)
 	}
 	assert.Greater(t, hits, 200)
 	assert.GreaterOrEqual(t, s.Admin.Metric("tenantplane_backend_read_cache_hits_total"), float64(hits))
-	s.As("bob").InProject("a").Want(http.StatusForbidden, http.MethodGet, harness.Notes, "")
+	s.As("bob").InProject("a").Want(http.StatusForbidden, http.MethodGet, harness.Notes+anyVersion, "")
 
 	const service = harness.APIServices + "/v1.notes.example.com"
-	tenants[0].Await(harness.Notes, "a hit", isHit)
+	tenants[0].Await(harness.Notes+anyVersion, "a hit", isHit)
 	s.Admin.With("Content-Type", jsonPatch).Patch(service+"/status", `[{"op":"add","path":"/status/conditions/-","value":{"type":"Noted","status":"True"}}]`)
 	for range 50 {
-		require.True(t, isHit(tenants[0].Get(harness.Notes)), "a change of status restarted the cache")
+		require.True(t, isHit(tenants[0].Get(harness.Notes+anyVersion)), "a change of status restarted the cache")
 	}
 	s.Admin.Patch(service, "spec: {versionPriority: 77}")
-	tenants[0].Await(harness.Notes, "a miss", func(r harness.Response) bool { return !isHit(r) })
+	tenants[0].Await(harness.Notes+anyVersion, "a miss", func(r harness.Response) bool { return !isHit(r) })
 }
 
 func TestWhatTheReadCacheLeavesToTheBackend(t *testing.T) {
@@ -117,13 +120,15 @@ func TestWhatTheReadCacheLeavesToTheBackend(t *testing.T) {
 	// Last, because any change to the APIService starts a second informer, and the mock feeds only one watch.
 	s.Admin.Patch(m.apiService(), "metadata: {annotations: {tenantplane.io/read-cache: 'true'}}")
 
-	a.Await(m.things()+"/x/status", "a hit", isHit)
+	a.Await(m.things()+"/x/status"+anyVersion, "a hit", isHit)
 	events <- `{"type":"MODIFIED","object":` + thing("2") + "}"
-	a.AwaitBody(m.things()+"/x", `"resourceVersion":"2"`)
+	a.AwaitBody(m.things()+"/x"+anyVersion, `"resourceVersion":"2"`)
 
 	inDefault := m.root() + "/namespaces/default/"
 	for _, test := range []struct{ reason, path, accept string }{
-		{"miss", m.things() + "/y", ""},
+		{"miss", m.things() + "/y" + anyVersion, ""},
+		{"resource_version", m.things() + "/x", ""},
+		{"resource_version", m.things(), ""},
 		{"subresource", m.things() + "/x/log", ""},
 		{"unwatchable", inDefault + "unwatched", ""},
 		{"excluded", inDefault + "excluded", ""},
@@ -134,16 +139,16 @@ func TestWhatTheReadCacheLeavesToTheBackend(t *testing.T) {
 		{"resource_version", m.things() + "?resourceVersion=1", ""},
 		{"selector", m.things() + "?fieldSelector=spec.size=1", ""},
 		{"verb", m.things() + "?watch=true", ""},
-		{"unsynced", inDefault + "denied", ""},
-		{"unsynced", inDefault + "denied", ""},
+		{"unsynced", inDefault + "denied" + anyVersion, ""},
+		{"unsynced", inDefault + "denied" + anyVersion, ""},
 	} {
 		count := s.Admin.LateMetric("tenantplane_backend_read_cache_bypasses_total", `reason="`+test.reason+`"`)
 		before := count()
 		assert.False(t, isHit(a.With("Accept", test.accept).Want(http.StatusNotFound, http.MethodGet, test.path, "")), test)
 		assert.InDelta(t, before+1, count(), 0, test)
-		a.Do(http.MethodGet, m.things(), "") // Keeps it from going idle.
+		a.Do(http.MethodGet, m.things()+anyVersion, "") // Keeps it from going idle.
 	}
-	b.Want(http.StatusNotFound, http.MethodGet, m.things(), "")
+	b.Want(http.StatusNotFound, http.MethodGet, m.things()+anyVersion, "")
 	assert.InDelta(t, 1, s.Admin.Metric("tenantplane_backend_read_cache_bypasses_total", `reason="full"`), 0)
 	asked := func(resource string) int {
 		return len(m.received(func(req *http.Request) bool { return req.URL.Path == m.root()+"/"+resource }))
@@ -153,6 +158,6 @@ func TestWhatTheReadCacheLeavesToTheBackend(t *testing.T) {
 
 	m.answers(m.root()+"/things", http.StatusInternalServerError, "{}")
 	close(breakWatch)
-	a.AwaitCode(http.StatusNotFound, m.things()+"/x")
+	a.AwaitCode(http.StatusNotFound, m.things()+"/x"+anyVersion)
 	s.Admin.AwaitBody("/metrics", "tenantplane_backend_read_cache_informers 0")
 }

@@ -1,5 +1,5 @@
-// Package readcache answers get and list for backends from memory, where it can answer
-// exactly as the backend would.
+// Package readcache answers a get or a list for a backend from memory, if it takes any resourceVersion,
+// and the cache can answer exactly as the backend would.
 //
 // This is the one place with an informer per tenant. Each starts on demand and ends when
 // it is idle, when its watch breaks, or when a write passes through.
@@ -32,6 +32,9 @@ const (
 	// Pauses before an informer starts again, so that neither writes nor a failing backend cause a list each.
 	pauseAfterWrite   = 250 * time.Millisecond
 	pauseAfterFailure = 30 * time.Second
+
+	// One organization, or one user, may have this part of the informers, and at least minShare.
+	sharesOfInformers, minShare = 8, 8
 )
 
 // Options bound the cache.
@@ -55,8 +58,10 @@ type Cache struct {
 type key struct {
 	tenant    scope.Scope
 	tenantUID types.UID
-	resource  schema.GroupVersionResource
-	backend   backendIdentity
+	// payer is the tenant's organization, or else the context itself.
+	payer    scope.Scope
+	resource schema.GroupVersionResource
+	backend  backendIdentity
 }
 
 // backendIdentity changes whenever an APIService may mean another server, and not when only its status does.
@@ -143,8 +148,9 @@ func (c *Cache) tryServe(w http.ResponseWriter, req *http.Request, info *request
 	}
 	k := key{resource: r.resource, backend: backendIdentity{uid: service.UID, spec: service.Spec.String(), excluded: service.Annotations[excludeAnnotation]}}
 	k.tenant, _ = scope.From(req.Context())
+	k.payer = k.tenant
 	if tenant, _ := tenants.Pinned(req.Context()); tenant != nil {
-		k.tenantUID = tenant.UID
+		k.tenantUID, k.payer = tenant.UID, scope.ForOrganization(tenant.Organization)
 	}
 	running, reason := c.informerFor(k, service)
 	if reason != "" {
@@ -169,7 +175,7 @@ func (c *Cache) informerFor(k key, service *apiregistrationv1.APIService) (*info
 	defer c.mu.Unlock()
 	e := c.entries[k]
 	if e == nil {
-		if len(c.entries) >= c.MaxInformers {
+		if !c.hasRoomFor(k.payer) {
 			return nil, bypassFull
 		}
 		e = &entry{}
@@ -195,6 +201,16 @@ func (c *Cache) informerFor(k key, service *apiregistrationv1.APIService) (*info
 		metrics.ReadCacheEntries.Inc()
 	}
 	return nil, bypassUnsynced
+}
+
+func (c *Cache) hasRoomFor(payer scope.Scope) bool {
+	held := 0
+	for k := range c.entries {
+		if k.payer == payer {
+			held++
+		}
+	}
+	return len(c.entries) < c.MaxInformers && held < max(c.MaxInformers/sharesOfInformers, minShare)
 }
 
 // beginWrite stops the informers that a write may outdate, and keeps new ones from

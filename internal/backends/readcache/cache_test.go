@@ -1,6 +1,7 @@
 package readcache
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -92,4 +94,13 @@ func TestNothingIsAnsweredOnceTheWatchHasEnded(t *testing.T) {
 	f.warm(projectA)
 	f.endWatches()
 	require.Eventually(t, func() bool { return f.get(projectA) == "" }, patience, time.Millisecond, "waiting for reads to be passed on")
+}
+
+func TestOneOrganizationCannotTakeEveryInformer(t *testing.T) {
+	c, acme := New(Options{MaxInformers: 256}, nil, nil, backends.Caller{}), scope.ForOrganization("acme")
+	for i := 0; c.hasRoomFor(acme); i++ {
+		c.entries[key{tenant: scope.ForProject(fmt.Sprint(i)), payer: acme}] = &entry{}
+	}
+	assert.Len(t, c.entries, 32)
+	assert.True(t, c.hasRoomFor(scope.ForOrganization("other")))
 }

@@ -37,7 +37,8 @@ func collect(t *testing.T, list string) *collection {
 // assertAnswer wants a miss if want is empty.
 func assertAnswer(t *testing.T, c *collection, path, want string) {
 	t.Helper()
-	r, reason := parse(tenantstest.Request(t, t.Context(), "GET "+path), "")
+	path, query, _ := strings.Cut(path, "?")
+	r, reason := parse(tenantstest.Request(t, t.Context(), "GET "+path+anyVersion+"&"+query), "")
 	require.Empty(t, reason)
 	body, reason := c.answer(r)
 	if want == "" {

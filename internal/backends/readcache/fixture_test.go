@@ -82,7 +82,9 @@ func (f *fixture) do(in scope.Scope, line string, passed func()) string {
 	return w.Body.String()
 }
 
-func (f *fixture) get(in scope.Scope) string { return f.do(in, "GET "+things+"/x", func() {}) }
+func (f *fixture) get(in scope.Scope) string {
+	return f.do(in, "GET "+things+"/x"+anyVersion, func() {})
+}
 
 // warm reads until the cache answers for each tenant.
 func (f *fixture) warm(scopes ...scope.Scope) {

@@ -94,15 +94,18 @@ func wantsPlainJSON(accept string) bool {
 }
 
 func (r *read) parseQuery(query url.Values, namespaced bool) bypass {
+	// Any other read asks for the most recent data, or for a given version. A watch may lag, so only the backend has those.
+	takesAny := query.Get("resourceVersion") == "0"
 	for name, values := range query {
 		var err error
 		switch value := values[0]; {
 		case len(values) > 1:
 			return bypassParameter
 		case name == "timeout", name == "timeoutSeconds":
+		case name == "limit" && takesAny: // As upstream's watch cache does, it answers with everything.
 		case name == "limit", name == "continue":
 			return bypassPaging
-		case name == "resourceVersionMatch", name == "resourceVersion" && value != "" && value != "0":
+		case name == "resourceVersionMatch":
 			return bypassResourceVersion
 		case name == "resourceVersion":
 		case name == "labelSelector" && r.name == "":
@@ -120,6 +123,9 @@ func (r *read) parseQuery(query url.Values, namespaced bool) bypass {
 		if requirement.Field != nameField && (requirement.Field != namespaceField || !namespaced) {
 			return bypassSelector
 		}
+	}
+	if !takesAny {
+		return bypassResourceVersion
 	}
 	return ""
 }

@@ -20,6 +20,8 @@ const (
 	root      = "/apis/example.com/v1"
 	inDefault = root + "/namespaces/default"
 	things    = inDefault + "/things"
+
+	anyVersion = "?resourceVersion=0"
 )
 
 // served has things, which have a status, and gadgets, which have no status and no namespace.
@@ -43,15 +45,18 @@ func TestWhichReadsTheCacheMayAnswer(t *testing.T) {
 		method, path, header, excluded string
 		want                           bypass
 	}{
-		"a list":                      {path: things},
-		"a get":                       {path: things + "/x"},
-		"a status":                    {path: things + "/x/status"},
+		"a list":                      {path: things + anyVersion},
+		"a get":                       {path: things + "/x" + anyVersion},
+		"a status":                    {path: things + "/x/status" + anyVersion},
+		"an informer's list":          {path: things + anyVersion + "&limit=500"},
 		"any resourceVersion":         {path: things + "?resourceVersion=0&timeoutSeconds=5"},
-		"selectors that it can apply": {path: things + "?labelSelector=a&fieldSelector=metadata.name=x,metadata.namespace=y"},
-		"JSON first":                  {path: things, header: "Accept: application/json, */*"},
-		"any format":                  {path: things, header: "Accept: */*"},
-		"what an exclusion leaves":    {path: things + "/x", excluded: "gadgets, things/status, thing, " + root + "/namespaces/private"},
+		"selectors that it can apply": {path: things + anyVersion + "&labelSelector=a&fieldSelector=metadata.name=x,metadata.namespace=y"},
+		"JSON first":                  {path: things + anyVersion, header: "Accept: application/json, */*"},
+		"any format":                  {path: things + anyVersion, header: "Accept: */*"},
+		"what an exclusion leaves":    {path: things + "/x" + anyVersion, excluded: "gadgets, things/status, thing, " + root + "/namespaces/private"},
 
+		"the most recent list":          {path: things, want: bypassResourceVersion},
+		"the most recent object":        {path: things + "/x?resourceVersion=", want: bypassResourceVersion},
 		"a write":                       {method: http.MethodPost, path: things, want: bypassVerb},
 		"a HEAD":                        {method: http.MethodHead, path: things, want: bypassVerb},
 		"a watch":                       {path: things + "?watch=true", want: bypassVerb},
