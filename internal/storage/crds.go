@@ -96,6 +96,7 @@ func (s visibleCRDs) GetList(ctx context.Context, key string, opts storage.ListO
 	if info, _ := request.RequestInfoFrom(ctx); !inProject(ctx) || info != nil && info.Verb == "deletecollection" {
 		return s.Interface.GetList(ctx, key, opts, list)
 	}
+	ctx = objects.WithoutPages(ctx)
 	merged, own := list.(*apiextensions.CustomResourceDefinitionList), &apiextensions.CustomResourceDefinitionList{}
 	if err := s.shown(ctx).GetList(ctx, key, opts, merged); err != nil {
 		return err

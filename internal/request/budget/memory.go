@@ -18,9 +18,33 @@ var free = Limits{RequestBytes: 256 << 10, WatchBytes: 64 << 10}
 type holding struct {
 	// bytes includes what is free, and counted does not.
 	bytes, counted int64
+	// kept is room that the request keeps for its next round, while it uses less.
+	kept int64
 	// ownPlace and groupPlace are in the accounts' holders, while it counts or waits.
 	ownPlace, groupPlace *list.Element
 	granted              chan struct{} // Nil unless it waits.
+}
+
+func (h *holding) wanted() int64 { return max(h.bytes, h.kept) }
+
+// InRounds is for a request that frees all its memory and then needs as much again. Each call of nextRound frees what
+// has been held since InRounds, and keeps the room, so that an answer which has begun does not wait behind others.
+func InRounds(ctx context.Context) (nextRound func()) {
+	r := from(ctx)
+	if r == nil {
+		return func() {}
+	}
+	r.book.mu.Lock()
+	defer r.book.mu.Unlock()
+	h := r.holdingOf(RequestBytes)
+	before := h.bytes
+	return func() {
+		r.book.mu.Lock()
+		defer r.book.mu.Unlock()
+		if !r.closed {
+			h.bytes, h.kept = before, h.wanted()
+		}
+	}
 }
 
 // Hold reserves memory that the request is about to use, until Release or the end of the request.
@@ -80,7 +104,7 @@ func (r *Request) askForMemory(kind Kind, bytes int64) (granted <-chan struct{},
 		return nil, nil
 	}
 	h := r.holdingOf(kind)
-	if h.bytes+bytes > free[kind] && !r.frees && (h.counted == 0 || (h.bytes+bytes)/recheckEvery != h.bytes/recheckEvery) {
+	if h.bytes+bytes > max(free[kind], h.kept) && !r.frees && (h.counted == 0 || (h.bytes+bytes)/recheckEvery != h.bytes/recheckEvery) {
 		if err := r.checkServerHasMemory(bytes); err != nil {
 			return nil, err
 		}
@@ -107,6 +131,7 @@ func (r *Request) holdingOf(kind Kind) *holding {
 
 func (r *Request) dropMemory(kind Kind) {
 	if h := r.memory[kind]; h != nil {
+		h.kept = 0
 		r.resize(kind, -h.bytes)
 	}
 }
@@ -123,7 +148,7 @@ func (r *Request) resize(kind Kind, by int64) {
 		return
 	}
 	r.grantIfRoom(kind)
-	if h.bytes <= free[kind] {
+	if h.wanted() <= free[kind] {
 		ownHolders.Remove(h.ownPlace)
 		groupHolders.Remove(h.groupPlace)
 		h.ownPlace, h.groupPlace = nil, nil
@@ -159,7 +184,7 @@ func (r *Request) grant(kind Kind) {
 }
 
 func (r *Request) uncounted(kind Kind) int64 {
-	return max(0, r.memory[kind].bytes-free[kind]) - r.memory[kind].counted
+	return max(0, r.memory[kind].wanted()-free[kind]) - r.memory[kind].counted
 }
 
 // lacksRoom returns the share that cannot take what the request wants, or else the project's.

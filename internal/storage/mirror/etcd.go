@@ -23,11 +23,13 @@ type Snapshot struct {
 	// Count is how many records there are.
 	Count   int64
 	Records iter.Seq2[*Record, error]
+	// InMemory is all of Records, unless they come from etcd.
+	InMemory []*Record
 }
 
 // SnapshotOf presents records that are in memory.
 func SnapshotOf(records []*Record, revision int64) Snapshot {
-	return Snapshot{Revision: revision, Count: int64(len(records)), Records: func(yield func(*Record, error) bool) {
+	return Snapshot{Revision: revision, Count: int64(len(records)), InMemory: records, Records: func(yield func(*Record, error) bool) {
 		for _, record := range records {
 			if !yield(record, nil) {
 				return

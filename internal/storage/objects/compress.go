@@ -55,7 +55,7 @@ func (c compressing) TransformFromStorage(ctx context.Context, stored []byte, ke
 	return plain, isStale, err
 }
 
-// Decompress returns a project's own CRD as JSON, given its decrypted value.
+// Decompress undoes gzip. Given the decrypted value of a project's own CRD, it returns JSON.
 func Decompress(compressed []byte) ([]byte, error) {
 	reader, err := gzip.NewReader(bytes.NewReader(compressed))
 	if err != nil {

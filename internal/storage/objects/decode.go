@@ -136,6 +136,12 @@ func (s Source) Plain(ctx context.Context, record *mirror.Record) ([]byte, error
 	return decrypt(ctx, s.transformerOf(s.Mirror.Root.Parse(record.Key).Resource), record)
 }
 
+// StoredSize is the size of an encoded object once it has been compressed and encrypted.
+func (s Source) StoredSize(ctx context.Context, key string, encoded []byte) (int64, error) {
+	stored, err := s.transformerOf(s.Mirror.Root.Parse(key).Resource).TransformToStorage(ctx, encoded, value.DefaultContext(key))
+	return int64(len(stored)), err
+}
+
 // ErrMayPass marks a failure to read that says nothing about the object, such as a key service that is away.
 var ErrMayPass = errors.New("it cannot be read just now")
 

@@ -1,0 +1,190 @@
+package objects
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/storage"
+	cachemetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
+	etcdmetrics "k8s.io/apiserver/pkg/storage/etcd3/metrics"
+
+	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
+)
+
+// GetList decodes only as many objects as it takes to fill the page.
+func (s *Store) GetList(ctx context.Context, key string, opts storage.ListOptions, list runtime.Object) error {
+	span, err := s.span(key, opts.Recursive)
+	if err != nil {
+		return err
+	}
+	query := mirror.Query{Span: span, Wanted: max(opts.Predicate.Limit, 0)}
+	query.Revision, query.From, err = storage.ValidateListOptions(span.Key, storage.APIObjectVersioner{}, opts)
+	if err != nil {
+		return err
+	}
+	start := time.Now()
+	var snapshot mirror.Snapshot
+	var inMemory bool
+	pages, _ := ctx.Value(pagesKey{}).(*Pages)
+	maxHeap := int64(budget.Unlimited)
+	if pages != nil {
+		// The only limit here is the one that upstream gives the deletion of a collection.
+		maxHeap, opts.Predicate.Limit = pageHeap, 0
+		snapshot, inMemory, err = pages.next(ctx, s, query, opts.ResourceVersion)
+	} else {
+		if opts.Predicate.Limit > 0 {
+			maxHeap = maxPageHeap
+		}
+		snapshot, inMemory, err = s.snapshot(ctx, query, opts.ResourceVersion)
+	}
+	if err != nil {
+		return s.explainListError(err, query)
+	}
+	page, err := s.fillPage(ctx, snapshot, opts.Predicate, maxHeap)
+	if err != nil {
+		return s.explainListError(err, query)
+	}
+	etcdmetrics.RecordListLatency(s.resource, false, start)
+	if inMemory {
+		cachemetrics.RecordListCacheMetrics(s.resource, "", page.examined, len(page.items))
+	} else {
+		etcdmetrics.RecordStorageListMetrics(s.resource, "", page.examined, page.examined, len(page.items))
+	}
+
+	if pages != nil {
+		pages.after, pages.HasMore, page.hasMore = page.lastKey, page.hasMore, false
+	}
+	next, remaining, err := storage.PrepareContinueToken(page.lastKey, span.Key, snapshot.Revision, snapshot.Count, page.hasMore, opts)
+	if err != nil {
+		return err
+	}
+	if s.keep != nil || page.examined != len(page.items) {
+		remaining = nil // The count includes keys that give no item.
+	}
+	if err := meta.SetList(list, page.items); err != nil {
+		return err
+	}
+	opts.Predicate.SetShardInfoOnList(list)
+	return storage.APIObjectVersioner{}.UpdateList(list, uint64(snapshot.Revision), next, remaining)
+}
+
+// snapshot uses the mirror, which has only the present, unless the query is for an exact revision or a later page.
+func (s *Store) snapshot(ctx context.Context, query mirror.Query, resourceVersion string) (_ mirror.Snapshot, inMemory bool, _ error) {
+	atLeast, err := parseRevision(resourceVersion)
+	if err != nil {
+		return mirror.Snapshot{}, false, err
+	}
+	if query.Revision == 0 && query.From == "" && s.held && s.mirror.HasSynced() && (resourceVersion != "" || s.catchUp(ctx)) {
+		if err := s.awaitRevision(ctx, atLeast); err != nil {
+			return mirror.Snapshot{}, false, err
+		}
+		snapshot := mirror.SnapshotOf(s.mirror.List(query.Span))
+		return snapshot, true, s.source.CheckTenantLasts(ctx)
+	}
+	if query.Revision != 0 {
+		if err := s.mirror.CheckLastsSince(LifetimeOf(ctx, s.mirror.Root), query.Revision); err != nil {
+			return mirror.Snapshot{}, false, err
+		}
+	}
+	snapshot, err := s.mirror.ReadEtcd(ctx, query)
+	if err == nil && snapshot.Revision < atLeast {
+		err = tooLarge(atLeast, snapshot.Revision)
+	}
+	return snapshot, false, err
+}
+
+type page struct {
+	items    []runtime.Object
+	examined int
+	lastKey  string
+	hasMore  bool
+}
+
+func (s *Store) fillPage(ctx context.Context, snapshot mirror.Snapshot, predicate storage.SelectionPredicate, maxHeap int64) (p page, _ error) {
+	skipped, heapSoFar := 0, int64(0)
+	for record, err := range snapshot.Records {
+		if err != nil {
+			return p, err
+		}
+		if ctx.Err() != nil {
+			return p, storage.NewTimeoutError(s.resourcePrefix, "request did not complete within requested timeout")
+		}
+		p.examined++
+		if !s.keeps(record) {
+			budget.Yield(ctx)
+			continue
+		}
+		heap, err := s.makeRoomFor(ctx, record)
+		if err != nil {
+			return p, err
+		}
+		object, problem := s.decode(ctx, record)
+		switch treatment := s.treatIf(ctx, problem); {
+		case problem == nil && !matches(predicate, object), treatment == Conceal:
+			budget.Release(ctx, heap)
+			continue
+		case treatment == Skip, treatment == Withdraw:
+			budget.Release(ctx, heap)
+			skipped++
+			if skipped <= maxWarnings {
+				warnOfSkipped(ctx, problem)
+			}
+			continue
+		case problem != nil && !predicate.Empty():
+			// Nobody can tell whether the selector means this object.
+			return p, storage.NewInternalError(problem)
+		case problem != nil:
+			object, err = s.standIn(ctx, record, treatment, problem)
+			if err != nil {
+				return p, err
+			}
+		}
+		p.items, p.lastKey, heapSoFar = append(p.items, object), record.Key, heapSoFar+heap
+		if int64(len(p.items)) == predicate.Limit || heapSoFar > maxHeap {
+			p.hasMore = int64(p.examined) < snapshot.Count
+			break
+		}
+	}
+	return p, nil
+}
+
+// treatIf spares the objects that can be read the cost of asking.
+func (s *Store) treatIf(ctx context.Context, problem error) Treatment {
+	if problem == nil {
+		return Fail
+	}
+	return s.treat(ctx, true)
+}
+
+func matches(predicate storage.SelectionPredicate, object runtime.Object) bool {
+	matched, err := predicate.Matches(object)
+	return matched && err == nil
+}
+
+// explainListError starts its messages as upstream does, because clients look for those words.
+func (s *Store) explainListError(err error, query mirror.Query) error {
+	switch {
+	case errors.Is(err, rpctypes.ErrFutureRev):
+		return tooLarge(query.Revision, s.mirror.Revision())
+	case errors.Is(err, mirror.ErrExpired):
+		return apierrors.NewResourceExpired(err.Error())
+	case !errors.Is(err, rpctypes.ErrCompacted):
+		return err
+	case query.From == "":
+		return apierrors.NewResourceExpired("The resourceVersion for the provided list is too old.")
+	}
+	expired := apierrors.NewResourceExpired("The provided continue parameter is too old to display a consistent list result. " +
+		"Start the list again, or go on with the token in this response and accept that later pages show later changes.")
+	// A revision of -1 asks for the latest.
+	expired.ErrStatus.Continue, err = storage.EncodeContinue(query.From, query.Span.Key, -1)
+	if err != nil {
+		return err
+	}
+	return expired
+}
