@@ -33,6 +33,9 @@ var (
 	BudgetRefusals = counterVec("budget_refusals_total", "Requests and watches that a limit refused or ended.", "budget")
 	StalledClients = counter("stalled_clients_total", "Answers that were cut off because the client stopped reading.")
 
+	ConnectionsClosed = counter("connections_closed_total", "Connections that were closed to make room for others.")
+	DroppedLogEntries = counter("dropped_log_entries_total", "Entries that were left out of the log, because their line of code was writing too many.")
+
 	ControllerLeader = gauge("controller_leader", "1 on the replica that runs the controllers.")
 	OldestDeletion   = gaugeVec("oldest_deletion_age_seconds", "How long the oldest unfinished deletion has run.", "kind")
 	EtcdSize         = gauge("etcd_size_bytes", "The size of etcd's database.")
