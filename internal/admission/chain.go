@@ -11,6 +11,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/admission/plugin/namespace/lifecycle"
@@ -29,6 +30,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/ownapis"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -44,6 +46,10 @@ type Dependencies struct {
 	Catalog    *catalog.Catalog
 	// Survey says how each object of a resource is stored, in every tenant.
 	Survey func(context.Context, schema.GroupResource) iter.Seq2[objects.Stored, error]
+	// CountInProjects counts what projects hold of one of the platform's kinds.
+	CountInProjects func(context.Context, schema.GroupResource) (objects, projects int, _ error)
+	// CheckLimits returns the refusal that storage would give an object.
+	CheckLimits func(ctx context.Context, at keys.Location, object, old runtime.Object) error
 	// CRDOf returns a custom resource's definition.
 	CRDOf func(schema.GroupResource) (*apiextensionsv1.CustomResourceDefinition, error)
 	// CheckSuspended refuses a write in a suspended project.
@@ -103,10 +109,12 @@ func NewChain(d Dependencies, upstream *lanes.Lanes) admission.Interface {
 		validator(warnOfRelativeParams),
 		validator(d.warnOfOwnedGroup),
 		validator(protectOwnCRDs),
+		validator(d.protectProjectsObjects),
 		validator(d.checkStoredVersions),
 		validator(d.protectPlatformRoleNames),
 		upstream,
 		d.ProjectPolicies.Validating(),
+		validator(d.limitDryRun),
 	)
 }
 

@@ -94,3 +94,17 @@ func (d Dependencies) checkStoredVersions(ctx context.Context, a admission.Attri
 	}
 	return nil
 }
+
+// protectProjectsObjects stops one `kubectl delete crd` from deleting customers' objects, which no list at the platform shows.
+func (d Dependencies) protectProjectsObjects(ctx context.Context, a admission.Attributes) error {
+	crd, isCRD := a.GetOldObject().(*apiextensions.CustomResourceDefinition)
+	if !isCRD || a.GetOperation() != admission.Delete || inProject(ctx) || crd.DeletionTimestamp != nil || crd.Annotations[kinds.DeleteObjectsAnnotation] == "true" {
+		return nil
+	}
+	held, projects, err := d.CountInProjects(ctx, schema.ParseGroupResource(crd.Name))
+	if err != nil || held == 0 {
+		return err
+	}
+	return forbidden(a, fmt.Sprintf("projects hold its objects (%d in %d projects), which would be deleted with it: list them at /projects/-/control-plane; "+
+		"to delete them all, first run `kubectl annotate crd %s %s=true`", held, projects, crd.Name, kinds.DeleteObjectsAnnotation))
+}

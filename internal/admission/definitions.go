@@ -22,6 +22,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/ownapis"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 // definitions checks the CRDs and admission policies that a project writes. It runs with
@@ -110,7 +111,15 @@ func (d *definitions) checkCRD(ctx context.Context, a admission.Attributes, tena
 			}
 		}
 	}
-	return d.patterns.Admit(tenant.Organization, patterns)
+	organization, err := d.Directory.Lookup(ctx, scope.ForOrganization(tenant.Organization))
+	if err != nil {
+		return err
+	}
+	kept := patterns
+	if a.IsDryRun() {
+		kept = patterns.MatchedAtWrite(crd)
+	}
+	return d.patterns.Admit(organization.UID, patterns, kept)
 }
 
 // asItWouldBeStored puts back the part of the old CRD that the write cannot change, as upstream does after admission.

@@ -15,6 +15,8 @@ const (
 	StatusWritersPlatform   = "platform"
 	// UserFieldAnnotation is the path of the field that says which user each belongs to.
 	UserFieldAnnotation = "tenantplane.io/user-field"
+	// DeleteObjectsAnnotation, with the value "true", lets the CRD be deleted while projects hold its objects.
+	DeleteObjectsAnnotation = "tenantplane.io/delete-projects-objects"
 )
 
 // GuardsStatus reports whether only the platform may write a kind's status. A misspelt value counts as yes.

@@ -48,9 +48,6 @@ func (c Cost) Heap() Size {
 	return Size{Kept: kept, Building: kept}
 }
 
-// Patterns maps each of a CRD's patterns to how many rules it counts as.
-type Patterns map[string]int64
-
 // Measure takes a CRD that may not be valid. It fails if the cost has no bound. A count of rules above maxRules may be too low.
 func Measure(crd *apiextensionsv1.CustomResourceDefinition, maxRules int64) (Cost, Patterns, error) {
 	encoded, err := json.Marshal(crd)

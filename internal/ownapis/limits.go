@@ -1,15 +1,9 @@
 package ownapis
 
 import (
-	"crypto/sha256"
-	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -22,9 +16,6 @@ const (
 	maxDefaultsOnce, maxDefaultsPerItem = 256 << 10, 1 << 10
 	// maxValidationSteps is a few seconds, for the worst object under the worst schema.
 	maxValidationSteps = 1_000_000_000
-
-	// Upstream never frees a pattern that it has matched. These bound, in rules, the new ones that a process accepts.
-	maxNewPatterns, maxNewPatternsPerOrganization = 100_000, 5_000
 )
 
 // Limits cap a project's definitions, unless its plan or its annotations say otherwise.
@@ -92,41 +83,3 @@ func (l Limits) CheckPolicyCount(tenant *tenants.Tenant, resource schema.GroupRe
 
 // MaxObjectBytes is the largest object that the kind's schema can validate in a bounded time.
 func (c Cost) MaxObjectBytes() int64 { return maxValidationSteps / max(1, c.StepsPerByte) }
-
-// PatternLedger counts the patterns that tenants have given this process. Its zero value is ready.
-type PatternLedger struct {
-	mu    sync.Mutex
-	known sets.Set[Hash]
-	total int64
-	// byOrganization is charged for a pattern only if no CRD has had it before.
-	byOrganization map[string]int64
-}
-
-// Admit takes all of a CRD's patterns, or none. It must see a dry run too, and a CRD that is then refused.
-func (l *PatternLedger) Admit(organization string, patterns Patterns) error {
-	hashed := make(map[Hash]int64, len(patterns))
-	for pattern, rules := range patterns {
-		hashed[sha256.Sum256([]byte(pattern))] = rules
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	maps.DeleteFunc(hashed, func(hash Hash, _ int64) bool { return l.known.Has(hash) })
-	var added int64
-	for _, rules := range hashed {
-		added += rules
-	}
-	switch {
-	case added == 0:
-		return nil
-	case l.byOrganization[organization]+added > maxNewPatternsPerOrganization:
-		return fmt.Errorf("the organization has reached its limit of %d rules in new patterns since the server started: use a CEL rule with matches() instead", maxNewPatternsPerOrganization)
-	case l.total+added > maxNewPatterns:
-		return errors.New("the server takes no new patterns until it restarts: use a CEL rule with matches() instead")
-	}
-	if l.known == nil {
-		l.known, l.byOrganization = sets.New[Hash](), map[string]int64{}
-	}
-	l.known.Insert(slices.Collect(maps.Keys(hashed))...)
-	l.total, l.byOrganization[organization] = l.total+added, l.byOrganization[organization]+added
-	return nil
-}

@@ -4,7 +4,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -42,13 +41,4 @@ func TestCheckCRD(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestAnOrganizationPaysOnlyForPatternsThatAreNew(t *testing.T) {
-	var ledger PatternLedger
-	require.NoError(t, ledger.Admit("acme", Patterns{"a": maxNewPatternsPerOrganization}))
-	require.ErrorContains(t, ledger.Admit("acme", Patterns{"a": 1, "b": 1}), "the organization has reached")
-	require.NoError(t, ledger.Admit("acme", Patterns{"a": maxNewPatternsPerOrganization}))
-	require.NoError(t, ledger.Admit("other", Patterns{"a": maxNewPatternsPerOrganization, "b": 1}))
-	assert.NoError(t, ledger.Admit("acme", Patterns{"b": 1}))
 }

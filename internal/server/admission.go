@@ -3,10 +3,7 @@ package server
 import (
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	upstreamadmission "k8s.io/apiserver/pkg/admission"
-	"k8s.io/apiserver/pkg/admission/initializer"
-	webhookinitializer "k8s.io/apiserver/pkg/admission/plugin/webhook/initializer"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/apiserver/pkg/util/webhook"
@@ -28,7 +25,7 @@ func (a *assembly) newAdmission(
 	template := *a.generic
 	build := func(from lanes.Sources) (upstreamadmission.Interface, error) {
 		initializers := append(slices.Clone(initializers),
-			ownInitializer{mapper: catalog.RESTMapper{Catalog: a.catalog}, webhookAuth: webhookAuth, manifests: from.Manifests})
+			lanes.Initializer{Mapper: catalog.RESTMapper{Catalog: a.catalog}, WebhookAuth: webhookAuth, Manifests: from.Manifests})
 		// ApplyTo writes to its options and to a config. The hook that it adds only refreshes the mapper that we replace.
 		config, generic := template, *options.GenericAdmission
 		config.PostStartHooks = map[string]genericapiserver.PostStartHookConfigEntry{}
@@ -46,28 +43,8 @@ func (a *assembly) newAdmission(
 	return admission.NewChain(admission.Dependencies{
 		Directory: a.directory, Namespaces: a.namespaces, Authorizer: a.authorizer, RBAC: a.rbacStores,
 		Policy: a.policy, Catalog: a.catalog, Survey: a.source.Survey, MaxProjects: a.options.limits.Projects,
+		CountInProjects: a.tenancy.CountInProjects, CheckLimits: a.tenancy.CheckLimits,
 		CRDOf: a.crdOf, CheckSuspended: a.suspensions.CheckWrite,
 		OwnAPIs: a.ownAPIs, OwnAPILimits: a.options.ownAPIs.limits(), ProjectPolicies: a.newProjectPolicies(),
 	}, upstream), nil
-}
-
-// ownInitializer runs after upstream's initializers, and replaces what they have set.
-type ownInitializer struct {
-	mapper      meta.RESTMapper
-	webhookAuth webhook.AuthenticationInfoResolverWrapper
-	manifests   *initializer.ManifestLoaders
-}
-
-func (i ownInitializer) Initialize(plugin upstreamadmission.Interface) {
-	if wants, ok := plugin.(initializer.WantsRESTMapper); ok {
-		wants.SetRESTMapper(i.mapper)
-	}
-	if wants, ok := plugin.(initializer.WantsManifestLoaders); ok {
-		wants.SetManifestLoaders(i.manifests)
-	}
-	if wants, ok := plugin.(webhookinitializer.WantsAuthenticationInfoResolverWrapper); ok {
-		wants.SetAuthenticationInfoResolverWrapper(func(next webhook.AuthenticationInfoResolver) webhook.AuthenticationInfoResolver {
-			return lanes.CallingFromOutside(i.webhookAuth(next))
-		})
-	}
 }

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"runtime"
+	"syscall"
 	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
@@ -94,4 +96,11 @@ func limitMemory() int64 {
 		klog.InfoS("The server has no memory limit; set GOMEMLIMIT to give it one", "reason", err)
 	}
 	return limit
+}
+
+// openFiles returns how many the process may have. Go has raised that as far as it can.
+func openFiles() int64 {
+	limit := syscall.Rlimit{Cur: 1024}
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) // It fails only for an unknown resource.
+	return int64(min(limit.Cur, math.MaxInt32))
 }

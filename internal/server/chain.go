@@ -5,10 +5,12 @@ import (
 	"strings"
 
 	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 
 	"github.com/tenantplane/tenantplane/featuregates"
+	"github.com/tenantplane/tenantplane/internal/admission"
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/controllers/garbage"
@@ -16,6 +18,8 @@ import (
 	"github.com/tenantplane/tenantplane/internal/request/fairness"
 	"github.com/tenantplane/tenantplane/internal/request/gate"
 	"github.com/tenantplane/tenantplane/internal/request/guard"
+	"github.com/tenantplane/tenantplane/internal/request/paging"
+	"github.com/tenantplane/tenantplane/pkg/scope"
 	"github.com/tenantplane/tenantplane/pkg/server/filters"
 )
 
@@ -37,7 +41,9 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 		if a.readCache != nil {
 			handler = a.readCache.Wrap(handler)
 		}
-		handler = guard.WithSuspendedBackends(handler, a.suspensions, a.backends.Serves, a.metadata)
+		handler = admission.BackendWrites{
+			Namespaces: a.namespaces, Catalog: a.catalog, IsBackend: a.backends.Serves, CheckSuspended: a.suspensions.CheckWrite, Client: a.metadata,
+		}.Wrap(handler)
 		if config.FeatureGate.Enabled(featuregates.DiscoveryContextFilter) {
 			var enforceWith *auth.Authorizer
 			if a.truth.Enforced != nil {
@@ -47,6 +53,7 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 			handler = guard.WithHiddenResources(handler, a.policy.ViewOf, a.catalog, enforceWith)
 		}
 		handler = a.router.Wrap(handler)
+		handler = paging.Wrap(handler)
 		access := guard.Access{Authenticator: config.Authentication.Authenticator, Authorizer: a.authorizer, LongRunning: config.LongRunningFunc}
 		handler = access.Follow(handler)
 		handler = a.streams.Track(handler, config.LongRunningFunc)
@@ -56,15 +63,23 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 		handler = guard.WithMissingKinds(handler)
 
 		signIn := gate.Authenticator(guard.Authenticator(access, a.directory), fairness.RefuseWith)
-		config.Authentication.Authenticator = withGrownStack(signIn, config.LongRunningFunc)
+		config.Authentication.Authenticator = withGrownStack(a.connections.Authenticator(signIn, a.holderOf), config.LongRunningFunc)
 		config.Authorization.Authorizer = fair.Authorize(guard.Authorizer(a.truth.ForRequests()))
 		handler = stock(handler, &config)
 
 		handler = guard.WithPin(a.ownAPIs.WithPin(guard.WithNotes(handler)), a.directory)
 		handler = fair.WithAnswers(handler)
 		handler = a.gate.Wrap(handler, config.LoopbackClientConfig.BearerToken, access.Authenticator)
-		return withGrownOuterStack(filters.WithScope(handler))
+		return withGrownOuterStack(a.connections.Wrap(filters.WithScope(handler)))
 	}
+}
+
+// holderOf counts a service account's connections as its organization's, which can make any number of accounts.
+func (a *assembly) holderOf(caller user.Info) string {
+	if project, ok := auth.HomeProject(caller); ok {
+		return scope.ForOrganization(a.directory.OrganizationIn(project)).String()
+	}
+	return scope.ForUser(caller.GetName()).String()
 }
 
 func (a *assembly) newFairness(config *genericapiserver.Config) *fairness.Controller {

@@ -5,6 +5,7 @@ package server
 import (
 	"context"
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
@@ -24,6 +25,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/cli/storagecmd"
 	"github.com/tenantplane/tenantplane/internal/cli/topcmd"
 	"github.com/tenantplane/tenantplane/internal/datadir"
+	"github.com/tenantplane/tenantplane/internal/server/logbound"
 	"github.com/tenantplane/tenantplane/internal/server/version"
 )
 
@@ -40,7 +42,7 @@ func NewCommand() *cobra.Command {
 			if err := o.upstream.GenericServerRunOptions.ComponentGlobalsRegistry.Set(); err != nil {
 				return err
 			}
-			if err := logsapi.ValidateAndApply(o.upstream.Logs, utilfeature.DefaultFeatureGate); err != nil {
+			if err := logsapi.ValidateAndApplyWithOptions(o.upstream.Logs, boundedStreams(o.upstream.Logs), utilfeature.DefaultFeatureGate); err != nil {
 				return err
 			}
 			logs.InitLogs()
@@ -65,6 +67,13 @@ func NewCommand() *cobra.Command {
 	noteUpstreamFlags(o.given)
 	showFlagsInSections(command, sections)
 	return command
+}
+
+// boundedStreams drops nothing for an operator who has asked for detail.
+func boundedStreams(config *logsapi.LoggingConfiguration) *logsapi.LoggingOptions {
+	isPaced := config.Verbosity < 3 && len(config.VModule) == 0
+	// The stream of information is written in batches, and only if its flag asks for it.
+	return &logsapi.LoggingOptions{ErrorStream: logbound.New(os.Stderr, isPaced), InfoStream: os.Stdout}
 }
 
 // showFlagsInSections lists the subcommands before the server's many flags, and leaves their own help alone.

@@ -54,6 +54,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/ownapis"
 	"github.com/tenantplane/tenantplane/internal/ownapis/router"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request/connections"
 	"github.com/tenantplane/tenantplane/internal/request/gate"
 	"github.com/tenantplane/tenantplane/internal/request/guard"
 	"github.com/tenantplane/tenantplane/internal/server/version"
@@ -74,6 +75,7 @@ type assembly struct {
 	out         io.Writer
 	embedded    *embeddedetcd.Embedded // Nil with --etcd-servers.
 	budgets     *budget.Book
+	connections *connections.Table
 	// stopping ends when a shutdown can wait for requests no longer.
 	stopping context.Context
 
@@ -178,7 +180,8 @@ func (a *assembly) configureGeneric() (storageFactory *serverstorage.DefaultStor
 		return nil, err
 	}
 	a.generic.EffectiveVersion = version.Effective{EffectiveVersion: a.generic.EffectiveVersion}
-	a.generic.SecureServing.Listener = withHangUp(a.stopping, a.generic.SecureServing.Listener, a.generic.ShutdownSendRetryAfter, a.options.budgets.stallTimeout)
+	listener := a.connections.Listen(a.generic.SecureServing.Listener)
+	a.generic.SecureServing.Listener = withHangUp(a.stopping, listener, a.generic.ShutdownSendRetryAfter, a.options.budgets.stallTimeout)
 	// Tokens in Secrets are never issued here, so there are none to track.
 	a.generic.DisabledPostStartHooks.Insert("start-legacy-token-tracking-controller")
 	return storageFactory, nil

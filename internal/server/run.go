@@ -14,6 +14,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request/connections"
 	"github.com/tenantplane/tenantplane/internal/storage"
 )
 
@@ -67,9 +68,10 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 	defer stopRequests()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(completed.GenericServerRunOptions.ShutdownDelayDuration+drainFor, stopRequests) })()
 
+	memory := limitMemory()
 	a := &assembly{
 		options: o, completed: completed, dir: dir, credentials: keys, out: out, embedded: embedded,
-		budgets: budget.NewBook(limitMemory()), stopping: stopping,
+		budgets: budget.NewBook(memory), connections: connections.NewTable(connections.Limit(openFiles(), memory)), stopping: stopping,
 	}
 	storageFactory, err := a.configureGeneric()
 	if err != nil {

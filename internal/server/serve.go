@@ -48,15 +48,28 @@ func (a *assembly) serve(ctx context.Context) error {
 		return err
 	}
 
+	// Upstream ends the process if it is stopped while it starts, and the cause would never be printed. So it is left running.
+	failedToStart, stopped := make(chan error, 1), make(chan error, 1)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return prepared.RunWithContext(ctx) })
 	group.Go(func() error {
 		select {
 		case untilDrained := <-listening:
-			return list.Run(untilDrained, a.printBanner)
+			err := list.Run(untilDrained, a.printBanner)
+			if err != nil && !a.gate.HasStarted() {
+				failedToStart <- err
+				return nil
+			}
+			return err
 		case <-ctx.Done():
 			return nil
 		}
 	})
-	return group.Wait()
+	go func() { stopped <- group.Wait() }()
+	select {
+	case err := <-failedToStart:
+		return err
+	case err := <-stopped:
+		return err
+	}
 }

@@ -1,25 +1,25 @@
 package storage
 
 import (
-	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/storage"
 
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-// Upstream's CRD finalizer calls storage directly, with no scope. It lists a kind and
-// then deletes the collection in each namespace that it saw. So it is shown every
-// tenant's objects with "SEGMENT/NAMESPACE" as their namespace, which it hands back
-// in the context of the delete.
+// Upstream's CRD finalizer calls storage directly, with no scope. It lists a kind and then deletes the collection
+// in each namespace that it saw. So it is shown one item for each namespace of each tenant, with "SEGMENT/NAMESPACE"
+// as its namespace, which it hands back in the context of the delete. It never holds a whole object.
 
 type crdCleanupKey struct{}
 
@@ -29,26 +29,71 @@ func WithCRDCleanup(ctx context.Context) context.Context {
 	return context.WithValue(ctx, crdCleanupKey{}, true)
 }
 
-func isCRDCleanupOfAllTenants(ctx context.Context) bool {
+func isCRDCleanup(ctx context.Context) bool {
 	_, scoped := scope.From(ctx)
-	return !scoped && ctx.Value(crdCleanupKey{}) != nil && request.NamespaceValue(ctx) == ""
+	return !scoped && ctx.Value(crdCleanupKey{}) != nil
 }
 
-func (s *projectStore) listForCRDCleanup(ctx context.Context, opts storage.ListOptions, list runtime.Object) error {
-	if err := s.Interface.GetList(ctx, s.prefix, opts, list); err != nil {
-		return err
+// storedOf returns where each of the objects of one of the platform's kinds is, with every write that came before the call.
+func (t *Tenancy) storedOf(ctx context.Context, resource schema.GroupResource) (iter.Seq[keys.Location], error) {
+	copied := t.Source.Mirror
+	err := t.catchUp(ctx)
+	records, _ := copied.List(mirror.Prefix(copied.Root.Collection(resource)))
+	return func(yield func(keys.Location) bool) {
+		for _, record := range records {
+			if !yield(copied.Root.Parse(record.Key)) {
+				return
+			}
+		}
+	}, err
+}
+
+// CountInProjects counts what the deletion of one of the platform's CRDs would take from projects.
+func (t *Tenancy) CountInProjects(ctx context.Context, resource schema.GroupResource) (objects, projects int, _ error) {
+	stored, err := t.storedOf(ctx, resource)
+	holders := sets.New[string]()
+	for at := range stored {
+		if at.Scope().IsProject() {
+			objects++
+			holders.Insert(at.Segment)
+		}
 	}
-	items, err := meta.ExtractList(list)
+	return objects, len(holders), err
+}
+
+func (s *projectStore) listForCRDCleanup(ctx context.Context, key string, opts storage.ListOptions, list *unstructured.UnstructuredList) error {
+	if request.NamespaceValue(ctx) == "" {
+		return s.listNamespacesForCRDCleanup(ctx, list)
+	}
+	key, _, err := s.locate(ctx, key, opts.Recursive)
 	if err != nil {
 		return err
 	}
-	for i, item := range items {
-		items[i] = item.DeepCopyObject()
-		object := items[i].(metav1.Object)
-		segment := cmp.Or(object.GetAnnotations()[scope.ProjectAnnotation], keys.PlatformSegment)
-		object.SetNamespace(segment + "/" + object.GetNamespace())
+	if err := s.Interface.GetList(ctx, key, opts, list); err != nil {
+		return err
 	}
-	return meta.SetList(list, items)
+	// Upstream deletes by name, and keeps every page until the last.
+	for i, whole := range list.Items {
+		list.Items[i] = unstructured.Unstructured{}
+		list.Items[i].SetName(whole.GetName())
+	}
+	return nil
+}
+
+func (s *projectStore) listNamespacesForCRDCleanup(ctx context.Context, list *unstructured.UnstructuredList) error {
+	stored, err := s.tenancy.storedOf(ctx, s.resource)
+	if err != nil {
+		return err
+	}
+	last := ""
+	for at := range stored {
+		if qualified := at.Segment + "/" + at.Namespace; qualified != last {
+			var item unstructured.Unstructured
+			item.SetNamespace(qualified)
+			list.Items, last = append(list.Items, item), qualified
+		}
+	}
+	return nil
 }
 
 func (s *projectStore) locateForCRDCleanup(ctx context.Context, key string) (string, scope.Scope, error) {

@@ -36,6 +36,11 @@ type limited struct {
 	resource schema.GroupResource
 }
 
+// isLimited leaves out the platform-wide kinds that only operators write.
+func isLimited(resource schema.GroupResource) bool {
+	return kinds.ClassOf(resource) == kinds.PerProject || resource == kinds.Projects
+}
+
 // limitedWrite is one call, which may make several attempts.
 type limitedWrite struct {
 	limited

@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"path"
+	"sync"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -45,6 +46,8 @@ type Tenancy struct {
 	Projects ProjectCounts
 	Limits   Limits
 	claims   usage.Claims
+	// codecs maps a built-in resource to the runtime.Codec that stores it.
+	codecs sync.Map
 }
 
 // Holds returns which resources the mirror keeps the values of, given those that the flags leave cached.
@@ -99,7 +102,10 @@ func (t *Tenancy) newStore(
 		return nil, nil, err
 	}
 	var store storage.Interface = spaceErrors{Interface: stored}
-	if perProject || resource == kinds.Projects {
+	if !kinds.IsExtension(resource) {
+		t.codecs.Store(resource, config.Codec)
+	}
+	if isLimited(resource) {
 		store = limited{Interface: store, tenancy: t, resource: resource}
 	}
 	if perProject {

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
@@ -96,8 +97,8 @@ func (s *projectStore) Delete(
 }
 
 func (s *projectStore) GetList(ctx context.Context, key string, opts storage.ListOptions, list runtime.Object) error {
-	if isCRDCleanupOfAllTenants(ctx) {
-		return s.listForCRDCleanup(ctx, opts, list)
+	if custom, isCustom := list.(*unstructured.UnstructuredList); isCustom && isCRDCleanup(ctx) {
+		return s.listForCRDCleanup(ctx, key, opts, custom)
 	}
 	if tenant, _ := scope.From(ctx); tenant.IsAllProjects() {
 		view := s.inAllProjects(key, opts.Recursive)

@@ -16,12 +16,12 @@ import (
 // The object's own tenant hears of it. Everybody else, and every deletion, goes on.
 // isOwn is true for a project's own APIs.
 func treatment(ctx context.Context, resource schema.GroupResource, isOwn, many bool) objects.Treatment {
-	s, scoped := scope.From(ctx)
+	s, _ := scope.From(ctx)
 	caller, _ := request.UserFrom(ctx)
 	info, _ := request.RequestInfoFrom(ctx)
 	deleting := info != nil && info.Resource == resource.Resource && (info.Verb == "delete" || info.Verb == "deletecollection")
 	switch {
-	case !scoped && ctx.Value(crdCleanupKey{}) != nil:
+	case isCRDCleanup(ctx):
 		return objects.StandIn
 	case s.IsAllProjects():
 		return objects.Skip

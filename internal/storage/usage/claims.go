@@ -28,6 +28,15 @@ type Allowance struct {
 	CatchUp func(context.Context) error
 }
 
+// Check returns the refusal of more, on top of what is stored now.
+func (a Allowance) Check(ctx context.Context, more Amount) error {
+	if err := a.CatchUp(ctx); err != nil {
+		return err
+	}
+	_, refusal := a.check(a.Used(), more)
+	return refusal
+}
+
 // check returns the refusal of more, on top of used.
 func (a Allowance) check(used, more Amount) (annotation string, refusal error) {
 	const advice = "delete something, or ask the platform's operators to raise it"

@@ -120,13 +120,13 @@ func (r *Room) Check(w Write) error {
 		return nil
 	case left <= 0:
 		return errNoRoom
-	case replaced > left:
-		return apierrors.NewTooManyRequests(fmt.Sprintf(
-			"the server's database is filling up, and %s has written most to it lately: try again later", scope.ForOrganization(w.Organization)), 5)
 	case w.Growth.Bytes > 0 && float64(r.ledger.BytesOfOrganization(w.Organization)) > left:
 		return apistatus.Errorf(http.StatusInsufficientStorage,
 			"the server's database is full for %s, which stores more than the room that is left for all: delete something, or ask the platform's operators for more room",
 			scope.ForOrganization(w.Organization))
+	case replaced > left:
+		return apierrors.NewTooManyRequests(fmt.Sprintf(
+			"the server's database is filling up, and %s has written most to it lately: try again later", scope.ForOrganization(w.Organization)), 5)
 	default:
 		return nil
 	}
