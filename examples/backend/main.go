@@ -1,6 +1,6 @@
 // Command backend is an aggregated API server that keeps each tenant's data apart. It is
 // a stock k8s.io/apiserver with delegated authentication and authorization; only
-// storage.go knows about tenants. docs/backends.md shows how to run and register it.
+// storage.go and admission know about tenants. docs/backends.md shows how to run and register it.
 package main
 
 import (
@@ -14,12 +14,12 @@ import (
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/options"
 	"k8s.io/apiserver/pkg/util/compatibility"
+
+	"github.com/tenantplane/tenantplane/pkg/backend"
 )
 
 func main() {
 	o := options.NewRecommendedOptions("/notes", codecs.LegacyCodec(groupVersion))
-	// The stock admission plugins would look for each tenant's namespaces at the platform.
-	o.Admission = nil
 	// The stock watch cache keys an object by namespace and name alone, which would mix tenants.
 	o.Etcd.EnableWatchCache = false
 	o.AddFlags(pflag.CommandLine)
@@ -40,7 +40,13 @@ func run(o *options.RecommendedOptions) error {
 	config.EffectiveVersion = compatibility.DefaultBuildEffectiveVersion()
 	config.OpenAPIConfig = genericapiserver.DefaultOpenAPIConfig(definitions, openapi.NewDefinitionNamer(scheme))
 	config.OpenAPIV3Config = genericapiserver.DefaultOpenAPIV3Config(definitions, openapi.NewDefinitionNamer(scheme))
+	// The stock admission plugins would look for each tenant's namespaces at the platform.
+	admission := o.Admission
+	o.Admission = nil
 	if err := o.ApplyTo(config); err != nil {
+		return err
+	}
+	if err := backend.AddAdmission(config, admission); err != nil {
 		return err
 	}
 	server, err := config.Complete().New("notes", genericapiserver.NewEmptyDelegate())

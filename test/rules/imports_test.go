@@ -25,7 +25,7 @@ var layers = strings.Fields(`
 	internal/datadir internal/storage/etcdclient internal/datadir/embeddedetcd internal/datadir/credentials
 	internal/catalog internal/tenants internal/transfer internal/storage internal/ownapis internal/discoverypolicy internal/backends
 	internal/auth internal/customers internal/admission internal/request internal/ownapis/router pkg/server/filters internal/controllers
-	internal/cli internal/server pkg/server cmd test
+	internal/cli internal/server pkg/server pkg/backend cmd test
 `)
 
 func positionOf(t *testing.T, pkg string) int {
