@@ -77,7 +77,7 @@ func (f *fleet) fill(i int) error {
 // onBothBuilds runs a benchmark on this build, and then on release 1.
 func onBothBuilds(b *testing.B, run func(f *fleet)) {
 	b.Run("this build", func(b *testing.B) { run(newFleet(b)) })
-	b.Run("release 1", func(b *testing.B) { run(newFleetOf(b, harness.Release1(b))) })
+	b.Run("release 1", func(b *testing.B) { run(newFleetOf(b, harness.Release(b, 1))) })
 }
 
 // footprint is what the server holds.

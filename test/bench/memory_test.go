@@ -145,3 +145,23 @@ func BenchmarkOrganizationLimit(b *testing.B) {
 	late, last := create(projects-sample, projects-10), create(projects-10, projects)
 	report("CPU to create a project: %v at first, %v near the limit, %v for the last ten; %v", first, late, last, f.footprint())
 }
+
+// BenchmarkUnpagedList lists custom resources that take sixty times their size when decoded, with no limit on the list.
+func BenchmarkUnpagedList(b *testing.B) {
+	spec := `{"rows":[` + repeated(12_500, func(int) string { return `{"a":0}` }) + `]}`
+	for _, objects := range []int{110, 200, 800} {
+		b.Run(fmt.Sprint(objects/10, "MB"), func(b *testing.B) {
+			f := newFleet(b)
+			f.defineThings()
+			f.grow(0, 1)
+			for i := range objects {
+				f.project(0).Create(things, thing(fmt.Sprint("o", i), spec))
+			}
+			before, start := peakResidentMiB(b, f.Process), time.Now()
+			listed := f.project(0).Get(things)
+			took := time.Since(start)
+			require.Len(b, listed.Names(), objects)
+			report("listed in %.1f s; at most %d MiB resident before, and %d after", took.Seconds(), before, peakResidentMiB(b, f.Process))
+		})
+	}
+}

@@ -93,7 +93,7 @@ func BenchmarkLeases(b *testing.B) {
 	kube.As("alice").AwaitCode(http.StatusOK, configMaps)
 	contenders := []contender{
 		{name: "kube-apiserver", processes: append(etcd.Members, kube.Process), do: renewals(b, slices.Repeat([]*harness.Client{kube.As("alice")}, clients))},
-		inProjects("release 1", newFleetOf(b, harness.Release1(b))),
+		inProjects("release 1", newFleetOf(b, harness.Release(b, 1))),
 		inProjects("this build", ours),
 	}
 	cpu, wall := compare(b, clients, units, contenders...)
@@ -143,7 +143,7 @@ var againstProgram = flag.String("against", "", "Another build of the server, fo
 func BenchmarkAgainstRelease1(b *testing.B) {
 	program := *againstProgram
 	if program == "" {
-		program = harness.Release1(b)
+		program = harness.Release(b, 1)
 	}
 	old, ours := newFleetOf(b, program), newFleet(b)
 	oldLoads := old.everydayLoads()

@@ -236,6 +236,6 @@ func TestAConverterCannotMoveAnObjectToAnotherProject(t *testing.T) {
 		assert.Equal(t, []string{"a/a-v1", "a/a-v2", "b/b-v1", "b/b-v2"}, projectsOf(all.Get(collection)))
 	}
 
-	s.Admin.Delete(harness.CRDs + "/things.example.com")
+	deleteWithProjectsObjects(s, harness.CRDs+"/things.example.com")
 	s.Admin.AwaitCode(http.StatusNotFound, harness.CRDs+"/things.example.com")
 }

@@ -1,7 +1,6 @@
 package integration_test
 
 import (
-	"archive/zip"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -53,10 +52,10 @@ func TestBackupAndRestore(t *testing.T) {
 func TestANewerFormatIsRefusedUntouched(t *testing.T) {
 	t.Parallel()
 	s := harness.New(t)
-	s.Dir = filepath.Dir(harness.WriteFile(t, "format", "2\n"))
+	s.Dir = filepath.Dir(harness.WriteFile(t, "format", "3\n"))
 	result := harness.Run(t, s.Command())
 	assert.Equal(t, 1, result.Code)
-	assert.Contains(t, result.Stderr, "it has format 2")
+	assert.Contains(t, result.Stderr, "it has format 3")
 	entries, err := os.ReadDir(s.Dir)
 	require.NoError(t, err)
 	assert.Len(t, entries, 1)
@@ -86,12 +85,7 @@ func TestOtherPeoplesFilesAreLeftAlone(t *testing.T) {
 func TestFormat1StillOpens(t *testing.T) {
 	t.Parallel()
 	for name, unpack := range map[string]func(*testing.T, string){
-		"data directory": func(t *testing.T, dir string) {
-			archive, err := zip.OpenReader("testdata/format-1/data-dir.zip")
-			require.NoError(t, err)
-			defer archive.Close()
-			require.NoError(t, os.CopyFS(dir, archive))
-		},
+		"data directory": func(t *testing.T, dir string) { unzip(t, "testdata/format-1/data-dir.zip", dir) },
 		"backup": func(t *testing.T, dir string) {
 			require.Zero(t, apiserver(t, "restore", "--data-dir", dir, "testdata/format-1/backup.zip").Code)
 		},

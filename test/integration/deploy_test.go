@@ -32,7 +32,7 @@ func manifests(t *testing.T) []*resource.Resource {
 }
 
 func readFile(t *testing.T, path string) string {
-	content, err := os.ReadFile(harness.Root(path))
+	content, err := os.ReadFile(path)
 	require.NoError(t, err)
 	return string(content)
 }
@@ -123,7 +123,7 @@ func TestAlertsDashboardAndDocsNameRealMetrics(t *testing.T) {
 
 	metricName := regexp.MustCompile(`\b(tenantplane|apiserver|process|go)_[a-z_]+`)
 	for _, file := range []string{"config/monitoring/alerts.yaml", "config/monitoring/dashboard.json", "docs/reference.md"} {
-		content := readFile(t, file)
+		content := readFile(t, harness.Root(file))
 		names := metricName.FindAllString(content, -1)
 		assert.GreaterOrEqual(t, len(names), 5, file)
 		for _, name := range names {
@@ -135,7 +135,7 @@ func TestAlertsDashboardAndDocsNameRealMetrics(t *testing.T) {
 		}
 	}
 	for _, name := range regexp.MustCompile(`(?m)^tenantplane_\w+`).FindAllString(exported, -1) {
-		assert.Contains(t, readFile(t, "docs/reference.md"), name)
+		assert.Contains(t, readFile(t, harness.Root("docs/reference.md")), name)
 	}
 }
 
@@ -143,7 +143,7 @@ func TestAlertsDashboardAndDocsNameRealMetrics(t *testing.T) {
 func TestGettingStarted(t *testing.T) {
 	t.Parallel()
 	needProgram(t, "kubectl")
-	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(readFile(t, "docs/getting-started.md"), -1)
+	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(readFile(t, harness.Root("docs/getting-started.md")), -1)
 	dir, programs := t.TempDir(), filepath.Dir(harness.Binary(t, "cmd/kubectl-project"))
 	harness.Binary(t, "cmd/apiserver")
 	shell := func(script string) *exec.Cmd {

@@ -190,6 +190,6 @@ func TestDependentsGoWithTheCRDOfTheirOwner(t *testing.T) {
 	s := harness.Start(t)
 	a, widgets := s.Organization("acme", "alice").Project("a"), defineWidgets(s)
 	a.Create(configMaps, dependentOf("dependent", a.Create(widgets, widget("name: owner")).Object()))
-	s.Admin.Delete(harness.CRDs + "/widgets.example.com")
+	deleteWithProjectsObjects(s, harness.CRDs+"/widgets.example.com")
 	a.AwaitCode(http.StatusNotFound, configMaps+"/dependent")
 }

@@ -73,6 +73,12 @@ func accountToken(c *harness.Client, name, clusterRole string) string {
 	return c.Create(serviceAccounts+"/"+name+"/token", "spec: {}").Field("status", "token")
 }
 
+// deleteWithProjectsObjects deletes a CRD of the platform's whatever projects hold.
+func deleteWithProjectsObjects(s *harness.Server, crd string) {
+	s.Admin.Patch(crd, "metadata: {annotations: {tenantplane.io/delete-projects-objects: 'true'}}")
+	s.Admin.Delete(crd)
+}
+
 func aggregated(c *harness.Client) *harness.Client {
 	return c.With("Accept", discovery.AcceptV2+","+discovery.AcceptV1)
 }

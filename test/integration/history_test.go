@@ -36,6 +36,33 @@ func TestAHeavyWriterLosesOnlyItsOwnHistory(t *testing.T) {
 	}
 }
 
+func TestAnOrganizationsRewritesCostNoOtherItsHistory(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t, "--watch-history-bytes=1Mi")
+	a, b := twoStrangers(s)
+	loud, quiet := a.In(scope.ForOrganization("acme")), b.In(scope.ForOrganization("other"))
+	grantsOf := func(organization string) string {
+		return rbac + "/namespaces/organization-" + organization + "/rolebindings"
+	}
+	start := quiet.Get(harness.Projects).List().ResourceVersion
+	quiet.Create(grantsOf("other"), binding("view", "User", "carol"))
+	quiet.Patch(harness.Projects+"/b", "metadata: {labels: {quiet: 'yes'}}")
+	for i := range 50 {
+		padding := fmt.Sprintf("metadata: {annotations: {padding: x%d%s}}", i, strings.Repeat("x", 28_000))
+		loud.Patch(grantsOf("acme")+"/tenantplane:owner", padding)
+		loud.Patch(harness.Projects+"/a", padding)
+	}
+	assert.Equal(t, "ADDED view-carol", quiet.Watch(resumeFrom(grantsOf("other"), start)).Next().String())
+	assert.Equal(t, "MODIFIED b", quiet.Watch(resumeFrom(harness.Projects, start)).Next().String())
+	assert.Equal(t, http.StatusGone, loud.Watch(resumeFrom(harness.Projects, start)).Next().Code)
+}
+
+func TestAWatchFromAVersionThatTheStoreNeverHadMustListAgain(t *testing.T) {
+	t.Parallel()
+	a := harness.Start(t).Organization("acme", "alice").Project("a")
+	assert.Equal(t, http.StatusGone, a.Watch(resumeFrom(configMaps, "999999")+"&allowWatchBookmarks=true&timeoutSeconds=10").Next().Code)
+}
+
 func TestANewProjectCannotReplayTheOldOneOfItsName(t *testing.T) {
 	t.Parallel()
 	s := harness.Start(t)

@@ -186,7 +186,10 @@ func TestDeletingACRDDeletesItsObjectsEverywhere(t *testing.T) {
 		}
 		tenants[0].Create(collection, widget("name: held, finalizers: ["+hold+"]"))
 
-		s.Admin.Delete(harness.CRDs + "/widgets.example.com")
+		for _, path := range []string{harness.CRDs + "/widgets.example.com", harness.CRDs + "?fieldSelector=metadata.name=widgets.example.com"} {
+			assert.Contains(t, s.Admin.Want(http.StatusForbidden, http.MethodDelete, path, "").Field("message"), "(3 in 2 projects)")
+		}
+		deleteWithProjectsObjects(s, harness.CRDs+"/widgets.example.com")
 		assert.Equal(t, "a", tenants[0].AwaitBody(collection+"/held", "deletionTimestamp").Object().Annotations[scope.ProjectAnnotation])
 		tenants[0].Patch(collection+"/held", release)
 		s.Admin.AwaitCode(http.StatusNotFound, harness.CRDs+"/widgets.example.com")

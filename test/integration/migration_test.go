@@ -98,7 +98,7 @@ func TestACRDThatWaitsSaysForWhatOnlyToThePlatform(t *testing.T) {
 	a, b := twoStrangers(s)
 	widgets, crd := defineWidgets(s), harness.CRDs+"/widgets.example.com"
 	b.Create(widgets, widget("name: private, finalizers: ["+hold+"]"))
-	s.Admin.Delete(crd)
+	deleteWithProjectsObjects(s, crd)
 	s.Admin.AwaitBody(crd, `\"default/private\" in Project b (finalizers: `+hold+")")
 	for _, path := range []string{crd, harness.CRDs, harness.CRDs + "?watch=true&timeoutSeconds=1"} {
 		seen := a.Get(path).Body

@@ -66,7 +66,7 @@ scrape_configs:
 			Targets []struct{ Expr string }
 		}
 	}
-	require.NoError(t, json.Unmarshal([]byte(readFile(t, "config/monitoring/dashboard.json")), &dashboard))
+	require.NoError(t, json.Unmarshal([]byte(readFile(t, harness.Root("config/monitoring/dashboard.json"))), &dashboard))
 	require.NotEmpty(t, dashboard.Panels)
 	awaitMetric(t, s, func(count float64) bool { return a.Get(hidden).Code == http.StatusOK && count > 0 }, "tenantplane_hidden_requests_total")
 	for _, panel := range dashboard.Panels {

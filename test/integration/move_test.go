@@ -79,7 +79,7 @@ func twoContexts(t *testing.T, from, to *harness.Client) string {
 func TestMovingAnOrganization(t *testing.T) {
 	t.Parallel()
 	old, fresh := harness.New(t, harness.FilterOn), harness.Start(t)
-	old.Program = harness.Release1(t)
+	old.Program = harness.Release(t, 1)
 	old.Start()
 	defineWidgets(fresh)
 	widgets, acme := defineWidgets(old), old.Organization("acme", "alice")

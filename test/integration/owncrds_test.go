@@ -200,7 +200,7 @@ func TestAProjectKeepsItsKindsWhateverThePlatformDoes(t *testing.T) {
 	b.Create(gizmos, gizmo("name: of-b", "colour: red"))
 	assert.Equal(t, []string{"of-b"}, s.Admin.In(scope.ForAllProjects()).Get(gizmos).Names())
 	assert.NotContains(t, a.Get(harness.CRDs).Body+a.Get("/openapi/v2").Body, "colour")
-	s.Admin.Delete(gizmoCRD)
+	deleteWithProjectsObjects(s, gizmoCRD)
 	a.AwaitWithout(gizmoCRD, "PlatformServesGroup")
 
 	isFrozen := func() {

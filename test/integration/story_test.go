@@ -73,7 +73,7 @@ func TestACustomersWholeLife(t *testing.T) {
 	operator := newShell(t, s.Admin.Kubeconfig())
 	ann, ben := newShell(t, issuer.Kubeconfig(s, "ann@example.com")), newShell(t, issuer.Kubeconfig(s, "ben@example.com", "support"))
 
-	manifests := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(readFile(t, "docs/customers.md"))
+	manifests := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(readFile(t, harness.Root("docs/customers.md")))
 	operator.pipe(manifests[1], "apply -f -")
 	operator.run("project grant owner user ann@example.com --organization acme")
 

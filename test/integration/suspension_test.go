@@ -91,7 +91,7 @@ func TestSuspension(t *testing.T) {
 func TestRelease1sTenantsAndMilosSuspensionsCarryOver(t *testing.T) {
 	t.Parallel()
 	s := harness.New(t)
-	s.Program = harness.Release1(t)
+	s.Program = harness.Release(t, 1)
 	s.Start()
 	s.Admin.Create(harness.CRDs, `{metadata: {name: projectsuspensions.resourcemanager.miloapis.com}, spec: {group: resourcemanager.miloapis.com,
   scope: Cluster, names: {kind: ProjectSuspension, plural: projectsuspensions}, versions: [{name: v1alpha1, served: true, storage: true,

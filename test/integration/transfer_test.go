@@ -256,7 +256,7 @@ func TestAnImportChecksFirst(t *testing.T) {
 	alice, file := plugin{t: t, kubeconfig: s.As("alice").Kubeconfig()}, " --file "+filepath.Join(t.TempDir(), "export.zip")
 	alice.run("export web --exclude gadgets" + file)
 
-	s.Admin.Delete(harness.CRDs + "/widgets.example.com")
+	deleteWithProjectsObjects(s, harness.CRDs+"/widgets.example.com")
 	s.Admin.AwaitCode(http.StatusNotFound, "/apis/example.com/v1/widgets")
 	s.Admin.AwaitWithout("/apis/example.com/v1", "widgets")
 	s.Admin.Create(plans, planManifest("tiny", "objects: {secrets: 1}"))

@@ -23,7 +23,7 @@ func TestUpgradingWithTwoReplicas(t *testing.T) {
 	var replicas []*harness.Server
 	for range 2 {
 		replica := harness.New(t, harness.FilterOn, etcd.Flag(), "--pki-dir", keys)
-		replica.Program = harness.Release1(t)
+		replica.Program = harness.Release(t, 2)
 		replica.Start()
 		replicas = append(replicas, replica)
 	}

@@ -4,6 +4,7 @@ package harness
 import (
 	"bytes"
 	"errors"
+	"flag"
 	"fmt"
 	"net"
 	"os"
@@ -33,12 +34,17 @@ func Root(elements ...string) string {
 	return filepath.Join(filepath.Dir(here), "../../..", filepath.Join(elements...))
 }
 
+var otherServer = flag.String("server", "", "Another build of the server to test, such as an earlier release, to see that a test can fail.")
+
 var builds sync.Map // Package path to a func() (string, error).
 
 // Binary builds a main package once, with the race detector if the test has it. It keeps
 // the result under bin/, so that Go links it again only when it has changed.
 func Binary(t testing.TB, pkg string) string {
 	t.Helper()
+	if pkg == "cmd/apiserver" && *otherServer != "" {
+		return *otherServer
+	}
 	build, _ := builds.LoadOrStore(pkg, sync.OnceValues(func() (string, error) {
 		args, dir := []string{"build"}, Root("bin")
 		if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {

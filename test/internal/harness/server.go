@@ -83,6 +83,16 @@ func (s *Server) Command(flags ...string) *exec.Cmd {
 	return command
 }
 
+// Refuses runs the server with more flags, wants it to fail, and returns what it said.
+func (s *Server) Refuses(flags ...string) string {
+	s.t.Helper()
+	s.Launch(flags...)
+	Until(s.t, "the server to start or refuse", func() bool { return s.Exited() || s.HasBanner() })
+	require.False(s.t, s.HasBanner(), "the server started")
+	require.Equal(s.t, 1, s.command.ProcessState.ExitCode(), s.Logs())
+	return s.Logs()
+}
+
 // Launch starts the process, and does not wait.
 func (s *Server) Launch(flags ...string) { s.Process = Spawn(s.t, s.Command(flags...)) }
 
