@@ -234,7 +234,7 @@ func TestWritesAreCappedAndDeletesAreNot(t *testing.T) {
 	b.Create(configMaps, holding("more", 5000))
 }
 
-func TestAServerShortOfMemoryRefusesLargeRequests(t *testing.T) {
+func TestAServerShortOfMemoryServesALargeListInPages(t *testing.T) {
 	t.Parallel()
 	s := harness.New(t)
 	s.Env = append(s.Env, "GOMEMLIMIT=300MiB")
@@ -247,7 +247,7 @@ func TestAServerShortOfMemoryRefusesLargeRequests(t *testing.T) {
 	}
 	storeLarge(b, configMaps, 2, 500_000)
 
-	assert.Contains(t, a.Want(http.StatusTooManyRequests, http.MethodGet, thingsV1, "").Body, "near its memory limit")
+	assert.Len(t, a.Get(thingsV1).Names(), 100, "decoded all at once, these would not fit")
 	b.AwaitCode(http.StatusOK, configMaps) // Until the next collection, the server may be past the point at which it refuses all.
 	page := a.AwaitCode(http.StatusOK, thingsV1+"?limit=100").List()
 	assert.NotEmpty(t, page.Continue, "a page that would be huge ends early")

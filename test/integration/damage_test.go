@@ -55,10 +55,11 @@ func TestADamagedDirectoryNeverStartsEmpty(t *testing.T) {
 func TestABackupOfAFullDatabaseRestoresToOneWithRoom(t *testing.T) {
 	t.Parallel()
 	s, file := harness.New(t), filepath.Join(t.TempDir(), "backup.zip")
-	s.Start("--embedded-etcd-quota=8Mi")
+	s.Start("--embedded-etcd-quota=8Mi", "--max-write-bytes-per-second=2Mi")
 	a := s.Organization("acme", "alice").Project("a")
-	for i := 0; a.Do(http.MethodPost, configMaps, holding(fmt.Sprint("o", i), 500_000)).Code != http.StatusInsufficientStorage; i++ {
-		require.Less(t, i, 100, "the database never filled")
+	// Only an operator's small writes go on until etcd itself refuses.
+	for i := 0; s.Admin.InProject("a").Do(http.MethodPost, configMaps, holding(fmt.Sprint("o", i), 60_000)).Code != http.StatusInsufficientStorage; i++ {
+		require.Less(t, i, 500, "the database never filled")
 	}
 	require.Zero(t, apiserver(t, "backup", "--data-dir", s.Dir, file).Code)
 	stored := a.Get(configMaps).Names()

@@ -179,8 +179,12 @@ func (s checkedWrites) Txn(ctx context.Context, txn *etcdserverpb.TxnRequest) (*
 		return nil, err
 	}
 	stores := slices.ContainsFunc(txn.Success, func(op *etcdserverpb.RequestOp) bool { return op.GetRequestPut() != nil })
-	if err := s.disk.check(stores); err != nil {
-		return nil, err
+	deletes := slices.ContainsFunc(txn.Success, func(op *etcdserverpb.RequestOp) bool { return op.GetRequestDeleteRange() != nil })
+	// A tenant's read is a transaction too, and needs no room.
+	if stores || deletes {
+		if err := s.disk.check(stores); err != nil {
+			return nil, err
+		}
 	}
 	return s.KVServer.Txn(ctx, txn)
 }
