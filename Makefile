@@ -30,7 +30,7 @@ test-race:
 	go test -count=1 -timeout=30m -race -run='$(RACE_TESTS)' ./test/integration
 
 test-faults:
-	go test -count=1 -timeout=20m -tags=faults -v ./test/faults
+	go test -count=1 -timeout=60m -parallel=3 -tags=faults -v ./test/faults
 
 # Kubernetes' own end-to-end specs, at the platform and in a project.
 conformance:

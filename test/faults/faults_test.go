@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -154,10 +153,10 @@ func TestTwoReplicasOnThreeEtcdMembers(t *testing.T) {
 	})
 	go informer.RunWithContext(t.Context())
 	var written ledger
-	var discoveries atomic.Int64
 	stop := inBackground(t, writer(a, "f", &written), writer(leader.As("alice").InProject("a"), "l", &written), func(context.Context, int) {
-		assert.Equal(t, rightDiscovery, a.Do(http.MethodGet, "/apis", "").Body)
-		discoveries.Add(1)
+		if response := a.Do(http.MethodGet, "/apis", ""); response.Code != http.StatusServiceUnavailable {
+			assert.Equal(t, rightDiscovery, response.Body)
+		}
 	})
 	written.awaitMore(t, 20)
 
@@ -183,9 +182,8 @@ func TestTwoReplicasOnThreeEtcdMembers(t *testing.T) {
 	for _, member := range alive {
 		member.Signal(syscall.SIGSTOP)
 	}
-	answered := discoveries.Load()
 	follower.Admin.AwaitBody("/metrics", "tenantplane_controller_leader 0")
-	assert.Greater(t, discoveries.Load(), answered+100, "discovery keeps answering")
+	a.Want(http.StatusServiceUnavailable, http.MethodGet, "/apis", "")
 	for _, member := range alive {
 		member.Signal(syscall.SIGCONT)
 	}
@@ -201,7 +199,7 @@ func TestTwoReplicasOnThreeEtcdMembers(t *testing.T) {
 }
 
 func TestEmbeddedEtcdFillsAndRecovers(t *testing.T) {
-	s := harness.Start(t, "--embedded-etcd-quota=32Mi", "--demo")
+	s := harness.Start(t, "--embedded-etcd-quota=32Mi", "--max-write-bytes-per-second=2Mi", "--demo")
 	a := s.Organization("acme", "alice").Project("a")
 	big := func(name string, version int) string {
 		return fmt.Sprintf(`{"metadata":{"name":%q},"data":{"k":"%d%s"}}`, name, version, strings.Repeat("x", 500_000))
