@@ -200,7 +200,10 @@ func (d *Directory) AwaitReady(ctx context.Context, s scope.Scope) (*Tenant, err
 	// Storage checks writes against the informer, so it too must have seen this tenant.
 	settled := func(context.Context) (bool, error) {
 		cached := d.Cached(s)
-		if cached == nil || cached.UID != tenant.UID || !cached.Phase.IsServed() {
+		if cached != nil && cached.UID != tenant.UID {
+			return false, nil // The grants that this replica has are another tenant's.
+		}
+		if cached == nil || !cached.Phase.IsServed() {
 			return tenant.Phase.IsDeleting(), nil
 		}
 		if !tenant.Phase.IsServed() {

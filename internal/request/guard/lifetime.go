@@ -1,6 +1,9 @@
 package guard
 
 import (
+	"cmp"
+	"errors"
+	"io"
 	"net/http"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -15,7 +18,8 @@ import (
 // WithSameTenant ends a request whose tenant the mirror shows to have gone, though the informer did not. Its grants may have
 // been a later tenant's. It must sit inside the guard.
 //
-// A backend knows a tenant only by name. So etcd itself is asked before a request goes to one, and before each of its events comes back.
+// A backend knows a tenant only by name. So etcd itself is asked as late as can be: before a backend has the whole of
+// a request, and before the caller has anything that it has read.
 func WithSameTenant(next http.Handler, source objects.Source, isBackend func(schema.GroupVersion) bool) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		ctx, check := req.Context(), source.CheckTenantLasts
@@ -26,9 +30,7 @@ func WithSameTenant(next http.Handler, source objects.Source, isBackend func(sch
 		}
 		if info.IsResourceRequest && isBackend(schema.GroupVersion{Group: info.APIGroup, Version: info.APIVersion}) {
 			check = source.ConfirmTenantLasts
-			if info.Verb == "watch" {
-				w = responsewriter.WrapForHTTP1Or2(checkedEvents{ResponseWriter: w, check: func() error { return source.ConfirmTenantLasts(ctx) }})
-			}
+			w, req = confirming(w, req, info.Verb == "watch", func() error { return source.ConfirmTenantLasts(ctx) })
 		}
 		if err := check(ctx); err != nil {
 			apistatus.Write(w, err)
@@ -38,16 +40,73 @@ func WithSameTenant(next http.Handler, source objects.Source, isBackend func(sch
 	})
 }
 
-type checkedEvents struct {
-	http.ResponseWriter
-	check func() error
+func confirming(w http.ResponseWriter, req *http.Request, isWatch bool, confirm func() error) (http.ResponseWriter, *http.Request) {
+	if req.Method == http.MethodGet {
+		return responsewriter.WrapForHTTP1Or2(&confirmedAnswer{ResponseWriter: w, confirm: confirm, isWatch: isWatch}), req
+	}
+	if req.ContentLength != 0 {
+		req = req.Clone(req.Context())
+		req.Body = &confirmedBody{ReadCloser: req.Body, confirm: confirm, left: req.ContentLength}
+	}
+	return w, req
 }
 
-func (c checkedEvents) Unwrap() http.ResponseWriter { return c.ResponseWriter }
+// confirmedBody keeps back its end unless confirm passes. A client could otherwise hold that back until the name was another's.
+type confirmedBody struct {
+	io.ReadCloser
+	confirm func() error
+	// left is negative if the length is not known.
+	left        int64
+	isConfirmed bool
+}
 
-func (c checkedEvents) Write(events []byte) (int, error) {
-	if err := c.check(); err != nil {
-		return 0, err
+func (b *confirmedBody) Read(into []byte) (int, error) {
+	n, err := b.ReadCloser.Read(into)
+	b.left -= int64(n)
+	if !b.isConfirmed && (b.left == 0 || errors.Is(err, io.EOF)) {
+		if refusal := b.confirm(); refusal != nil {
+			return 0, refusal
+		}
+		b.isConfirmed = true
 	}
-	return c.ResponseWriter.Write(events)
+	return n, err
+}
+
+// confirmedAnswer confirms before its header and, for a watch, before each event.
+type confirmedAnswer struct {
+	http.ResponseWriter
+	confirm              func() error
+	isWatch, wroteHeader bool
+	refusal              error
+}
+
+func (a *confirmedAnswer) Unwrap() http.ResponseWriter { return a.ResponseWriter }
+
+func (a *confirmedAnswer) WriteHeader(code int) {
+	a.wroteHeader = true
+	if code == http.StatusOK {
+		a.refusal = a.confirm()
+	}
+	if a.refusal == nil {
+		a.ResponseWriter.WriteHeader(code)
+		return
+	}
+	a.Header().Del("Content-Length")
+	a.Header().Del("Content-Encoding")
+	apistatus.Write(a.ResponseWriter, a.refusal)
+}
+
+func (a *confirmedAnswer) Write(body []byte) (int, error) {
+	if !a.wroteHeader {
+		a.WriteHeader(http.StatusOK)
+	}
+	switch {
+	case a.isWatch:
+		if err := cmp.Or(a.refusal, a.confirm()); err != nil {
+			return 0, err
+		}
+	case a.refusal != nil:
+		return len(body), nil
+	}
+	return a.ResponseWriter.Write(body)
 }
