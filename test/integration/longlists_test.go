@@ -9,6 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	metav1beta1 "k8s.io/apimachinery/pkg/apis/meta/v1beta1"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/tenantplane/tenantplane/pkg/scope"
 	"github.com/tenantplane/tenantplane/test/internal/harness"
@@ -42,6 +44,14 @@ func TestAListOfManyPagesIsOneAnswer(t *testing.T) {
 			inProtobuf, err := a.Kube().CoreV1().ConfigMaps("default").List(t.Context(), metav1.ListOptions{})
 			require.NoError(t, err)
 			assert.Len(t, inProtobuf.Items, objects)
+			rest := configMaps + "?continue=" + a.Get(configMaps+"?limit=1").List().Continue
+			assert.Equal(t, paged[1:], a.Get(rest).Names())
+			var names metav1beta1.PartialObjectMetadataList
+			older := a.With("Accept", "application/vnd.kubernetes.protobuf;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1beta1").Get(configMaps)
+			var envelope runtime.Unknown
+			require.NoError(t, envelope.Unmarshal([]byte(strings.TrimPrefix(older.Body, "k8s\x00"))))
+			require.NoError(t, names.Unmarshal(envelope.Raw))
+			assert.Len(t, names.Items, objects, "its metadata comes after its items")
 			assert.Len(t, s.Admin.In(scope.ForAllProjects()).Get(configMaps).Names(), objects)
 
 			a.Want(http.StatusOK, http.MethodDelete, thingsV1, "{apiVersion: v1, kind: DeleteOptions, dryRun: [All]}")

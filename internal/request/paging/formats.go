@@ -140,6 +140,9 @@ func splitProtobuf(page []byte) (envelope runtime.Unknown, metadata, items []byt
 	if err := envelope.Unmarshal(bytes.TrimPrefix(page, []byte(protobufPrefix))); err != nil {
 		return envelope, nil, nil, err
 	}
+	if envelope.APIVersion == "meta.k8s.io/v1beta1" {
+		return envelope, nil, envelope.Raw, nil // Its metadata comes last. Every page has the same, and a decoder merges them.
+	}
 	_, _, length := protowire.ConsumeField(envelope.Raw)
 	if length < 0 {
 		return envelope, nil, nil, protowire.ParseError(length)

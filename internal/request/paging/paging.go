@@ -59,7 +59,7 @@ func Wrap(next http.Handler) http.Handler {
 
 func asksForAPage(query url.Values) bool {
 	limit, _ := strconv.ParseInt(query.Get("limit"), 10, 64) // Upstream refuses one that is no number.
-	return limit > 0 || query.Get("continue") != ""
+	return limit > 0
 }
 
 // firstPage passes an answer on, unless it is a page with more to come. Storage has said which before anything is written.
