@@ -29,23 +29,25 @@ type missingOwners map[types.UID]missingOwner
 
 type missingOwner struct {
 	since time.Time
-	// wasStored is true if the collector saw its deletion.
-	wasStored bool
+	// isProven is true if the collector saw its deletion, or has waited for long enough.
+	isProven bool
 }
 
 // isGone takes an owner that has just not been found.
 func (m missingOwners) isGone(owner types.UID, now time.Time) bool {
 	missing, isKnown := m[owner]
 	if !isKnown {
-		m[owner] = missingOwner{since: now}
+		missing.since = now
 	}
-	return isKnown && (missing.wasStored || now.Sub(missing.since) > creationTakes)
+	missing.isProven = missing.isProven || now.Sub(missing.since) > creationTakes
+	m[owner] = missing
+	return missing.isProven
 }
 
-// isWaiting reports whether some owner has yet to be missing for long enough. Its dependent may be in a backend, and so in no index.
+// isWaiting reports whether some owner is due another look. Its dependent may be in a backend, and so in no index.
 func (m missingOwners) isWaiting(now time.Time) bool {
 	for _, missing := range m {
-		if !missing.wasStored && now.Sub(missing.since) <= creationTakes {
+		if !missing.isProven && now.Sub(missing.since) <= 3*lastRetry {
 			return true
 		}
 	}
@@ -67,7 +69,7 @@ func (c *collector) noteDeletions(ctx context.Context, t *tenant, deletions []mi
 		// One that cannot be read leaves its dependents to wait.
 		if record, err := c.Source.Mirror.WithValue(ctx, deletion.Old, deletion.Revision-1); err == nil {
 			if object, err := c.Source.Metadata(ctx, record); err == nil {
-				t.missing[object.UID] = missingOwner{since: now, wasStored: true}
+				t.missing[object.UID] = missingOwner{since: now, isProven: true}
 			}
 		}
 	}

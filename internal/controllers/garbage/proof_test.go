@@ -16,12 +16,12 @@ import (
 
 func TestAMissingOwnerIsGoneOnlyOnceItsCreationMustHaveEnded(t *testing.T) {
 	start := time.Now()
-	missing := missingOwners{"deleted": {since: start, wasStored: true}}
+	missing := missingOwners{"deleted": {since: start, isProven: true}}
 	assert.True(t, missing.isGone("deleted", start))
 	assert.False(t, missing.isWaiting(start))
 	assert.False(t, missing.isGone("unseen", start))
 	assert.False(t, missing.isGone("unseen", start.Add(34*time.Second+mirror.MaxStaleness)))
-	assert.True(t, missing.isWaiting(start))
+	assert.True(t, missing.isWaiting(start.Add(2*creationTakes)), "until it has been looked for again")
 
 	missing.forgetOld(start.Add(lastRetry))
 	assert.True(t, missing.isGone("unseen", start.Add(lastRetry)))

@@ -73,6 +73,11 @@ func (c *collector) startSweep(ctx context.Context, s scope.Scope, t *tenant) {
 			}
 		}
 	}
+	// A backend is listed live, so the mirror may have yet to see the owner of what it holds.
+	if _, err := c.Source.Mirror.CatchUp(ctx); err != nil {
+		t.sweep.failure = errors.Join(t.sweep.failure, err)
+		clear(t.sweep.nodes)
+	}
 	for key, object := range t.sweep.nodes {
 		t.due.Insert(key)
 		if object.DeletionTimestamp != nil {
