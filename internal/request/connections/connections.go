@@ -172,7 +172,8 @@ func (c *connection) change(edit func()) {
 
 func (c *connection) Close() error {
 	c.change(func() {
-		if !c.isClosed {
+		// A client that has reset the connection may already have made another from the same port.
+		if c.table.byEnds[c.ends] == c {
 			delete(c.table.byEnds, c.ends)
 		}
 		c.isClosed = true

@@ -1,8 +1,10 @@
 package connections
 
 import (
+	"context"
 	"net"
 	"net/http"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
@@ -19,23 +21,40 @@ const (
 	maxHeaderBytes = 256 << 10
 )
 
+const largeRequestWaits = 250 * time.Millisecond
+
 // Wrap must be the outermost handler. Upstream parses a URL's selectors, and logs what it cannot parse, before it knows who is calling.
 func (t *Table) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if c := t.connectionOf(req); c != nil {
+		c := t.connectionOf(req)
+		if c != nil {
 			c.change(func() { c.requests++ })
 			defer c.change(func() { c.requests-- })
-			if !c.isKnown.Load() && t.signIns.awaitTurn(req.Context(), c.address()) != nil {
-				apistatus.Write(w, apierrors.NewTooManyRequests("too many attempts to sign in from this address have failed", 1))
-				return
-			}
 		}
-		if err := checkSize(req); err != nil {
+		err := checkSize(req)
+		if err == nil && c != nil && !c.isKnown.Load() {
+			err = t.awaitTurnToSignIn(req, c)
+		}
+		if err != nil {
 			apistatus.Write(w, err)
 			return
 		}
 		next.ServeHTTP(w, req)
 	})
+}
+
+// awaitTurnToSignIn lets a large request wait only briefly, since thousands from one address would fill memory.
+func (t *Table) awaitTurnToSignIn(req *http.Request, c *connection) error {
+	ctx := req.Context()
+	if len(req.RequestURI)+headerBytes(req) > smallRequest {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, largeRequestWaits)
+		defer cancel()
+	}
+	if t.signIns.awaitTurn(ctx, c.address()) != nil {
+		return apierrors.NewTooManyRequests("too many attempts to sign in from this address have failed", 1)
+	}
+	return nil
 }
 
 func (t *Table) connectionOf(req *http.Request) *connection {
@@ -58,16 +77,20 @@ func checkSize(req *http.Request) error {
 	if len(req.RequestURI) > maxURLBytes {
 		return apistatus.Errorf(http.StatusRequestURITooLong, "the URL has %d bytes, and the limit is %d", len(req.RequestURI), maxURLBytes)
 	}
+	if size := headerBytes(req); size > maxHeaderBytes {
+		return apistatus.Errorf(http.StatusRequestHeaderFieldsTooLarge, "the headers have %d bytes, and the limit is %d", size, maxHeaderBytes)
+	}
+	return nil
+}
+
+func headerBytes(req *http.Request) int {
 	size := len(req.Host) + len(req.Method)
 	for name, values := range req.Header {
 		for _, value := range values {
 			size += len(name) + len(value)
 		}
 	}
-	if size > maxHeaderBytes {
-		return apistatus.Errorf(http.StatusRequestHeaderFieldsTooLarge, "the headers have %d bytes, and the limit is %d", size, maxHeaderBytes)
-	}
-	return nil
+	return size
 }
 
 // Authenticator notes who holds each connection. holderOf names whoever could make more such users, such as a service account's organization.

@@ -35,6 +35,8 @@ type Members struct {
 	space       atomic.Pointer[Space]
 	// refused are the endpoints that have been logged as unsound.
 	refused sets.Set[string]
+	// clusterID is that of the members in use.
+	clusterID uint64
 }
 
 // NewMembers takes the quota to assume for a member that does not say. The caller closes it.
@@ -84,6 +86,7 @@ func (m *Members) Run(ctx context.Context, measured func(Space)) error {
 	return wait.PollUntilContextCancel(ctx, askMembersEvery, true, func(ctx context.Context) (bool, error) {
 		statuses, _ := m.ask(ctx) // The mirror reports an etcd that is away.
 		sound, unsound := soundOf(statuses)
+		m.leaveOutOtherClusters(sound, unsound)
 		for endpoint, reason := range unsound {
 			if len(sound) == 0 {
 				return false, reason
@@ -130,7 +133,7 @@ func (m *Members) use(sound statuses) {
 	var fullest Space
 	for endpoint, status := range sound {
 		if status.Leader != 0 {
-			usable = append(usable, endpoint)
+			usable, m.clusterID = append(usable, endpoint), status.Header.ClusterId
 		}
 		if space := SpaceOf(status, m.assumedQuota); fullest.Quota == 0 || space.Quota-space.InUse < fullest.Quota-fullest.InUse {
 			fullest = space
@@ -157,6 +160,18 @@ func soundOf(all statuses) (sound statuses, unsound map[string]error) {
 		unsound[endpoint] = fmt.Errorf("etcd at %s has version %q, whose watches can pass over writes: use 3.4.31, 3.5.13 or a later release", endpoint, status.Version)
 	}
 	return sound, unsound
+}
+
+// leaveOutOtherClusters lets the cluster change only while no member of the one in use answers, as after a restore.
+func (m *Members) leaveOutOtherClusters(sound statuses, unsound map[string]error) {
+	endpoints := slices.Sorted(maps.Keys(sound))
+	inUse := slices.IndexFunc(endpoints, func(endpoint string) bool { return sound[endpoint].Header.ClusterId == m.clusterID })
+	for _, endpoint := range endpoints {
+		if kept := endpoints[max(inUse, 0)]; sound[endpoint].Header.ClusterId != sound[kept].Header.ClusterId {
+			unsound[endpoint] = fmt.Errorf("%s and %s are members of different etcd clusters", kept, endpoint)
+			delete(sound, endpoint)
+		}
+	}
 }
 
 // isSound is false for a version whose progress notifications can overtake its events. The mirror would lose those events.

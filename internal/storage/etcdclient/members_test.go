@@ -1,6 +1,8 @@
 package etcdclient
 
 import (
+	"maps"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -22,5 +24,22 @@ func TestTheQuotaIsEtcdsOwnIfItSays(t *testing.T) {
 	for said, want := range map[int64]int64{0: DefaultQuota, 8 << 30: 8 << 30, -1: budget.Unlimited} {
 		status := &etcdserverpb.StatusResponse{Header: &etcdserverpb.ResponseHeader{}, DbSizeQuota: said}
 		assert.Equal(t, want, SpaceOf(status, DefaultQuota).Quota)
+	}
+}
+
+func TestAMemberOfAnotherClusterIsLeftOut(t *testing.T) {
+	of := func(cluster uint64) *etcdserverpb.StatusResponse {
+		return &etcdserverpb.StatusResponse{Header: &etcdserverpb.ResponseHeader{ClusterId: cluster}}
+	}
+	for name, test := range map[string]struct {
+		answers statuses
+		used    []string
+	}{
+		"one is rebuilt":   {answers: statuses{"a": of(2), "b": of(1), "c": of(1)}, used: []string{"b", "c"}},
+		"all are restored": {answers: statuses{"a": of(2), "b": of(2)}, used: []string{"a", "b"}},
+		"none answers":     {answers: statuses{}},
+	} {
+		(&Members{clusterID: 1}).leaveOutOtherClusters(test.answers, map[string]error{})
+		assert.ElementsMatch(t, test.used, slices.Collect(maps.Keys(test.answers)), name)
 	}
 }
