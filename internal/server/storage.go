@@ -44,7 +44,7 @@ func (a *assembly) createMirror() error {
 	if a.embedded != nil {
 		options.Embedded = a.embedded
 	} else {
-		options.CheckStore = func(ctx context.Context) error { return a.store().CheckAgain(ctx, a.trust) }
+		options.CheckStore = func(ctx context.Context) error { return a.store().CheckAgain(ctx, a.installation, a.trust) }
 	}
 	a.source = objects.Source{Etcd: a.etcd, Mirror: mirror.New(a.etcd.Client, options), Transformers: a.generic.ResourceTransformers}
 	a.gate = &gate.Gate{Current: a.source.Mirror.Current}

@@ -135,3 +135,18 @@ func TestTheImageKeepsItsDataInAVolume(t *testing.T) {
 	workDirs := regexp.MustCompile(`(?m)^WORKDIR (.*)$`).FindAllStringSubmatch(dockerfile, -1)
 	assert.Contains(t, dockerfile, "\nVOLUME "+workDirs[len(workDirs)-1][1]+"\n", "the default data directory is in the working directory")
 }
+
+func TestARunningReplicaNeverTakesAnotherInstallationForItsOwn(t *testing.T) {
+	t.Parallel()
+	etcd := harness.StartEtcd(t, 1)
+	s := harness.Start(t, etcd.Flag())
+	assert.Contains(t, s.Admin.Get("/apis/resourcemanager.miloapis.com/v1alpha1").Body, "organizations", "a first start is ready only with its own kinds")
+	s.Organization("acme", "alice")
+
+	// This is what a replica with a new directory makes of an etcd that has lost everything.
+	other := harness.StartEtcd(t, 1)
+	require.Zero(t, harness.Start(t, other.Flag(), "--pki-dir", filepath.Join(s.Dir, "pki")).Stop())
+	etcd.Restore(other.Snapshot())
+	harness.Until(t, "the refusal", func() bool { return strings.Contains(s.Logs(), "another installation") })
+	s.Admin.Want(http.StatusServiceUnavailable, http.MethodGet, harness.Organizations, "")
+}

@@ -71,11 +71,14 @@ func (m move) run(command *cobra.Command) (err error) {
 		return err
 	}
 	moved, err := copyEmbedded(ctx, dir, target)
+	if etcdclient.IsOutOfSpace(err) {
+		err = fmt.Errorf("%w: raise that etcd's quota, and run `etcdctl alarm disarm`", err)
+	}
 	if err != nil {
 		return fmt.Errorf("nothing has moved, and the server still starts without --etcd-servers: %w", err)
 	}
 	// In this order, there is never a moment at which both copies could be served.
-	if err := dir.SetState(datadir.OutsideEtcd); err != nil {
+	if err := cmp.Or(dir.SetState(datadir.OutsideEtcd), dir.RecordFormat()); err != nil {
 		return err
 	}
 	if err := target.FinishMove(ctx); err != nil {
@@ -97,12 +100,14 @@ func checkMove(ctx context.Context, dir datadir.Dir, target etcdclient.Store) er
 	if err := members.CheckAtStart(ctx); err != nil {
 		return err
 	}
-	isMoving, err := target.CheckTakesMove(ctx)
-	if err != nil {
+	isMoving, refusal := target.CheckTakesMove(ctx)
+	switch state, err := dir.State(); {
+	case err != nil, state == datadir.OutsideEtcd && isMoving:
 		return err
-	}
-	if state, err := dir.State(); err != nil || state == datadir.OutsideEtcd && isMoving {
-		return err
+	case state == datadir.OutsideEtcd:
+		return fmt.Errorf("data directory %s is for an outside etcd already, and any copy in it is out of date", dir)
+	case refusal != nil:
+		return refusal
 	}
 	_, err = dir.CheckWhole(true)
 	return err

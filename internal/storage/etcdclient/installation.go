@@ -132,17 +132,14 @@ func (s Store) name(ctx context.Context, id string) (string, error) {
 	return string(response.Responses[0].GetResponseRange().Kvs[0].Value), nil
 }
 
-// CheckAgain is for a running server whose etcd may have been replaced. It takes a restore of any of tenantplane's data, and nothing else.
-func (s Store) CheckAgain(ctx context.Context, own Trust) error {
-	found, err := s.checked(ctx, Expectation{})
-	switch {
-	case err != nil:
-		return err
-	case found.isEmpty:
+// CheckAgain is for a running server whose etcd may have been replaced. It takes a restore of the data that it has opened, and nothing else.
+func (s Store) CheckAgain(ctx context.Context, opened Installation, own Trust) error {
+	found, err := s.inspect(ctx)
+	if err == nil && found.isEmpty {
 		return fmt.Errorf("etcd at %v has lost everything under %s: restore it", s.Client.Endpoints(), s.Root)
 	}
-	if err := s.join(ctx, own, false); !IsOutOfSpace(err) {
-		return err
+	if err == nil {
+		_, err = s.Open(ctx, Expectation{Installation: opened.ID}, own)
 	}
-	return nil
+	return err
 }

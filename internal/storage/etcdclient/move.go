@@ -33,9 +33,15 @@ func (s Store) CopyTo(ctx context.Context, target Store) (keys int, _ error) {
 	if err := target.beginMove(ctx); err != nil {
 		return 0, err
 	}
+	if err := s.copyReplicaRecord(ctx, target); err != nil {
+		return 0, err
+	}
 	c := copier{from: s.Client, to: target.Client, leases: map[clientv3.LeaseID]clientv3.LeaseID{}}
 	_, err := Scan{Prefix: s.Root}.Each(ctx, s.Client, func(kv *mvccpb.KeyValue) error {
 		keys++
+		if string(kv.Key) == s.Root+replicasKey {
+			return nil
+		}
 		return c.add(ctx, kv)
 	})
 	if err == nil {
@@ -78,7 +84,7 @@ func (s Store) FinishMove(ctx context.Context) error {
 func (s Store) digest(ctx context.Context) (string, error) {
 	hash := sha256.New()
 	_, err := Scan{Prefix: s.Root}.Each(ctx, s.Client, func(kv *mvccpb.KeyValue) (err error) {
-		if kv.Lease == 0 && string(kv.Key) != s.Root+movingKey {
+		if kv.Lease == 0 && string(kv.Key) != s.Root+movingKey && string(kv.Key) != s.Root+replicasKey {
 			_, err = fmt.Fprintf(hash, "%q %x\n", kv.Key, sha256.Sum256(kv.Value))
 		}
 		return err

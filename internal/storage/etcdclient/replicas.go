@@ -83,3 +83,23 @@ func checkShared(what string, recorded, own []string) error {
 	}
 	return fmt.Errorf("this replica's %s is not that of the other replicas on this etcd", what)
 }
+
+// copyReplicaRecord comes first in a move, and has today's format. That keeps out the releases which know nothing of a move's mark.
+func (s Store) copyReplicaRecord(ctx context.Context, target Store) error {
+	found, err := s.Client.Get(ctx, s.Root+replicasKey)
+	if err != nil {
+		return err
+	}
+	var record replicaRecord
+	if len(found.Kvs) > 0 {
+		if err := json.Unmarshal(found.Kvs[0].Value, &record); err != nil {
+			return fmt.Errorf("etcd key %s: %w", found.Kvs[0].Key, err)
+		}
+	}
+	record.Format = datadir.Format
+	encoded, err := json.Marshal(record)
+	if err == nil {
+		_, err = target.Client.Put(ctx, target.Root+replicasKey, string(encoded))
+	}
+	return err
+}
