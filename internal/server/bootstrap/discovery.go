@@ -18,6 +18,7 @@ import (
 	"k8s.io/kube-openapi/pkg/handler3"
 
 	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/kube/inprocess"
 )
@@ -40,9 +41,15 @@ func CheckDiscovery(
 		return err
 	}
 	for _, crd := range crds.All() {
+		// On an outside etcd, upstream takes five seconds to establish a new CRD.
+		isDue := kinds.HasOwnCRD(schema.ParseGroupResource(crd.Name)) && apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.NamesAccepted) ||
+			apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established)
+		if isDue && !apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established) {
+			return fmt.Errorf("%s is not established yet", crd.Name)
+		}
 		for _, version := range crd.Spec.Versions {
 			gv := schema.GroupVersion{Group: crd.Spec.Group, Version: version.Name}
-			if version.Served && crd.DeletionTimestamp == nil && apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established) && !listed.Has(gv.String()) {
+			if version.Served && crd.DeletionTimestamp == nil && isDue && !listed.Has(gv.String()) {
 				return fmt.Errorf("%s is not listed everywhere yet", gv)
 			}
 		}
