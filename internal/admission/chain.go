@@ -170,5 +170,5 @@ func inProject(ctx context.Context) bool {
 }
 
 func forbidden(a admission.Attributes, reason string) error {
-	return admission.NewForbidden(a, errors.New(reason))
+	return apierrors.NewForbidden(a.GetResource().GroupResource(), nameOf(a), errors.New(reason))
 }

@@ -148,7 +148,7 @@ func including(values []string, value string) []string {
 func (c *Files) Ensure(now time.Time) error {
 	for _, key := range c.issuing {
 		if _, err := os.Stat(key); err != nil && c.mustExist {
-			return fmt.Errorf("the key %s is missing, and clients hold certificates or tokens that it signed: put it back from a backup; "+
+			return fmt.Errorf("the key %s is missing, and clients hold certificates or tokens that it signed: check --pki-dir, or put it back from a backup; "+
 				"to make a new key and lock those clients out, remove its certificate, if any, and run `apiserver init-pki %s`", key, c.shared)
 		}
 	}

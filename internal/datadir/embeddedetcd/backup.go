@@ -34,6 +34,9 @@ func Backup(ctx context.Context, dir datadir.Dir, keys pki.Shared, file string) 
 	if _, err := os.Lstat(file); err == nil {
 		return fmt.Errorf("%s exists already", file)
 	}
+	if state, _ := dir.State(); state == datadir.OutsideEtcd { // In doubt, the socket decides.
+		return fmt.Errorf("the data of %s is in an outside etcd: back that up with `etcdctl snapshot save`", dir)
+	}
 	socket, err := filepath.EvalSymlinks(dir.Socket())
 	if err == nil {
 		err = dialOnce(socket)

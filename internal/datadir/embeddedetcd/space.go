@@ -48,9 +48,11 @@ func (r *Reclaimer) Reclaim(ctx context.Context) error {
 	full, quota := space.IsFull, space.Quota
 	tight := full || status.DbSize > quota/10*7
 	free := status.DbSize - status.DbSizeInUse
-	hasRoomAgain := full && status.DbSizeInUse < quota/10*8
+	// The server keeps what is left for operators.
+	roomBelow := quota / 100 * 95
+	hasRoomAgain := full && status.DbSizeInUse < roomBelow
 	if r.HasRoomFor != nil && !r.HasRoomFor(status.DbSizeInUse) {
-		hasRoomAgain = hasRoomAgain && status.DbSize < quota/10*8
+		hasRoomAgain = hasRoomAgain && status.DbSize < roomBelow
 	} else if hasRoomAgain || tight && free > quota/10 || free > max(status.DbSize/2, worthReclaiming) {
 		if _, err := r.Client.Defragment(ctx, endpoint); err != nil {
 			return err

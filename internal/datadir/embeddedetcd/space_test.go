@@ -81,9 +81,9 @@ func TestALargeDatabaseKeepsItsHistoryUntilThatTakesRoom(t *testing.T) {
 	assert.ErrorIs(t, s.readAt(burst-1), rpctypes.ErrCompacted)
 }
 
-func TestAFullDatabaseTakesWritesOnceAFifthIsFree(t *testing.T) {
+func TestAFullDatabaseTakesWritesOnceOperatorsHaveRoom(t *testing.T) {
 	s := newStore(t)
-	for i := range 85 {
+	for i := range 95 {
 		s.put(fmt.Sprintf("live-%02d", i), percent)
 	}
 	s.commit()

@@ -106,11 +106,11 @@ var errNoRoom = apistatus.Errorf(http.StatusInsufficientStorage,
 // Check returns the refusal of a write, if any.
 func (r *Room) Check(w Write) error {
 	r.mu.Lock()
-	space, used, replaced := r.space, float64(r.space.InUse+r.added+w.Size), r.replaced[w.Organization]
+	space, added, replaced := r.space, r.added+w.Size, r.replaced[w.Organization]
 	r.mu.Unlock()
-	quota := float64(space.Quota)
+	quota, used := float64(space.Quota), float64(space.InUse+added)
 	left := tenantsEndAt*quota - used
-	isFileFull := float64(space.Size) > fileEndsAt*quota
+	isFileFull := float64(space.Size+added) > fileEndsAt*quota
 	switch {
 	case used < crowdedAt*quota && !isFileFull, w.IsOperators && w.Size <= operatorsWrite:
 		return nil
