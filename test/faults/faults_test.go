@@ -221,8 +221,9 @@ func TestEmbeddedEtcdFillsAndRecovers(t *testing.T) {
 	// History alone, three times the quota, is reclaimed with nobody's help.
 	a.Create(configMaps, big("churn", 0))
 	for version := 1; version < 200; version++ {
-		harness.Until(t, "room to update", func() bool {
-			return a.Do(http.MethodPut, configMaps+"/churn", big("churn", version)).Code == http.StatusOK
+		harness.Eventually(t, func(t *assert.CollectT) {
+			response := a.Do(http.MethodPut, configMaps+"/churn", big("churn", version))
+			assert.Equal(t, http.StatusOK, response.Code, "%.300s", response.Body)
 		})
 	}
 	assert.Contains(t, s.Logs(), "Reclaimed space")

@@ -83,7 +83,7 @@ func TestALargeDatabaseKeepsItsHistoryUntilThatTakesRoom(t *testing.T) {
 
 func TestAFullDatabaseTakesWritesOnceOperatorsHaveRoom(t *testing.T) {
 	s := newStore(t)
-	for i := range 95 {
+	for i := range 98 {
 		s.put(fmt.Sprintf("live-%02d", i), percent)
 	}
 	s.commit()

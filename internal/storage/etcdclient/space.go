@@ -64,7 +64,7 @@ type EarlyCompactor struct {
 const CheckSpaceEvery = 3 * time.Second
 
 // Check compacts a database that is over half full, and has grown. A compaction breaks every paged list, so one that is only large is left alone.
-func (c *EarlyCompactor) Check(ctx context.Context, kv clientv3.KV, now Space) error {
+func (c *EarlyCompactor) Check(ctx context.Context, client *clientv3.Client, now Space) error {
 	last := c.last
 	c.last, c.settled = now, min(c.settled, now.InUse)
 	isFilling := now.InUse > now.Quota/2 && now.InUse-c.settled > now.Quota/20
@@ -73,9 +73,13 @@ func (c *EarlyCompactor) Check(ctx context.Context, kv clientv3.KV, now Space) e
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	if _, err := kv.Compact(ctx, last.Revision, clientv3.WithCompactPhysical()); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
+	if _, err := client.Compact(ctx, last.Revision, clientv3.WithCompactPhysical()); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
 		return err
 	}
 	c.settled = last.InUse
+	// etcd counts pages as free only at its next write, which might never come while writes are refused for want of them.
+	if _, err := client.Grant(ctx, 1); !IsOutOfSpace(err) {
+		return err
+	}
 	return nil
 }
