@@ -85,6 +85,7 @@ func TestAFullDatabaseTakesWritesOnceOperatorsHaveRoom(t *testing.T) {
 	s := newStore(t)
 	for i := range 98 {
 		s.put(fmt.Sprintf("live-%02d", i), percent)
+		s.commit()
 	}
 	s.commit()
 	status, err := s.Client.Status(t.Context(), s.Client.Endpoints()[0])

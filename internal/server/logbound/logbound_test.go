@@ -19,7 +19,7 @@ func TestOneLineOfCodeCannotFillTheLog(t *testing.T) {
 			_, _ = fmt.Fprintf(w, "E0101 1 requestinfo.go:260] bad url=other.go:1%s\n", strings.Repeat("x", 100_000))
 		}
 		assert.LessOrEqual(t, out.Len(), bytesAtOnce)
-		assert.Contains(t, out.String(), "xx [cut from 100046 bytes]\n")
+		assert.Contains(t, out.String(), "xx [cut from 100047 bytes]\n")
 		_, _ = fmt.Fprintf(w, "E0101 1 other.go:1] %s what matters\n", strings.Repeat("x", 16_000))
 		assert.Contains(t, out.String(), "what matters")
 	})

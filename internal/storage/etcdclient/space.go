@@ -58,6 +58,9 @@ type EarlyCompactor struct {
 	last Space
 	// settled is the least that has been in use since the revision that was last compacted.
 	settled int64
+	// hasJustCompacted and isOwed see to one more compaction once writes have calmed. Between two checks,
+	// what one compaction frees can hide as much new history.
+	hasJustCompacted, isOwed bool
 }
 
 // CheckSpaceEvery is how often to call Check.
@@ -68,9 +71,12 @@ func (c *EarlyCompactor) Check(ctx context.Context, client *clientv3.Client, now
 	last := c.last
 	c.last, c.settled = now, min(c.settled, now.InUse)
 	isFilling := now.InUse > now.Quota/2 && now.InUse-c.settled > now.Quota/20
-	if last.Revision == 0 || !now.IsFull && !isFilling {
+	isCalm := c.isOwed && !c.hasJustCompacted && now.InUse > now.Quota/2 && now.InUse-last.InUse < now.Quota/100
+	c.hasJustCompacted = last.Revision != 0 && (now.IsFull || isFilling || isCalm)
+	if !c.hasJustCompacted {
 		return nil
 	}
+	c.isOwed = isFilling && now.Revision-last.Revision > 1
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	if _, err := client.Compact(ctx, last.Revision, clientv3.WithCompactPhysical()); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
