@@ -16,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/kubeapiserver/authorizer/modes"
 
+	"github.com/tenantplane/tenantplane/internal/auth/tokenfile"
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 )
@@ -81,6 +82,9 @@ func (o *options) validateUpstream() error {
 	})
 	if slices.Contains(o.upstream.Authorization.Modes, modes.ModeNode) {
 		errs = append(errs, errors.New("--authorization-mode=Node is not supported: there are no nodes"))
+	}
+	if file := o.upstream.Authentication.TokenFile.TokenFile; file != "" {
+		errs = append(errs, tokenfile.Check(file))
 	}
 	if o.given.Changed("etcd-servers") {
 		errs = append(errs, etcdclient.CheckEndpoints(o.upstream.Etcd.StorageConfig.Transport.ServerList))
