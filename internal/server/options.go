@@ -168,6 +168,10 @@ func (o *options) applyDefaults() {
 	if authorization := o.upstream.Authorization; len(authorization.Modes) == 0 && authorization.AuthorizationConfigurationFile == "" {
 		authorization.Modes = []string{modes.ModeRBAC}
 	}
+	// Upstream has no limit. An outside signer states its own.
+	if accounts := o.upstream.Authentication.ServiceAccounts; accounts.MaxExpiration == 0 && o.upstream.ServiceAccountSigningEndpoint == "" {
+		accounts.MaxExpiration = 365 * 24 * time.Hour
+	}
 	// Upstream would look for a default route, and fail on a machine with none.
 	if serving := o.upstream.GenericServerRunOptions; serving.AdvertiseAddress == nil || serving.AdvertiseAddress.IsUnspecified() {
 		serving.AdvertiseAddress = o.localAddress()

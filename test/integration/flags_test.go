@@ -141,7 +141,7 @@ func TestBackendsTrustTheServerWithOnlyARequestHeaderCA(t *testing.T) {
 	noteKind.create(s.Organization("acme", "alice").Project("a"), "x", "")
 
 	gateway := s.As("").Config
-	gateway.CertData, gateway.KeyData, err = ca.NewClient("gateway", nil, time.Now())
+	gateway.CertData, gateway.KeyData, err = ca.NewClient("gateway", nil, time.Now(), time.Hour)
 	require.NoError(t, err)
 	review := harness.NewClient(t, gateway).With("X-Remote-User", "dave").Create(whoAmI, "{}")
 	assert.Equal(t, "dave", review.Field("status", "userInfo", "username"))

@@ -163,9 +163,9 @@ func (c *Files) Ensure(now time.Time) error {
 	if err != nil || c.ServerCA == "" {
 		return err
 	}
-	err = c.ensureKubeconfig(ca, "admin", []string{user.SystemPrivilegedGroup}, scope.ForPlatform(), now)
+	err = c.ensureKubeconfig(ca, "admin", user.DefaultInfo{Name: pki.AdminUser, Groups: []string{user.SystemPrivilegedGroup}}, scope.ForPlatform(), now)
 	if c.demo {
-		err = errors.Join(err, c.ensureKubeconfig(ca, DemoName, nil, scope.ForProject(DemoName), now))
+		err = errors.Join(err, c.ensureKubeconfig(ca, DemoName, user.DefaultInfo{Name: DemoName}, scope.ForProject(DemoName), now))
 	}
 	return err
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
@@ -21,8 +22,8 @@ import (
 
 // ensureKubeconfig keeps what people and the kubectl plugin have added to the file. It sets
 // only the server's own address and credentials, and does not write the file unless those have changed.
-func (c *Files) ensureKubeconfig(ca pki.Authority, name string, groups []string, s scope.Scope, now time.Time) error {
-	if err := ca.EnsureClient(c.leaf(name), name, groups, now); err != nil {
+func (c *Files) ensureKubeconfig(ca pki.Authority, name string, holder user.DefaultInfo, s scope.Scope, now time.Time) error {
+	if err := ca.EnsureClient(c.leaf(name), holder.Name, holder.Groups, now); err != nil {
 		return err
 	}
 	caData, caErr := os.ReadFile(c.ServerCA)

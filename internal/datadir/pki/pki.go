@@ -127,8 +127,11 @@ func (a Authority) EnsureClient(pair Pair, user string, groups []string, now tim
 	return a.ensureLeaf(pair, clientTemplate(user, groups), nil, now)
 }
 
+// AdminUser is the holder of an administrator's certificate. The server takes this name from nobody outside system:masters.
+const AdminUser = "system:tenantplane:admin"
+
 // NewClient returns a new certificate and key, in PEM, that authenticate a user. It stores neither.
-func (a Authority) NewClient(user string, groups []string, now time.Time) (certPEM, keyPEM []byte, err error) {
+func (a Authority) NewClient(user string, groups []string, now time.Time, lifetime time.Duration) (certPEM, keyPEM []byte, err error) {
 	keyPEM, err = keyutil.MakeEllipticPrivateKeyPEM()
 	if err != nil {
 		return nil, nil, err
@@ -137,7 +140,7 @@ func (a Authority) NewClient(user string, groups []string, now time.Time) (certP
 	if err != nil {
 		return nil, nil, err
 	}
-	_, certPEM, err = a.sign(clientTemplate(user, groups), key.(crypto.Signer), now, leafLifetime)
+	_, certPEM, err = a.sign(clientTemplate(user, groups), key.(crypto.Signer), now, lifetime)
 	return certPEM, keyPEM, err
 }
 
@@ -159,6 +162,7 @@ func (a Authority) ensureLeaf(pair Pair, template *x509.Certificate, hosts []str
 	}
 	existing, _ := readCert(pair)
 	if existing != nil && !isDue(existing, now) && belongsTo(existing, key) && existing.CheckSignatureFrom(a.cert) == nil &&
+		existing.Subject.CommonName == template.Subject.CommonName &&
 		!slices.ContainsFunc(hosts, func(host string) bool { return existing.VerifyHostname(host) != nil }) {
 		return nil
 	}
