@@ -9,7 +9,10 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/cli-runtime/pkg/printers"
+
+	"github.com/tenantplane/tenantplane/internal/printable"
 )
 
 // ExitError ends the program with a code. It prints nothing if Err is nil.
@@ -40,16 +43,48 @@ func Run(command *cobra.Command) int {
 	exit := ExitError{Code: 1, Err: err}
 	errors.As(err, &exit)
 	if exit.Err != nil {
-		command.PrintErrln("error:", exit.Err)
+		command.PrintErrln("error:", messageOf(exit.Err))
 	}
 	return exit.Code
+}
+
+// messageOf keeps the program's own line breaks. A server's message may hold a tenant's, which are escaped like the rest.
+func messageOf(err error) string {
+	message := err.Error()
+	for _, fromServer := range serverMessagesIn(err) {
+		message = strings.ReplaceAll(message, fromServer, printable.Line(fromServer))
+	}
+	lines := strings.Split(message, "\n")
+	for i, line := range lines {
+		lines[i] = printable.Line(line)
+	}
+	return strings.Join(lines, "\n")
+}
+
+//nolint:errorlint // It visits each error of the tree.
+func serverMessagesIn(err error) (messages []string) {
+	switch e := err.(type) {
+	case apierrors.APIStatus:
+		return []string{e.Status().Message}
+	case interface{ Unwrap() error }:
+		return serverMessagesIn(e.Unwrap())
+	case interface{ Unwrap() []error }:
+		for _, joined := range e.Unwrap() {
+			messages = append(messages, serverMessagesIn(joined)...)
+		}
+	}
+	return messages
 }
 
 // PrintTable aligns rows under a header.
 func PrintTable(out io.Writer, header []string, rows [][]string) error {
 	table := printers.GetNewTabWriter(out)
 	for _, row := range append([][]string{header}, rows...) {
-		if _, err := fmt.Fprintln(table, strings.Join(row, "\t")); err != nil {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = printable.Line(cell)
+		}
+		if _, err := fmt.Fprintln(table, strings.Join(cells, "\t")); err != nil {
 			return err
 		}
 	}

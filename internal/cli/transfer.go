@@ -12,6 +12,7 @@ import (
 	"golang.org/x/term"
 	"golang.org/x/time/rate"
 
+	"github.com/tenantplane/tenantplane/internal/printable"
 	"github.com/tenantplane/tenantplane/internal/transfer"
 )
 
@@ -56,6 +57,6 @@ func SayExported(command *cobra.Command, file string, m transfer.Manifest) error
 // Warn prints each note on a line of standard error.
 func Warn(command *cobra.Command, notes ...string) {
 	for _, note := range notes {
-		command.PrintErrf("Warning: %s.\n", note)
+		command.PrintErrf("Warning: %s.\n", printable.Line(note))
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/tenantplane/tenantplane/internal/printable"
 )
 
 // maxListed bounds how many problems of one sort a message names.
@@ -32,7 +34,7 @@ func (r *Report) Add(format string, args ...any) {
 	if r.bySort == nil {
 		r.bySort = map[string][]string{}
 	}
-	r.bySort[format] = append(r.bySort[format], fmt.Sprintf(format, args...))
+	r.bySort[format] = append(r.bySort[format], printable.Line(fmt.Sprintf(format, args...)))
 }
 
 // Lines returns what was added, in a fixed order.
