@@ -130,7 +130,9 @@ func (a API) count(ctx context.Context, project *tenants.Tenant, served map[sche
 		if kind := own.Kind(resource); kind != nil && kind.IsEstablished() {
 			where.Version, where.Kind = kind.ServedVersion(), kind.Accepted.Kind
 		}
-		into.Bytes += amount.Bytes
+		if resource != kinds.Events { // They have room of their own.
+			into.Bytes += amount.Bytes
+		}
 		into.Resources = append(into.Resources, tenantplane.ResourceUsage{
 			ServedResource: where, Objects: amount.Objects, Bytes: amount.Bytes,
 			ObjectsLimit: project.ObjectLimit(resource, a.Limits.ObjectsPerKind).Value,

@@ -173,6 +173,8 @@ func (w *limitedWrite) allowancesFor(key string) []usage.Allowance {
 	switch project := t.Current(at.Scope()); {
 	case w.resource == kinds.Projects:
 		return []usage.Allowance{t.ofProjectCount(w.object.GetLabels()[resourcemanager.OrganizationLabel])}
+	case project != nil && at.Resource == kinds.Events:
+		return []usage.Allowance{t.ofEvents(project.Scope)}
 	case project != nil:
 		own := t.ofTenant(project.Scope, at.Resource, t.Limits.ObjectsPerKind)
 		return []usage.Allowance{own, t.ofAllProjects(project.Organization, own.Bytes.Value)}

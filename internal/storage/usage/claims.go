@@ -26,6 +26,8 @@ type Allowance struct {
 	Used           func() Amount
 	// CatchUp waits until Used includes every write that was acknowledged before the call.
 	CatchUp func(context.Context) error
+	// MakeRoom, if set, deletes what is stored until more fits.
+	MakeRoom func(ctx context.Context, more Amount) error
 }
 
 // Check returns the refusal of more, on top of what is stored now.
@@ -33,7 +35,11 @@ func (a Allowance) Check(ctx context.Context, more Amount) error {
 	if err := a.CatchUp(ctx); err != nil {
 		return err
 	}
-	_, refusal := a.check(a.Used(), more)
+	used := a.Used()
+	if a.MakeRoom != nil {
+		used = Amount{}
+	}
+	_, refusal := a.check(used, more)
 	return refusal
 }
 
@@ -80,6 +86,10 @@ func (c *Claims) Claim(ctx context.Context, allowance Allowance, more Amount) (*
 			if err := allowance.CatchUp(ctx); err != nil {
 				return nil, err
 			}
+		case refusal != nil && allowance.MakeRoom != nil && allowance.Check(ctx, more) == nil:
+			if err := allowance.MakeRoom(ctx, more); err != nil {
+				return nil, err
+			}
 		case refusal != nil:
 			budget.CountRefusal(ctx, strings.TrimPrefix(annotation, tenants.ReservedPrefix))
 			return nil, refusal
@@ -107,6 +117,9 @@ func (c *Claims) try(claim *Claim) (inTheWay *Claim, annotation string, refusal 
 		}
 	}
 	isNear := claim.amount.Objects > 0 && promised.Objects+near.Objects >= a.Objects.Value || promised.Bytes+near.Bytes >= a.Bytes.Value
+	if a.MakeRoom != nil {
+		isNear = false // Whatever slips past the limit goes with the next write.
+	}
 	if isNear && !claim.isNear {
 		claim.isNear = true
 		return nil, "", nil

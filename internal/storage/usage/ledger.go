@@ -25,8 +25,11 @@ type Ledger struct {
 	accounts map[scope.Scope]account
 	// owners has each project's organization, and ofProjects each organization's bytes over all of them.
 	owners     map[string]unique.Handle[string]
-	ofProjects map[string]int64
+	ofProjects map[string]bytesOf
 }
+
+// bytesOf keeps Events apart, since they have room of their own.
+type bytesOf struct{ objects, events int64 }
 
 // account is a slice because most tenants use a few kinds, and a map would cost each of them several times as much.
 type account []line
@@ -38,45 +41,56 @@ type line struct {
 
 // NewLedger returns an empty ledger. Subscribe its Record to a mirror that has not yet run.
 func NewLedger() *Ledger {
-	return &Ledger{accounts: map[scope.Scope]account{}, owners: map[string]unique.Handle[string]{}, ofProjects: map[string]int64{}}
+	return &Ledger{accounts: map[scope.Scope]account{}, owners: map[string]unique.Handle[string]{}, ofProjects: map[string]bytesOf{}}
 }
 
 // SetOwner says whose a project is, which its keys do not. The organization is empty once the project has gone.
 func (l *Ledger) SetOwner(project, organization string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	var bytes int64
-	for _, line := range l.accounts[scope.ForProject(project)] {
-		bytes += line.Bytes
+	lines := l.accounts[scope.ForProject(project)]
+	for _, line := range lines {
+		l.chargeOwner(project, line.resource.Value(), -line.Bytes)
 	}
-	l.chargeOwner(project, -bytes)
 	delete(l.owners, project)
 	if organization != "" {
 		l.owners[project] = unique.Make(organization)
-		l.chargeOwner(project, bytes)
-	}
-}
-
-func (l *Ledger) chargeOwner(project string, bytes int64) {
-	if owner, ok := l.owners[project]; ok {
-		l.ofProjects[owner.Value()] += bytes
-		if l.ofProjects[owner.Value()] == 0 {
-			delete(l.ofProjects, owner.Value())
+		for _, line := range lines {
+			l.chargeOwner(project, line.resource.Value(), line.Bytes)
 		}
 	}
 }
 
-// BytesOfProjects returns what all of an organization's projects store.
+func (l *Ledger) chargeOwner(project string, resource schema.GroupResource, bytes int64) {
+	owner, ok := l.owners[project]
+	if !ok {
+		return
+	}
+	total := l.ofProjects[owner.Value()]
+	if resource == kinds.Events {
+		total.events += bytes
+	} else {
+		total.objects += bytes
+	}
+	l.ofProjects[owner.Value()] = total
+	if total == (bytesOf{}) {
+		delete(l.ofProjects, owner.Value())
+	}
+}
+
+// BytesOfProjects returns what all of an organization's projects store, but for their Events.
 func (l *Ledger) BytesOfProjects(organization string) int64 {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	return l.ofProjects[organization]
+	return l.ofProjects[organization].objects
 }
 
-// BytesOfOrganization adds an organization's own grants to BytesOfProjects.
+// BytesOfOrganization adds those Events, and the organization's own grants.
 func (l *Ledger) BytesOfOrganization(organization string) int64 {
 	_, grants := l.Totals(scope.ForOrganization(organization), schema.GroupResource{})
-	return grants + l.BytesOfProjects(organization)
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return grants + l.ofProjects[organization].objects + l.ofProjects[organization].events
 }
 
 // OrganizationOf returns the organization that an object belongs to, if any does.
@@ -114,7 +128,7 @@ func (l *Ledger) Record(at keys.Location, change mirror.Change) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.charge(at.Scope(), at.Resource, delta)
-	l.chargeOwner(at.Segment, delta.Bytes)
+	l.chargeOwner(at.Segment, at.Resource, delta.Bytes)
 	if organization, ok := tenants.OrganizationOf(at.Namespace); ok && at.Segment == keys.PlatformSegment {
 		l.charge(scope.ForOrganization(organization), at.Resource, delta)
 	}
@@ -149,12 +163,14 @@ func (l *Ledger) Of(s scope.Scope) map[schema.GroupResource]Amount {
 	return amounts
 }
 
-// Totals returns what a tenant stores of one resource, and its bytes of all resources.
+// Totals returns what a tenant stores of one resource, and its bytes of all resources but Events.
 func (l *Ledger) Totals(s scope.Scope, resource schema.GroupResource) (amount Amount, allBytes int64) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	for _, line := range l.accounts[s] {
-		allBytes += line.Bytes
+		if line.resource.Value() != kinds.Events {
+			allBytes += line.Bytes
+		}
 		if line.resource.Value() == resource {
 			amount = line.Amount
 		}
