@@ -41,7 +41,7 @@ func (c compiler) conditions(expressions []plugincel.ExpressionAccessor) pluginc
 }
 
 // matcher returns nil for a policy with no conditions.
-func (c compiler) matcher(conditions []admissionv1.MatchCondition, onFailure *admissionv1.FailurePolicyType) matchconditions.Matcher {
+func (c compiler) matcher(conditions []admissionv1.MatchCondition, onFailure *admissionv1.FailurePolicyType, name string) matchconditions.Matcher {
 	if len(conditions) == 0 {
 		return nil
 	}
@@ -49,9 +49,11 @@ func (c compiler) matcher(conditions []admissionv1.MatchCondition, onFailure *ad
 	for _, condition := range conditions {
 		expressions = append(expressions, new(matchconditions.MatchCondition(condition)))
 	}
-	// The name only labels metrics, which take no tenant's text.
-	return matchconditions.NewMatcher(c.conditions(expressions), onFailure, "policy", "validate", "project.tenantplane.io")
+	return matchconditions.NewMatcher(c.conditions(expressions), onFailure, "policy", "validate", name)
 }
+
+// anyProjectsPolicy stands for the name of a project's policy in metrics, which take no tenant's text.
+const anyProjectsPolicy = "project.tenantplane.io"
 
 func compileValidating(policy *validating.Policy) validating.Validator {
 	spec := policy.Spec
@@ -73,17 +75,25 @@ func compileValidating(policy *validating.Policy) validating.Validator {
 	}
 	forMessages := c
 	forMessages.declared.HasAuthorizer = false
-	return validating.NewValidator(c.conditions(checks), c.matcher(spec.MatchConditions, spec.FailurePolicy),
+	return validating.NewValidator(c.conditions(checks), c.matcher(spec.MatchConditions, spec.FailurePolicy, anyProjectsPolicy),
 		c.conditions(annotations), forMessages.conditions(messages), spec.FailurePolicy, nil)
 }
 
 func compileMutating(policy *mutating.Policy) mutating.PolicyEvaluator {
+	return compileMutatingAs(policy, anyProjectsPolicy)
+}
+
+func compilePlatformsMutating(policy *mutating.Policy) mutating.PolicyEvaluator {
+	return compileMutatingAs(policy, policy.Name)
+}
+
+func compileMutatingAs(policy *mutating.Policy, nameInMetrics string) mutating.PolicyEvaluator {
 	spec := policy.Spec
 	c, err := newCompiler(spec.ParamKind, spec.Variables)
 	if err != nil {
 		return mutating.PolicyEvaluator{Error: err}
 	}
-	compiled := mutating.PolicyEvaluator{CompositedCompiler: c.CompositedCompiler, Matcher: c.matcher(spec.MatchConditions, spec.FailurePolicy)}
+	compiled := mutating.PolicyEvaluator{CompositedCompiler: c.CompositedCompiler, Matcher: c.matcher(spec.MatchConditions, spec.FailurePolicy, nameInMetrics)}
 	c.declared.HasPatchTypes = true
 	for _, mutation := range spec.Mutations {
 		switch {

@@ -56,7 +56,7 @@ func (c *Converters) NewPlatformPlugin(configFile io.Reader) (admission.Interfac
 	source := func(f informers.SharedInformerFactory, _ kubernetes.Interface, client dynamic.Interface, mapper meta.RESTMapper) policygeneric.Source[mutating.PolicyHook] {
 		stored := f.Admissionregistration().V1()
 		return policygeneric.NewPolicySource(stored.MutatingAdmissionPolicies().Informer(), stored.MutatingAdmissionPolicyBindings().Informer(),
-			mutating.NewMutatingAdmissionPolicyAccessor, mutating.NewMutatingAdmissionPolicyBindingAccessor, compileMutating, f, client, mapper)
+			mutating.NewMutatingAdmissionPolicyAccessor, mutating.NewMutatingAdmissionPolicyBindingAccessor, compilePlatformsMutating, f, client, mapper)
 	}
 	dispatcher := func(asked authorizer.UnconditionalAuthorizer, matcher *matching.Matcher, _ kubernetes.Interface) policygeneric.Dispatcher[mutating.PolicyHook] {
 		return platformDispatcher{converters: c, authorizer: asked, matcher: matcher}
