@@ -61,26 +61,28 @@ func AddAdmission(config *genericapiserver.RecommendedConfig, options *genericop
 		}
 		return routed.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
 	}
-	plugins, err := lanes.New(build, lanes.Sources{Informers: config.SharedInformerFactory, Client: platform, Authorizer: config.Authorization.Authorizer}, namespace)
+	sources := lanes.Sources{Informers: config.SharedInformerFactory, Client: platform, Authorizer: config.Authorization.Authorizer, Stopped: config.DrainedNotify()}
+	plugins, err := lanes.NewByPlace(build, sources, namespace, platform)
 	if err != nil {
 		return err
 	}
-	config.AdmissionControl = inCallersTenant{Lanes: plugins}
-	return config.AddPostStartHook("rediscover-admission-parameters", func(hook genericapiserver.PostStartHookContext) error {
+	config.AdmissionControl = inCallersTenant{ByPlace: plugins}
+	return config.AddPostStartHook("follow-admission-configuration", func(hook genericapiserver.PostStartHookContext) error {
+		plugins.Registrations.Start(sources.Stopped)
 		go wait.UntilWithContext(hook, mapper.ResetWithContext, rediscoverEvery)
 		return nil
 	})
 }
 
 // inCallersTenant takes the tenant from the user's extras, which only the front proxy can set.
-type inCallersTenant struct{ *lanes.Lanes }
+type inCallersTenant struct{ *lanes.ByPlace }
 
 func (p inCallersTenant) Admit(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
 	tenant, err := scope.FromExtras(a.GetUserInfo().GetExtra())
 	if err != nil {
 		return err
 	}
-	return p.Lanes.Admit(scope.WithScope(ctx, tenant), a, o)
+	return p.ByPlace.Admit(scope.WithScope(ctx, tenant), a, o)
 }
 
 func (p inCallersTenant) Validate(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
@@ -88,5 +90,5 @@ func (p inCallersTenant) Validate(ctx context.Context, a admission.Attributes, o
 	if err != nil {
 		return err
 	}
-	return p.Lanes.Validate(scope.WithScope(ctx, tenant), a, o)
+	return p.ByPlace.Validate(scope.WithScope(ctx, tenant), a, o)
 }

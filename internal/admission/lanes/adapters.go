@@ -18,6 +18,15 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kinds"
 )
 
+// lasting is an informer factory whose informers run for as long as the server. Upstream would stop the shared informer of a
+// policy's parameters with that policy, and go on reading it for the next.
+type lasting struct {
+	informers.SharedInformerFactory
+	until <-chan struct{}
+}
+
+func (f lasting) Start(<-chan struct{}) { f.SharedInformerFactory.Start(f.until) }
+
 // withoutNamespaces is an informer factory whose Namespace lister is always empty, so
 // that upstream's plugins fall back to their client.
 type withoutNamespaces struct {

@@ -28,6 +28,10 @@ type Sources struct {
 	Authorizer authorizer.Authorizer
 	// Manifests is set by Lanes.
 	Manifests *initializer.ManifestLoaders
+	// Stopped is closed when the server has no more requests to admit.
+	Stopped <-chan struct{}
+
+	editManifest func(configuration any)
 }
 
 // BuildPlugins makes one copy of upstream's plugins. Their webhooks must be CallingFromOutside.
@@ -77,6 +81,7 @@ func New(build BuildPlugins, sources Sources, namespace GetNamespace) (*Lanes, e
 	// The plugins wait for this informer, but ask for it only at their first request, when it is too late to start it.
 	sources.Informers.Core().V1().Namespaces().Informer()
 	l := &Lanes{build: build, sources: sources, namespace: namespace, needs: needsOf(sources.Informers)}
+	l.manifests.edit = sources.editManifest
 	_, err := l.addLane().plugins()
 	return l, err
 }
@@ -92,7 +97,7 @@ func (l *Lanes) addLane() *lane {
 			return l.namespaceIn(added, name)
 		}
 		return l.build(Sources{
-			Informers:  withoutNamespaces{SharedInformerFactory: l.sources.Informers},
+			Informers:  withoutNamespaces{SharedInformerFactory: lasting{SharedInformerFactory: l.sources.Informers, until: l.sources.Stopped}},
 			Client:     withNamespaces{Interface: l.sources.Client, get: get},
 			Authorizer: WithProjectsAccounts(l.sources.Authorizer, func() (scope.Scope, bool) { return l.projectIn(added) }),
 			Manifests:  l.manifests.loadersForALane(),

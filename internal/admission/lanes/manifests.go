@@ -15,6 +15,8 @@ type manifests struct {
 	mu sync.Mutex
 	// needs only grows, since lanes reload at different moments.
 	needs needs
+	// edit, if set, changes each object as it is loaded.
+	edit func(configuration any)
 
 	mutatingWebhooks   lastGood[registrationv1.MutatingWebhookConfiguration, struct{}]
 	validatingWebhooks lastGood[registrationv1.ValidatingWebhookConfiguration, struct{}]
@@ -45,6 +47,8 @@ func noting[T, B any](m *manifests, last *lastGood[T, B], load func(dir string) 
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		if err == nil {
+			editAll(m.edit, objects)
+			editAll(m.edit, bindings)
 			*last = lastGood[T, B]{objects: objects, bindings: bindings, hash: hash, isSet: true}
 		} else if hasLoaded || !last.isSet {
 			return nil, nil, "", err
@@ -58,6 +62,14 @@ func noting[T, B any](m *manifests, last *lastGood[T, B], load func(dir string) 
 		}
 		m.needs.labels = slices.Compact(slices.Sorted(slices.Values(m.needs.labels)))
 		return last.objects, last.bindings, last.hash, nil
+	}
+}
+
+func editAll[T any](edit func(configuration any), objects []*T) {
+	for _, object := range objects {
+		if edit != nil {
+			edit(object)
+		}
 	}
 }
 

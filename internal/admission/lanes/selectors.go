@@ -47,19 +47,19 @@ func needsOf(factory informers.SharedInformerFactory) func() needs {
 }
 
 func (n *needs) add(configuration any) {
+	for _, selector := range namespaceSelectorsOf(configuration) {
+		n.addSelector(selector)
+	}
 	switch c := configuration.(type) {
 	case *registrationv1.MutatingWebhookConfiguration:
 		for _, webhook := range c.Webhooks {
-			n.addSelector(webhook.NamespaceSelector)
 			n.addConditions(webhook.MatchConditions, nil)
 		}
 	case *registrationv1.ValidatingWebhookConfiguration:
 		for _, webhook := range c.Webhooks {
-			n.addSelector(webhook.NamespaceSelector)
 			n.addConditions(webhook.MatchConditions, nil)
 		}
 	case *registrationv1.MutatingAdmissionPolicy:
-		n.addMatch(c.Spec.MatchConstraints)
 		n.addConditions(c.Spec.MatchConditions, c.Spec.Variables)
 		for _, mutation := range c.Spec.Mutations {
 			if mutation.ApplyConfiguration != nil {
@@ -70,7 +70,6 @@ func (n *needs) add(configuration any) {
 			}
 		}
 	case *registrationv1.ValidatingAdmissionPolicy:
-		n.addMatch(c.Spec.MatchConstraints)
 		n.addConditions(c.Spec.MatchConditions, c.Spec.Variables)
 		for _, validation := range c.Spec.Validations {
 			n.addExpression(validation.Expression)
@@ -78,23 +77,10 @@ func (n *needs) add(configuration any) {
 		for _, annotation := range c.Spec.AuditAnnotations {
 			n.addExpression(annotation.ValueExpression)
 		}
-	case *registrationv1.MutatingAdmissionPolicyBinding:
-		n.addMatch(c.Spec.MatchResources)
-	case *registrationv1.ValidatingAdmissionPolicyBinding:
-		n.addMatch(c.Spec.MatchResources)
-	}
-}
-
-func (n *needs) addMatch(match *registrationv1.MatchResources) {
-	if match != nil {
-		n.addSelector(match.NamespaceSelector)
 	}
 }
 
 func (n *needs) addSelector(selector *metav1.LabelSelector) {
-	if selector == nil {
-		return
-	}
 	n.labels = slices.AppendSeq(n.labels, maps.Keys(selector.MatchLabels))
 	for _, requirement := range selector.MatchExpressions {
 		n.labels = append(n.labels, requirement.Key)
