@@ -17,9 +17,6 @@ import (
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-// ownersRoles are the ClusterRoles with which somebody can go on managing an organization.
-var ownersRoles = []string{tenants.OwnerRole, "cluster-admin"}
-
 // lastOwners keeps an organization from being left with nobody who can manage it.
 type lastOwners struct {
 	Dependencies
@@ -78,6 +75,6 @@ func (l *lastOwners) forget(binding *types.NamespacedName) {
 
 // makesAnOwner does not count a service account, which an organization cannot have.
 func makesAnOwner(binding *rbac.RoleBinding) bool {
-	return binding != nil && binding.DeletionTimestamp == nil && binding.RoleRef.Kind == "ClusterRole" && slices.Contains(ownersRoles, binding.RoleRef.Name) &&
+	return binding != nil && binding.DeletionTimestamp == nil && binding.RoleRef.Kind == "ClusterRole" && slices.Contains(tenants.OwnersRoles, binding.RoleRef.Name) &&
 		slices.ContainsFunc(binding.Subjects, func(subject rbac.Subject) bool { return subject.Kind != rbac.ServiceAccountKind })
 }

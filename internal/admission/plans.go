@@ -47,12 +47,3 @@ func (d Dependencies) keepPlansInUse(ctx context.Context, a admission.Attributes
 	return forbidden(a, fmt.Sprintf("the plan is in use, by %s and %d more: `kubectl get organizations,projects -l %s=%s` lists them",
 		users[0].Scope, len(users)-1, tenantplane.PlanLabel, nameOf(a)))
 }
-
-// checkNotATemplate keeps a tenant from taking the name of a template that is missing, and so from choosing what others' projects start with.
-func (d Dependencies) checkNotATemplate(ctx context.Context, c tenantChange) error {
-	isTemplate := slices.ContainsFunc(d.Directory.Plans.All(), func(plan *tenantplane.Plan) bool { return plan.Spec.Template == nameOf(c) })
-	if isTemplate && !d.hasPlatformGrant(ctx, c) && d.Directory.Cached(c.scope()) == nil {
-		return forbidden(c, "this name is kept for the platform: choose another")
-	}
-	return nil
-}

@@ -54,8 +54,11 @@ func (c *Controllers) applyTemplate(ctx context.Context, project *resourcemanage
 }
 
 func (c *Controllers) copyTemplate(ctx context.Context, template, project scope.Scope) error {
-	if tenant := c.Directory.Cached(template); tenant == nil || tenant.Phase != tenants.Active {
+	switch tenant := c.Directory.Cached(template); {
+	case tenant == nil || tenant.Phase != tenants.Active:
 		return errors.New("that project is not found, or is not ready")
+	case !tenant.IsTemplate():
+		return fmt.Errorf("that project lacks the label %s=true", tenants.TemplateLabel)
 	}
 	from, fromErr := transfer.NewClient(c.Loopback, template)
 	to, toErr := transfer.NewClient(c.Loopback, project)
@@ -63,7 +66,7 @@ func (c *Controllers) copyTemplate(ctx context.Context, template, project scope.
 		return err
 	}
 	snapshot := transfer.NewSnapshotInMemory(maxTemplateBytes)
-	manifest, err := transfer.Export(ctx, from, transfer.ExportOptions{}, snapshot)
+	manifest, err := transfer.Export(ctx, from, transfer.ExportOptions{}, transfer.WithoutMembers(snapshot))
 	if err != nil {
 		return err
 	}

@@ -27,7 +27,7 @@ func (d *Directory) WithPin(ctx context.Context) context.Context {
 	return context.WithValue(ctx, pinKey{}, &pin{directory: d})
 }
 
-// Unpinned is for cleaning up after a request whose tenant may have gone.
+// Unpinned makes Pinned find no tenant, and no error.
 func Unpinned(ctx context.Context) context.Context { return context.WithValue(ctx, pinKey{}, nil) }
 
 // Pinned returns the tenant of an authenticated request, looking it up on the first

@@ -20,6 +20,12 @@ const (
 	ReservedPrefix = "tenantplane.io/"
 	// CreatorAnnotation names the user who becomes a new tenant's owner. The server sets it.
 	CreatorAnnotation = ReservedPrefix + "creator"
+	// ProtectAnnotation, with the value "true", refuses the deletion of any object and of whatever holds it.
+	ProtectAnnotation = ReservedPrefix + "protect"
+	// ProtectedByAnnotation is on a Project that its tenant has protected, and not the platform. The server sets it.
+	ProtectedByAnnotation = ReservedPrefix + "protected-by"
+	// TemplateLabel, with the value "true" on a Project itself, lets a Plan name it as its template.
+	TemplateLabel = ReservedPrefix + "template"
 
 	// OwnerRole is the ClusterRole that creators get, and the name of their binding.
 	OwnerRole = "tenantplane:owner"
@@ -34,6 +40,9 @@ const (
 
 	namespacePrefix = "organization-"
 )
+
+// OwnersRoles are the ClusterRoles with which somebody can go on managing an organization.
+var OwnersRoles = []string{OwnerRole, "cluster-admin"}
 
 // Namespace returns the platform namespace that holds an organization's grants.
 func Namespace(organization string) string { return namespacePrefix + organization }
@@ -60,6 +69,9 @@ type Tenant struct {
 	plans              []*tenantplane.Plan
 	organizationLabels map[string]string
 }
+
+// IsTemplate reads the project's own label. Its organization's would make a template of every project there.
+func (t *Tenant) IsTemplate() bool { return t.Labels[TemplateLabel] == "true" }
 
 // EffectiveLabels are the labels that a policy selects on. They must not be changed.
 func (t *Tenant) EffectiveLabels() labels.Set { return Inherit(t.Labels, t.organizationLabels) }

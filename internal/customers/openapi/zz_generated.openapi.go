@@ -6,9 +6,10 @@
 package openapi
 
 import (
-	v1alpha1 "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	common "k8s.io/kube-openapi/pkg/common"
 	spec "k8s.io/kube-openapi/pkg/validation/spec"
+
+	v1alpha1 "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 )
 
 func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenAPIDefinition {
@@ -558,7 +559,7 @@ func schema_pkg_apis_tenantplane_v1alpha1_PlanSpec(ref common.ReferenceCallback)
 					},
 					"template": {
 						SchemaProps: spec.SchemaProps{
-							Description: "Template names a project whose objects every new project on this plan starts with. Its Secrets and bindings are copied too, so whoever can write to it decides who can enter those projects.",
+							Description: "Template names a project whose objects every new project on this plan starts with, Secrets included. It must have the label tenantplane.io/template=true. Of its bindings, only those of its service accounts are copied.",
 							Type:        []string{"string"},
 							Format:      "",
 						},

@@ -25,8 +25,8 @@ type PlanSpec struct {
 	// Limits replace those of the server's flags.
 	// +optional
 	Limits PlanLimits `json:"limits,omitzero"`
-	// Template names a project whose objects every new project on this plan starts with. Its Secrets and
-	// bindings are copied too, so whoever can write to it decides who can enter those projects.
+	// Template names a project whose objects every new project on this plan starts with, Secrets included.
+	// It must have the label tenantplane.io/template=true. Of its bindings, only those of its service accounts are copied.
 	// +optional
 	Template string `json:"template,omitempty"`
 }
