@@ -54,7 +54,7 @@ func (c *Controllers) wakeOrganizations(ctx context.Context, wake func(name stri
 func (c *Controllers) reconcileOrganization(ctx context.Context, cached *resourcemanager.Organization) error {
 	writer := c.organizationWriter(cached)
 	if isDeleting(cached) {
-		return writer.cleanUp(ctx, func() (string, error) { return c.emptyOrganization(ctx, cached.Name) })
+		return writer.cleanUp(ctx, func() (string, error) { return c.emptyOrganization(ctx, tenants.FromOrganization(cached)) })
 	}
 	return writer.setUp(ctx, func() error { return c.initializeOrganization(ctx, cached) })
 }
@@ -105,7 +105,8 @@ func (c *Controllers) checkNoBindings(ctx context.Context, namespace string) err
 }
 
 // emptyOrganization deletes the namespace last, so that the owners can unblock their projects.
-func (c *Controllers) emptyOrganization(ctx context.Context, organization string) (waitingFor string, err error) {
+func (c *Controllers) emptyOrganization(ctx context.Context, tenant *tenants.Tenant) (waitingFor string, err error) {
+	organization := tenant.Name
 	projects := c.Directory.ProjectsOf(organization)
 	waiting := errWaiting
 	if len(projects) == 0 {
@@ -140,6 +141,9 @@ func (c *Controllers) emptyOrganization(ctx context.Context, organization string
 		return "", ignore(apierrors.IsNotFound, err)
 	}
 	if !isDeleting(namespace) {
+		if err := c.HeldNames.HoldOrganization(ctx, tenant); err != nil {
+			return "", err
+		}
 		err = c.Platform.CoreV1().Namespaces().Delete(ctx, namespace.Name, deleteExactly(namespace))
 	}
 	return describeWait([]string{"namespace " + namespace.Name}), cmp.Or(err, errWaiting)

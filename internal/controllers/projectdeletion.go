@@ -16,6 +16,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/printable"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
@@ -25,10 +26,11 @@ import (
 // maxNamed is how many blocking objects a condition names.
 const maxNamed = 10
 
-// The phases of a deletion. A tenant's controller needs its Lease, its account and its
-// roles to remove its finalizers, and the project's owner needs their binding to the end.
+// The phases of a deletion. To remove its finalizers, a tenant's controller needs the credentials and settings that it cleans
+// up with, and then still its Lease, its account and its roles. The project's owner needs their binding to the end.
 const (
 	phaseContent = iota
+	phaseCredentials
 	phaseNamespaces
 	phaseGrants
 	phases
@@ -40,6 +42,8 @@ func phaseOf(resource catalog.Resource) int {
 		return phaseGrants
 	case kinds.Namespaces, kinds.CRDs, kinds.Leases, kinds.ServiceAccounts, kinds.Roles, kinds.RoleBindings:
 		return phaseNamespaces
+	case kinds.Secrets, kinds.ConfigMaps:
+		return phaseCredentials
 	default:
 		return phaseContent
 	}
@@ -72,7 +76,7 @@ func (c *Controllers) deleteProject(ctx context.Context, cached *resourcemanager
 			}
 			blockers, err := c.sweep(scope.WithScope(ctx, s), ofPhase)
 			if err := errors.Join(err, undiscovered); err != nil || len(blockers) > 0 {
-				if phase == phaseContent {
+				if phase < phaseNamespaces {
 					// Controllers take a Terminating namespace as their cue to clean up. It keeps its Leases and accounts for now.
 					err = cmp.Or(err, c.deleteForATurn(scope.WithScope(ctx, s), d, slices.DeleteFunc(resources, func(r catalog.Resource) bool {
 						return r.GroupResource() != kinds.Namespaces
@@ -87,6 +91,9 @@ func (c *Controllers) deleteProject(ctx context.Context, cached *resourcemanager
 			return describeWait([]string{left[at].GroupResource().String() + " that are stored but not listed"}), cmp.Or(err, errPolling)
 		}
 		if err != nil {
+			return "", err
+		}
+		if err := c.HeldNames.HoldProject(ctx, tenants.FromProject(cached)); err != nil {
 			return "", err
 		}
 		return "", c.purge(ctx, writer.object)
@@ -129,7 +136,7 @@ func (c *Controllers) sweep(ctx context.Context, resources []catalog.Resource) (
 }
 
 func describeBlocker(resource string, object metav1.Object) string {
-	description := resource + " " + path.Join(object.GetNamespace(), object.GetName())
+	description := resource + " " + printable.Line(path.Join(object.GetNamespace(), object.GetName()))
 	if finalizers := object.GetFinalizers(); len(finalizers) > 0 {
 		description += " (finalizers: " + strings.Join(finalizers, ", ") + ")"
 	}
@@ -147,9 +154,9 @@ func describeWait(blockers []string) string {
 	}
 }
 
-// holdsContent reports whether a project still has objects of the first phase. Its namespaces must then stay as they are.
+// holdsContent reports whether a project still has objects of the first two phases. Its namespaces must then stay as they are.
 func (c *Controllers) holdsContent(ctx context.Context, resources []catalog.Resource) bool {
-	resources = slices.DeleteFunc(slices.Clone(resources), func(r catalog.Resource) bool { return phaseOf(r) != phaseContent })
+	resources = slices.DeleteFunc(slices.Clone(resources), func(r catalog.Resource) bool { return phaseOf(r) >= phaseNamespaces })
 	// contentsOf has left out the stored kinds that are empty.
 	return slices.ContainsFunc(resources, func(r catalog.Resource) bool { return !c.isInBackend(r) }) ||
 		slices.ContainsFunc(resources, func(r catalog.Resource) bool {

@@ -25,6 +25,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/controllers/garbage"
 	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
+	"github.com/tenantplane/tenantplane/internal/heldnames"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/metrics"
 	"github.com/tenantplane/tenantplane/internal/ownapis"
@@ -61,6 +62,7 @@ type Controllers struct {
 	Policy      *livepolicy.Policy
 	Suspensions *customers.Suspensions
 	OwnAPIs     *ownapis.Index
+	HeldNames   *heldnames.Holds
 	// AdmissionPolicies are the platform's.
 	AdmissionPolicies clients.Informer[*admissionPolicy]
 
@@ -84,7 +86,7 @@ func (c *Controllers) Run(ctx context.Context) {
 		c.runOrganizations, c.runProjectSetup, c.runProjectDeletion, c.runNamespaces,
 		c.runOrganizationRecords, c.runProjectRecords, c.runCustomResourceRoles, c.runPolicyStatus, c.runDeletionAges,
 		c.runMigrations, c.runCRDBlockers, c.runProjectUpkeep, c.runOrganizationUpkeep,
-		c.runOwnCRDs, c.runPlatformTypeChecks, c.runProjectTypeChecks,
+		c.runOwnCRDs, c.runPlatformTypeChecks, c.runProjectTypeChecks, c.HeldNames.RunExpiry,
 	} {
 		running.Go(func() { run(ctx) })
 	}

@@ -110,11 +110,14 @@ func (s *Suspensions) CheckWrite(ctx context.Context, caller user.Info, resource
 		return nil
 	}
 	project, _ := tenants.Pinned(ctx)
+	if project != nil && project.Phase.IsDeleting() && resource == kinds.Leases {
+		return nil // A controller removes its finalizers only while it holds its Lease.
+	}
 	active, err := s.Of(ctx, project)
 	if len(active) == 0 {
 		return err
 	}
-	refusal := apierrors.NewForbidden(resource, name, fmt.Errorf("%s is suspended (%s): it can be read and deleted from, but not written to", project.Scope, ReasonsOf(active)))
+	refusal := apierrors.NewForbidden(resource, name, fmt.Errorf("%s is suspended (%s): it can be read, but not written to", project.Scope, ReasonsOf(active)))
 	refusal.ErrStatus.Details.Causes = []metav1.StatusCause{{Type: resourcemanager.CauseProjectSuspended, Message: ReasonsOf(active)}}
 	return refusal
 }
