@@ -3,6 +3,7 @@ package discovery
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -18,14 +19,36 @@ type View struct {
 	scope    scope.Scope // Nameless, unless it is all projects.
 	matched  string      // '1' at the index of each selector that matches.
 	ownAPIs  bool
+	only     string // If set, each resource that may be shown, between line breaks.
 }
 
 // Key tells apart the views of one Resolver.
 func (v View) Key() string {
+	key := string(v.scope.Type) + v.scope.Name + v.matched + v.only
 	if v.ownAPIs {
-		return string(v.scope.Type) + v.scope.Name + v.matched + "+"
+		return key + "+"
 	}
-	return string(v.scope.Type) + v.scope.Name + v.matched
+	return key
+}
+
+// Only returns a view that shows no more than these resources, in which "*" stands for any group or resource.
+func (v View) Only(resources []schema.GroupResource) View {
+	names := make([]string, len(resources))
+	for i, resource := range resources {
+		names[i] = resource.Group + "/" + resource.Resource
+	}
+	slices.Sort(names)
+	v.only = "\n" + strings.Join(slices.Compact(names), "\n") + "\n"
+	return v
+}
+
+// ShowsEverything is true at the platform, unless Only has narrowed the view.
+func (v View) ShowsEverything() bool { return v.scope.Type == scope.Platform && v.only == "" }
+
+// mayShow takes a resource's name and a line break, or nothing to ask about any resource of the group.
+func (v View) mayShow(group, resourceLine string) bool {
+	has := func(group, resourceLine string) bool { return strings.Contains(v.only, "\n"+group+"/"+resourceLine) }
+	return v.only == "" || has(group, resourceLine) || has(wildcard, resourceLine) || has(group, wildcard+"\n") || has(wildcard, wildcard+"\n")
 }
 
 func (v View) context() kinds.Context { return kinds.Context{Scope: v.scope, OwnAPIs: v.ownAPIs} }
@@ -53,7 +76,7 @@ func (v View) Explain(resource schema.GroupVersionResource) Verdict {
 }
 
 func (v View) serves(resource schema.GroupVersionResource) bool {
-	return v.servesVersion(resource.GroupVersion()) && v.context().Serves(resource.GroupResource())
+	return v.servesVersion(resource.GroupVersion()) && v.context().Serves(resource.GroupResource()) && (v.only == "" || v.mayShow(resource.Group, resource.Resource+"\n"))
 }
 
 func (v View) servesVersion(gv schema.GroupVersion) bool {
@@ -91,7 +114,7 @@ func (v View) eachRule(resource schema.GroupVersionResource, visit func(*Rule)) 
 // hidesWholly reports whether the view would hide any resource that gv might hold. It
 // needs no list of resources, so it also judges a dead backend.
 func (v View) hidesWholly(gv schema.GroupVersion) bool {
-	if !v.servesVersion(gv) || !v.context().ServesGroup(gv.Group) {
+	if !v.servesVersion(gv) || !v.context().ServesGroup(gv.Group) || !v.mayShow(gv.Group, "") {
 		return true
 	}
 	// No rule names the empty resource, so it stands for all that only wildcards reach.

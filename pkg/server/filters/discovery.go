@@ -7,7 +7,6 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kube/apipath"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
-	"github.com/tenantplane/tenantplane/pkg/scope"
 	"github.com/tenantplane/tenantplane/pkg/server/filters/internal/render"
 )
 
@@ -18,18 +17,20 @@ type DiscoverySource interface {
 	Served() discovery.Served
 }
 
-// DiscoveryContextFilter filters discovery and OpenAPI in tenant contexts. It must sit
-// inside authentication and authorization, because it answers most requests from its
+// DiscoveryContextFilter filters discovery and OpenAPI in tenant contexts, and at the platform for a
+// view that is narrowed. It must sit inside authentication and authorization, because it answers most requests from its
 // cache without calling next.
 func DiscoveryContextFilter(next http.Handler, source DiscoverySource) http.Handler {
 	renderer := render.New(next)
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if s, _ := scope.From(req.Context()); s.Type == scope.Platform || !apipath.Parse(req.URL.Path).IsDiscovery() {
+		if !apipath.Parse(req.URL.Path).IsDiscovery() {
 			next.ServeHTTP(w, req)
 			return
 		}
 		view, served := source.View(req.Context()), source.Served()
 		switch {
+		case view.ShowsEverything():
+			next.ServeHTTP(w, req)
 		case req.Method != http.MethodGet && req.Method != http.MethodHead:
 			apistatus.Write(w, apistatus.Errorf(http.StatusMethodNotAllowed, "discovery can only be read"))
 		case !view.ShowsPath(req.URL.Path, served):
