@@ -2,7 +2,7 @@ package admission
 
 import (
 	"context"
-	"fmt"
+	"slices"
 
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
@@ -44,9 +44,11 @@ func (d Dependencies) keepGuardedStatus(ctx context.Context, a admission.Attribu
 	if before != nil {
 		object.Object["status"] = runtime.DeepCopyJSONValue(before)
 	}
-	warning.AddWarning(ctx, "", fmt.Sprintf("the status is left as it was: only the platform may write it (%s)", kinds.StatusWritersAnnotation))
+	warning.AddWarning(ctx, "", "the status is left as it was: "+kinds.StatusIsThePlatforms)
 	return nil
 }
+
+var statusWriters = []string{kinds.StatusWritersPlatform, kinds.StatusWritersProject}
 
 // checkCRDAnnotations looks only at a value that has changed. Release 1 let these hold anything.
 func checkCRDAnnotations(ctx context.Context, a admission.Attributes) error {
@@ -61,8 +63,8 @@ func checkCRDAnnotations(ctx context.Context, a admission.Attributes) error {
 	var errs field.ErrorList
 	for _, key := range changedKeys(before, crd.Annotations) {
 		switch value, isSet := crd.Annotations[key]; {
-		case isSet && key == kinds.StatusWritersAnnotation && value != kinds.StatusWritersPlatform:
-			errs = append(errs, field.NotSupported(field.NewPath("metadata", "annotations").Key(key), value, []string{kinds.StatusWritersPlatform}))
+		case isSet && key == kinds.StatusWritersAnnotation && !slices.Contains(statusWriters, value):
+			errs = append(errs, field.NotSupported(field.NewPath("metadata", "annotations").Key(key), value, statusWriters))
 		case isSet && key == kinds.UserFieldAnnotation && !kinds.IsFieldPath(value):
 			errs = append(errs, field.Invalid(field.NewPath("metadata", "annotations").Key(key), value, "must be a path such as .spec.user"))
 		}

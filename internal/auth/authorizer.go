@@ -2,6 +2,7 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/kubernetes/pkg/kubeapiserver/authorizer/modes"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/apipath"
@@ -21,6 +23,9 @@ import (
 // userResource is what a platform grant must be able to get, to enter another user's context.
 var userResource = schema.GroupResource{Group: "iam.miloapis.com", Resource: "users"}
 
+// OwnContextGroup holds a user only while they are in their own User context. So a platform binding to it gives nothing anywhere else.
+const OwnContextGroup = "system:tenantplane:own-context"
+
 // Authorizer applies the rules that hold whichever authorizers are configured, and
 // tells those authorizers the tenant.
 type Authorizer struct {
@@ -30,7 +35,7 @@ type Authorizer struct {
 	// OrganizationIn returns the organization that a context belongs to, if any.
 	OrganizationIn func(scope.Scope) string
 	// GuardsStatus reports whether only a platform grant may write a resource's status.
-	GuardsStatus func(schema.GroupResource) bool
+	GuardsStatus func(schema.GroupVersionResource) bool
 }
 
 // NewAuthorizer wraps the configured authorizers. Its two functions know of nothing until they are replaced.
@@ -38,7 +43,7 @@ func NewAuthorizer(configured *Chain) *Authorizer {
 	a := &Authorizer{
 		configured:     configured,
 		OrganizationIn: func(scope.Scope) string { return "" },
-		GuardsStatus:   func(schema.GroupResource) bool { return false },
+		GuardsStatus:   func(schema.GroupVersionResource) bool { return false },
 	}
 	a.AuthorizerFunc = a.authorize
 	return a
@@ -46,7 +51,11 @@ func NewAuthorizer(configured *Chain) *Authorizer {
 
 // InScope returns a copy of u whose extras name s. The original may be shared by the token cache.
 func InScope(u user.Info, s scope.Scope) user.Info {
-	return &user.DefaultInfo{Name: u.GetName(), UID: u.GetUID(), Groups: u.GetGroups(), Extra: s.Extras(u.GetExtra())}
+	groups := u.GetGroups()
+	if slices.Contains(groups, OwnContextGroup) {
+		groups = slices.DeleteFunc(slices.Clone(groups), func(group string) bool { return group == OwnContextGroup })
+	}
+	return &user.DefaultInfo{Name: u.GetName(), UID: u.GetUID(), Groups: groups, Extra: s.Extras(u.GetExtra())}
 }
 
 // InTenant is InScope, and also names the context's organization, unless that is empty.
@@ -106,13 +115,27 @@ func (a *Authorizer) authorize(ctx context.Context, attrs authorizer.Attributes)
 	switch {
 	case resource == kinds.Memberships && attrs.IsReadOnly() && !IsAnonymous(u) && kinds.Served(s, resource):
 		return authorizer.DecisionAllow, "everyone may read their own memberships", nil
-	case s.Type != scope.Platform && attrs.GetSubresource() == "status" && !attrs.IsReadOnly() && a.GuardsStatus(resource) && !ownapis.Pinned(ctx).Owns(resource.Group):
+	case s.Type != scope.Platform && attrs.GetSubresource() == "status" && !attrs.IsReadOnly() &&
+		a.GuardsStatus(resource.WithVersion(attrs.GetAPIVersion())) && !ownapis.Pinned(ctx).Owns(resource.Group):
 		if decision, reason, _ := a.askPlatform(ctx, attrs); decision == authorizer.DecisionAllow {
 			return decision, reasonFor(ctx, s, decision, reason), nil
 		}
-		return authorizer.DecisionDeny, fmt.Sprintf("only the platform may write this status (%s)", kinds.StatusWritersAnnotation), nil
+		return authorizer.DecisionDeny, kinds.StatusIsThePlatforms, nil
 	}
-	return a.configured.Authorize(scope.WithScope(ctx, s), scoped{Attributes: attrs, user: InTenant(u, s, a.OrganizationIn(s)), namespace: attrs.GetNamespace()})
+	return a.configured.Authorize(scope.WithScope(ctx, s), scoped{Attributes: attrs, user: a.asAsked(u, s), namespace: attrs.GetNamespace()})
+}
+
+// asAsked returns the user whom the configured authorizers are asked about.
+func (a *Authorizer) asAsked(u user.Info, s scope.Scope) user.Info {
+	asked := InTenant(u, s, a.OrganizationIn(s))
+	if !isOwnContext(u, s) {
+		return asked
+	}
+	return &user.DefaultInfo{Name: asked.GetName(), UID: asked.GetUID(), Groups: append(slices.Clone(asked.GetGroups()), OwnContextGroup), Extra: asked.GetExtra()}
+}
+
+func isOwnContext(u user.Info, s scope.Scope) bool {
+	return s.Type == scope.User && !IsAnonymous(u) && cmp.Or(u.GetUID(), u.GetName()) == s.Name
 }
 
 // reasonFor returns what a context may be told of the platform's reason. Only the audit log sees why a request was allowed.
@@ -136,10 +159,7 @@ func isReviewing(ctx context.Context) bool {
 }
 
 func (a *Authorizer) mayEnter(ctx context.Context, u user.Info, s scope.Scope) bool {
-	if id := u.GetUID(); id == s.Name || id == "" && u.GetName() == s.Name {
-		return true
-	}
-	return a.HasPlatformGrant(ctx, u, "get", userResource, s.Name)
+	return isOwnContext(u, s) || a.HasPlatformGrant(ctx, u, "get", userResource, s.Name)
 }
 
 // HasPlatformGrant reports whether u may do something everywhere, whatever the request's context.
@@ -163,6 +183,11 @@ func (a *Authorizer) askPlatform(ctx context.Context, attrs authorizer.Attribute
 	})
 }
 
+// AsksOthers reports whether anything but RBAC, such as a webhook, can allow a request.
+func (a *Authorizer) AsksOthers() bool {
+	return typesOf(a.configured.current.Load().config).Delete(modes.ModeRBAC, modes.ModeAlwaysDeny).Len() > 0
+}
+
 // RulesFor answers `kubectl auth can-i --list`.
 func (a *Authorizer) RulesFor(
 	ctx context.Context, u user.Info, namespace string,
@@ -171,7 +196,7 @@ func (a *Authorizer) RulesFor(
 	if err != nil {
 		return nil, nil, true, err
 	}
-	return a.configured.RulesFor(scope.WithScope(ctx, s), InTenant(u, s, a.OrganizationIn(s)), namespace)
+	return a.configured.RulesFor(scope.WithScope(ctx, s), a.asAsked(u, s), namespace)
 }
 
 type scoped struct {

@@ -36,7 +36,7 @@ type Bindings struct {
 // NewBindings must be called before the mirror runs. The caller runs the index.
 func NewBindings(source objects.Source, stores *Stores) *Bindings {
 	b := &Bindings{stores: stores}
-	b.Index = objects.NewIndex(source, isTenantsBinding, func(ctx context.Context, at keys.Location) (words []string, _ error) {
+	b.Index = objects.NewIndex(source, isIndexed, func(ctx context.Context, at keys.Location) (words []string, _ error) {
 		binding, err := b.get(ctx, at)
 		for _, subject := range binding.Subjects {
 			words = append(words, wordFor(subject, binding.Namespace))
@@ -44,6 +44,10 @@ func NewBindings(source objects.Source, stores *Stores) *Bindings {
 		return words, err
 	})
 	return b
+}
+
+func isIndexed(at keys.Location) bool {
+	return at.Resource == kinds.RoleBindings || isTenantsBinding(at)
 }
 
 func isTenantsBinding(at keys.Location) bool {
@@ -122,7 +126,7 @@ func (b *Bindings) Naming(ctx context.Context, u user.Info) (found []Binding, _ 
 		if err != nil {
 			return nil, err
 		}
-		candidates.Insert(holders...)
+		candidates.Insert(slices.DeleteFunc(holders, func(at keys.Location) bool { return !isTenantsBinding(at) })...)
 	}
 	for at := range candidates {
 		budget.Yield(ctx)
@@ -137,6 +141,17 @@ func (b *Bindings) Naming(ctx context.Context, u user.Info) (found []Binding, _ 
 		}
 	}
 	return found, ctx.Err()
+}
+
+// NamesAtPlatform reports whether a RoleBinding in one of the platform's own namespaces seems to name a user or one of their groups.
+func (b *Bindings) NamesAtPlatform(ctx context.Context, u user.Info) bool {
+	for word := range wordsFor(u) {
+		holders, _ := b.Find(ctx, word) // It fails only when the request has ended.
+		if slices.ContainsFunc(holders, func(at keys.Location) bool { return !isTenantsBinding(at) }) {
+			return true
+		}
+	}
+	return false
 }
 
 // HasRole reports whether a binding in a namespace of a context would find its role.

@@ -50,8 +50,8 @@ func (r *RBAC) HasTenantGrant(ctx context.Context, project scope.Scope, u user.I
 		return !found
 	}
 	r.visitTenantGrants(ctx, project, u, "", note)
-	if found {
-		return true
+	if found || !project.IsProject() {
+		return found
 	}
 	namespaces := sets.New[string]()
 	for _, binding := range r.stores.stored.RoleBindings.List(ctx, project, "") {

@@ -84,6 +84,17 @@ func (r *RBAC) visitPlatformGrants(ctx context.Context, s scope.Scope, u user.In
 	return grants{source: platformSource{Stores: r.stores, user: u}, user: u, namespace: namespace}.visit(ctx, visit)
 }
 
+// PlatformRules returns the rules that u has from the platform's ClusterRoleBindings. They must not be changed.
+func (r *RBAC) PlatformRules(ctx context.Context, u user.Info) (rules []*rbacv1.PolicyRule) {
+	r.visitPlatformGrants(ctx, scope.ForPlatform(), u, "", func(_ fmt.Stringer, rule *rbacv1.PolicyRule, _ error) bool {
+		if rule != nil {
+			rules = append(rules, rule)
+		}
+		return true
+	})
+	return rules
+}
+
 // unnamed keeps a tenant from learning the names of bindings and roles that are stored outside it.
 // The audit log still gets the binding that allowed an ordinary request.
 func unnamed(ctx context.Context, instead description, visit visitor) visitor {

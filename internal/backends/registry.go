@@ -9,6 +9,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyfile"
+	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -55,6 +56,11 @@ func (r *Registry) KeepsProjectsApart(gv schema.GroupVersion) bool {
 	return len(services) > 0 && !slices.ContainsFunc(services, func(s *apiregistrationv1.APIService) bool {
 		return !slices.Contains(policyfile.ParseParentContexts(s.Annotations[v1alpha1.ParentContextsAnnotation]).Named, scope.Project)
 	})
+}
+
+// GuardsStatus reports whether gv is a backend's, and only the platform may write its objects' status.
+func (r *Registry) GuardsStatus(gv schema.GroupVersion) bool {
+	return slices.ContainsFunc(r.matching(gv), func(s *apiregistrationv1.APIService) bool { return kinds.GuardsStatus(s) })
 }
 
 // Any reports whether there is a backend at all.

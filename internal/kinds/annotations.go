@@ -5,24 +5,28 @@ import (
 	"strings"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
 // The annotations with which a CRD says who may do what with its objects.
 const (
-	// StatusWritersAnnotation keeps tenants from writing their status. Its one value is StatusWritersPlatform.
+	// StatusWritersAnnotation, with the value StatusWritersProject, lets tenants write their status. An APIService may have it too.
 	StatusWritersAnnotation = "tenantplane.io/status-writers"
 	StatusWritersPlatform   = "platform"
+	StatusWritersProject    = "project"
 	// UserFieldAnnotation is the path of the field that says which user each belongs to.
 	UserFieldAnnotation = "tenantplane.io/user-field"
 	// DeleteObjectsAnnotation, with the value "true", lets the CRD be deleted while projects hold its objects.
 	DeleteObjectsAnnotation = "tenantplane.io/delete-projects-objects"
 )
 
-// GuardsStatus reports whether only the platform may write a kind's status. A misspelt value counts as yes.
-func GuardsStatus(crd *apiextensionsv1.CustomResourceDefinition) bool {
-	_, isSet := crd.Annotations[StatusWritersAnnotation]
-	return isSet
+// StatusIsThePlatforms is what a tenant is told who writes a guarded status.
+const StatusIsThePlatforms = "only the platform may write this status, unless the kind's definition says " + StatusWritersAnnotation + ": " + StatusWritersProject
+
+// GuardsStatus reports whether only the platform may write the status of what a CRD or an APIService defines.
+func GuardsStatus(definition metav1.Object) bool {
+	return definition.GetAnnotations()[StatusWritersAnnotation] != StatusWritersProject
 }
 
 var fieldPath = regexp.MustCompile(`^(\.[\w-]+)+$`)
@@ -34,6 +38,8 @@ func IsFieldPath(text string) bool { return fieldPath.MatchString(text) }
 type UserField struct {
 	// Name is the path of the user's name. If Kind is a path too, the object is a user's only where that field is "User".
 	Name, Kind string
+	// Visibility, in place of those, is the path of a field whose value "public" makes an object everybody's.
+	Visibility string
 }
 
 // milosUserFields are by plural, in any of Milo's groups.
@@ -41,6 +47,7 @@ var milosUserFields = map[string]UserField{
 	"organizationmemberships":        {Name: ".spec.userRef.name"},
 	"userinvitations":                {Name: ".status.inviteeUser.name"},
 	"contacts":                       {Name: ".spec.subject.name", Kind: ".spec.subject.kind"},
+	"contactgroups":                  {Visibility: ".spec.visibility"},
 	"contactgroupmemberships":        {Name: ".status.username"},
 	"contactgroupmembershipremovals": {Name: ".status.username"},
 }
@@ -56,12 +63,16 @@ func UserFieldOf(crd *apiextensionsv1.CustomResourceDefinition) (UserField, bool
 
 // Judge says whether an object is a user's own, or else whether it names nobody yet. With a bad path it is neither.
 func (f UserField) Judge(object map[string]any, user string) (isOwn, isUnclaimed bool) {
-	if !IsFieldPath(f.Name) {
-		return false, false
-	}
 	read := func(path string) (string, error) {
 		text, _, err := unstructured.NestedString(object, strings.Split(path, ".")[1:]...)
 		return text, err
+	}
+	if f.Visibility != "" {
+		visibility, _ := read(f.Visibility)
+		return visibility == "public", false
+	}
+	if !IsFieldPath(f.Name) {
+		return false, false
 	}
 	name, err := read(f.Name)
 	if f.Kind != "" && name != "" {

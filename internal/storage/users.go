@@ -25,7 +25,7 @@ const ownField = "tenantplane.io/own"
 
 // usersOwn narrows a custom resource, in the User context, to that user's objects.
 //
-// An object that names nobody is in no list. It can be reached by name, since a controller may have yet to fill the field in.
+// An object that names nobody can be created, since a controller may fill the field in. Until then it is nobody's to read or change.
 type usersOwn struct {
 	storage.Interface
 	resource schema.GroupResource
@@ -51,28 +51,30 @@ func (s usersOwn) judge(obj runtime.Object, user string) (isOwn, isUnclaimed boo
 	return field.Judge(object.UnstructuredContent(), user)
 }
 
-func (s usersOwn) reaches(ctx context.Context, obj runtime.Object) bool {
-	user, isNarrowed := userFrom(ctx)
-	if !isNarrowed {
-		return true
-	}
-	isOwn, isUnclaimed := s.judge(obj, user)
-	return isOwn || isUnclaimed
+// isStored is false for the empty object that stands for one which does not exist. One that cannot be read is nil.
+func isStored(obj runtime.Object) bool {
+	object, isRead := obj.(metav1.Object)
+	return !isRead || object.GetResourceVersion() != ""
 }
 
 func (s usersOwn) checkStored(ctx context.Context, key string, obj runtime.Object) error {
-	// It is nil if it cannot be read, and empty if it does not exist.
-	if object, isRead := obj.(metav1.Object); (!isRead || object.GetResourceVersion() != "") && !s.reaches(ctx, obj) {
-		return storage.NewKeyNotFoundError(key, 0)
+	if user, isNarrowed := userFrom(ctx); isNarrowed && isStored(obj) {
+		if isOwn, _ := s.judge(obj, user); !isOwn {
+			return storage.NewKeyNotFoundError(key, 0)
+		}
 	}
 	return nil
 }
 
-func (s usersOwn) checkWritten(ctx context.Context, obj runtime.Object) error {
-	if !s.reaches(ctx, obj) {
-		return apierrors.NewForbidden(s.resource, obj.(metav1.Object).GetName(), errors.New("a user's context holds only that user's own objects, and this names another"))
+func (s usersOwn) checkWritten(ctx context.Context, obj runtime.Object, isNew bool) error {
+	user, isNarrowed := userFrom(ctx)
+	if !isNarrowed {
+		return nil
 	}
-	return nil
+	if isOwn, isUnclaimed := s.judge(obj, user); isOwn || isNew && isUnclaimed {
+		return nil
+	}
+	return apierrors.NewForbidden(s.resource, obj.(metav1.Object).GetName(), errors.New("a user's context holds only that user's own objects, and this would not be one"))
 }
 
 func (s usersOwn) narrow(ctx context.Context, opts storage.ListOptions) storage.ListOptions {
@@ -106,7 +108,7 @@ func (s usersOwn) Get(ctx context.Context, key string, opts storage.GetOptions, 
 }
 
 func (s usersOwn) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {
-	if err := s.checkWritten(ctx, obj); err != nil {
+	if err := s.checkWritten(ctx, obj, true); err != nil {
 		return err
 	}
 	return s.Interface.Create(ctx, key, obj, out, ttl)
@@ -124,11 +126,12 @@ func (s usersOwn) GuaranteedUpdate(
 		if err := cmp.Or(s.checkStored(ctx, key, existing), preconditions.Check(key, existing)); err != nil {
 			return nil, nil, err
 		}
+		isNew := !isStored(existing)
 		updated, ttl, err := tryUpdate(existing, response)
 		if err != nil {
 			return nil, nil, err
 		}
-		return updated, ttl, s.checkWritten(ctx, updated)
+		return updated, ttl, s.checkWritten(ctx, updated, isNew)
 	}
 	return s.Interface.GuaranteedUpdate(ctx, key, out, ignoreNotFound, nil, updateOwn, cached)
 }

@@ -123,7 +123,7 @@ func (p *Plugin) isExempt(ctx context.Context, a admission.Attributes) bool {
 	if tenants.IsServer(caller) || kinds.IsAdmissionPolicy(resource) || kinds.ClassOf(resource) == kinds.Unstored {
 		return true
 	}
-	if info, ok := request.RequestInfoFrom(ctx); ok && p.Authorizer.GuardsStatus(resource) && !ownapis.Pinned(ctx).Owns(resource.Group) {
+	if info, ok := request.RequestInfoFrom(ctx); ok && p.Authorizer.GuardsStatus(a.GetResource()) && !ownapis.Pinned(ctx).Owns(resource.Group) {
 		if p.Authorizer.IsPlatformGranted(ctx, authorizer.AttributesRecord{
 			User: caller, Verb: info.Verb, ResourceRequest: true,
 			APIGroup: resource.Group, APIVersion: "*", Resource: resource.Resource, Subresource: a.GetSubresource(), Name: a.GetName(),
