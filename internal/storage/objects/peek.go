@@ -27,6 +27,15 @@ func MayContain(record *mirror.Record, text []byte) bool {
 	return mayContain(stored, text)
 }
 
+// MayMention is MayContain for text that a user wrote, which protobuf stores as it is too.
+func MayMention(record *mirror.Record, text []byte) bool {
+	stored, _ := record.Held()
+	if bytes.HasPrefix(stored, protobufPrefix) {
+		return bytes.Contains(stored, text)
+	}
+	return mayContain(stored, text)
+}
+
 func mayContain(stored, text []byte) bool {
 	return !bytes.HasPrefix(stored, []byte("{")) || bytes.Contains(stored, text)
 }

@@ -1,0 +1,87 @@
+package protection
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// These describe one protected object, or return nothing. They search when a holder is deleted, so no write pays for an index.
+
+// findInTenant searches a project or the platform, in one namespace if it is given one.
+func (g *Guard) findInTenant(ctx context.Context, in scope.Scope, namespace string) (string, error) {
+	stored, err := g.Contents.Of(ctx, in)
+	if err != nil {
+		return "", err
+	}
+	root := g.Source.Mirror.Root
+	var prefixes []string
+	for resource := range stored {
+		if kinds.ClassOf(resource) == kinds.PerProject && resource != kinds.Events {
+			prefixes = append(prefixes, root.Prefix(resource, in, namespace))
+		}
+	}
+	if in.IsProject() {
+		prefixes = append(prefixes, root.Own()+in.Name+"/")
+	}
+	slices.Sort(prefixes)
+	found, err := g.findStored(ctx, prefixes, func(at keys.Location) bool { return namespace == "" || at.Namespace == namespace })
+	if found != "" || err != nil {
+		return found, err
+	}
+	return g.findInBackends(ctx, in, namespace), nil
+}
+
+// findOfKind searches what a CRD defines. For one of the platform's, that is in every project.
+func (g *Guard) findOfKind(ctx context.Context, definedIn scope.Scope, resource schema.GroupResource) (string, error) {
+	if _, err := g.Source.Mirror.CatchUp(ctx); err != nil {
+		return "", err
+	}
+	prefix := g.Source.Mirror.Root.Collection(resource)
+	if definedIn.IsProject() {
+		prefix = g.Source.Mirror.Root.Own() + definedIn.Name + "/"
+	}
+	return g.findStored(ctx, []string{prefix}, func(at keys.Location) bool { return at.Resource == resource })
+}
+
+func (g *Guard) findStored(ctx context.Context, prefixes []string, isHeld func(keys.Location) bool) (string, error) {
+	for _, prefix := range prefixes {
+		records, _ := g.Source.Mirror.List(mirror.Prefix(prefix))
+		for _, record := range records {
+			budget.Yield(ctx)
+			at := g.Source.Mirror.Root.Parse(record.Key)
+			if !isHeld(at) || !objects.MayMention(record, []byte(tenants.ProtectAnnotation)) {
+				continue
+			}
+			switch object, err := g.Source.Metadata(ctx, record); {
+			case errors.Is(err, objects.ErrMayPass):
+				return "", apistatus.Unavailable("cannot tell just now whether %s is protected", describe(at.Scope(), at.Resource, at.Namespace, at.Name))
+			case err == nil && isProtected(object):
+				return describeObject(at.Scope(), at.Resource, object), nil
+			}
+		}
+	}
+	return "", nil
+}
+
+func describeObject(in scope.Scope, resource schema.GroupResource, object metav1.Object) string {
+	return describe(in, resource, object.GetNamespace(), object.GetName())
+}
+
+func describe(in scope.Scope, resource schema.GroupResource, namespace, name string) string {
+	return fmt.Sprintf("%s %q in %s", resource, path.Join(namespace, name), in)
+}
