@@ -33,6 +33,9 @@ func (i *Index) WithPin(next http.Handler) http.Handler {
 	})
 }
 
+// Unpinned makes a request see a project with no kinds of its own.
+func Unpinned(ctx context.Context) context.Context { return context.WithValue(ctx, pinKey{}, nil) }
+
 // pinFor returns nil unless ctx is that of a request in s.
 func pinFor(ctx context.Context, s scope.Scope) *pin {
 	if p, _ := ctx.Value(pinKey{}).(*pin); p != nil && p.scope == s {

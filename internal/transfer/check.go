@@ -87,9 +87,11 @@ func CheckForNewProject(ctx context.Context, snapshot *Snapshot, to *Client, pro
 	c.checkPlacement()
 	c.addMissingNamespaces()
 	checked := sets.New[*Kind]()
+	// With the filter on, the platform does not tell a customer what it serves. Check then does, once the project exists.
+	isTold := isServed(platform.kube.Discovery(), Kind{Resource: kinds.Namespaces.Resource, Version: "v1"})
 	for _, s := range c.steps {
 		// Whether it may have definitions depends on its organization's labels too, so that is checked once it exists.
-		if !checked.Has(s.kind) && !kinds.IsDefinition(s.resource) && !isServed(platform.kube.Discovery(), *s.kind) && !c.addDefinitionOf(*s.kind) {
+		if isTold && !checked.Has(s.kind) && !kinds.IsDefinition(s.resource) && !isServed(platform.kube.Discovery(), *s.kind) && !c.addDefinitionOf(*s.kind) {
 			c.blockers.Add("%s would have no kind %s in version %s", to.Scope, s.resource, s.kind.Version)
 		}
 		checked.Insert(s.kind)

@@ -174,13 +174,13 @@ func (c *Client) refusalOf(ctx context.Context, verb string, resource schema.Gro
 	return cmp.Or(review.Status.Reason, "no role of yours allows it")
 }
 
-// Exists reports whether the client's tenant does.
+// Exists reports whether the client's tenant does. To a stranger none does: the server names no organization for it.
 func (c *Client) Exists(ctx context.Context) (bool, error) {
-	err := c.raw.Get().AbsPath("/version").Do(ctx).Error()
+	review, err := c.kube.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 	if apierrors.IsNotFound(err) {
 		return false, nil
 	}
-	return true, err
+	return err != nil || len(review.Status.UserInfo.Extra[scope.OrganizationExtra]) > 0, err
 }
 
 // Organization returns that of the client's tenant, or nothing if the server will not say.

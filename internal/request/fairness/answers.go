@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apiserver/pkg/audit"
+	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	"k8s.io/apiserver/pkg/endpoints/responsewriter"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
@@ -40,6 +42,8 @@ type answer struct {
 	readingBody atomic.Bool
 	// refusal takes the place of upstream's own, which would not name the limit.
 	refusal error
+	// audited, if set, is told of the answer that the client really got.
+	audited *audit.AuditContext
 
 	// Upstream never writes from two goroutines at once.
 	wroteHeader, replaced, handled bool
@@ -57,7 +61,10 @@ type answerKey struct{}
 func answerOf(ctx context.Context) *answer { return ctx.Value(answerKey{}).(*answer) }
 
 // RefuseWith is for a step that upstream's chain is about to answer with 401, 403 or 429. The client gets refusal instead.
-func RefuseWith(ctx context.Context, refusal error) { answerOf(ctx).refusal = refusal }
+func RefuseWith(ctx context.Context, refusal error) {
+	a := answerOf(ctx)
+	a.refusal, a.audited = refusal, audit.AuditContextFrom(ctx)
+}
 
 // WithAnswers opens each request's budgets, and sends its answer. It must sit outside upstream's chain.
 func (c *Controller) WithAnswers(next http.Handler) http.Handler {
@@ -95,6 +102,9 @@ func (a *answer) WriteHeader(code int) {
 	a.wroteHeader = true
 	if (code == http.StatusTooManyRequests || code == http.StatusForbidden || code == http.StatusUnauthorized) && a.refusal != nil {
 		a.replaced = true
+		if a.audited.Enabled() {
+			a.audited.SetEventResponseStatus(responsewriters.ErrorToAPIStatus(a.refusal))
+		}
 		apistatus.Write(a.ResponseWriter, a.refusal)
 		return
 	}

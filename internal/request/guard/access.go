@@ -17,6 +17,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/filters"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
@@ -40,12 +41,12 @@ type credentials struct {
 	user    user.Info
 }
 
-// AuthenticateRequest keeps the credentials of a long-running request.
+// AuthenticateRequest notes who has signed in, and keeps the credentials of a long-running request.
 func (a Access) AuthenticateRequest(req *http.Request) (*authenticator.Response, bool, error) {
-	if info, ok := request.RequestInfoFrom(req.Context()); !ok || !a.LongRunning(req, info) {
-		return a.Authenticator.AuthenticateRequest(req)
+	var kept *http.Request
+	if info, ok := request.RequestInfoFrom(req.Context()); ok && a.LongRunning(req, info) {
+		kept = req.Clone(req.Context())
 	}
-	kept := req.Clone(req.Context())
 	response, ok, err := a.Authenticator.AuthenticateRequest(req)
 	if ok && err == nil {
 		notesOf(req.Context()).signedIn = credentials{request: kept, user: response.User}
@@ -57,6 +58,9 @@ func (a Access) AuthenticateRequest(req *http.Request) (*authenticator.Response,
 func (a Access) Follow(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		signedIn := notesOf(req.Context()).signedIn
+		if caller, _ := request.UserFrom(req.Context()); signedIn.user != nil && caller.GetName() != signedIn.user.GetName() {
+			req = req.WithContext(auth.WithImpersonation(req.Context()))
+		}
 		if signedIn.request == nil || tenants.IsServer(signedIn.user) {
 			next.ServeHTTP(w, req)
 			return

@@ -12,10 +12,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/audit"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
-	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
+	"github.com/tenantplane/tenantplane/internal/datadir/pki"
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/apipath"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
@@ -60,21 +61,10 @@ func Authenticator(next authenticator.Request, directory *tenants.Directory) aut
 		if home, ok := auth.HomeProject(response.User); ok && home != s {
 			return nil, false, nil // An error would be logged for every request.
 		}
-		return &authenticator.Response{Audiences: response.Audiences, User: auth.InTenant(response.User, s, organization)}, true, nil
-	})
-}
-
-// Authorizer, for the handler chain only, lets a request for a tenant that cannot be
-// served pass on to the guard, which answers 404 or 503 from the same pinned lookup.
-// Otherwise the caller would get a misleading 403.
-func Authorizer(next authorizer.Authorizer) authorizer.Authorizer {
-	return authorizer.AuthorizerFunc(func(ctx context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
-		if !auth.IsImpersonation(attrs.GetVerb()) && !auth.IsAnonymous(attrs.GetUser()) {
-			if _, refusal := tenants.Pinned(ctx); refusal != nil {
-				return authorizer.DecisionAllow, "left to the scope guard, which refuses it", nil //nolint:nilerr // See above.
-			}
+		if response.User.GetName() == pki.AdminUser && !slices.Contains(response.User.GetGroups(), user.SystemPrivilegedGroup) {
+			return nil, false, nil
 		}
-		return next.Authorize(ctx, attrs)
+		return &authenticator.Response{Audiences: response.Audiences, User: auth.InTenant(response.User, s, organization)}, true, nil
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	auditinternal "k8s.io/apiserver/pkg/apis/audit"
 	"k8s.io/apiserver/pkg/audit"
@@ -180,28 +181,31 @@ func TestTheAuthenticatorTiesACallerToTheURL(t *testing.T) {
 	}
 }
 
-func TestAuthorizationIsSkippedOnlyWhereTheGuardRefuses(t *testing.T) {
+func TestARefusalSaysMoreOnlyToThoseWhoMayKnow(t *testing.T) {
 	missing := scope.ForProject("missing")
-	denyAll := authorizer.AuthorizerFunc(func(context.Context, authorizer.Attributes) (authorizer.Decision, string, error) {
-		return authorizer.DecisionDeny, "", nil
-	})
+	denyAll := auth.NewAuthorizer(&auth.Chain{AuthorizerFunc: func(context.Context, authorizer.Attributes) (authorizer.Decision, string, error) {
+		return authorizer.DecisionDeny, "a reason", nil
+	}})
 	for name, test := range map[string]struct {
-		in     scope.Scope
-		caller user.Info
-		verb   string
-		want   authorizer.Decision
+		in                scope.Scope
+		verb, reason      string
+		isStranger, is404 bool
 	}{
-		"an unknown project":          {in: missing, caller: alice, verb: "get", want: authorizer.DecisionAllow},
-		"a project that is served":    {in: projectA, caller: alice, verb: "get", want: authorizer.DecisionDeny},
-		"the platform":                {in: platform, caller: alice, verb: "get", want: authorizer.DecisionDeny},
-		"a stranger learns nothing":   {in: missing, caller: tenantstest.Anonymous(), verb: "get", want: authorizer.DecisionDeny},
-		"impersonation is never free": {in: missing, caller: alice, verb: "impersonate", want: authorizer.DecisionDeny},
+		"an operator in an unknown project": {in: missing, verb: "get", reason: "a reason", is404: true},
+		"a stranger in an unknown project":  {in: missing, verb: "get", isStranger: true},
+		"a stranger in a project":           {in: projectA, verb: "get", isStranger: true},
+		"a member":                          {in: projectA, verb: "get", reason: "a reason"},
+		"impersonation":                     {in: missing, verb: "impersonate"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			ctx := tenantstest.Context(t, newDirectory(t), test.in, test.caller)
-			decision, _, err := Authorizer(denyAll).Authorize(ctx, authorizer.AttributesRecord{User: test.caller, Verb: test.verb})
+			var instead error
+			truth := Truth{Authorizer: denyAll, IsStranger: func(context.Context) bool { return test.isStranger }}
+			decision, reason, err := truth.ForRequests(func(_ context.Context, refusal error) { instead = refusal }).
+				Authorize(tenantstest.Context(t, newDirectory(t), test.in, alice), authorizer.AttributesRecord{User: alice, Verb: test.verb, Path: "/metrics"})
 			require.NoError(t, err)
-			assert.Equal(t, test.want, decision)
+			assert.Equal(t, authorizer.DecisionDeny, decision)
+			assert.Equal(t, test.reason, reason)
+			assert.Equal(t, test.is404, apierrors.IsNotFound(instead))
 		})
 	}
 }

@@ -8,8 +8,6 @@ import (
 // notes are what one step of the chain leaves for a later one, where upstream's steps between them pass on only the context.
 type notes struct {
 	signedIn credentials
-	// isMissing means that the request was not authorized, and goes on only to be told that its kind does not exist.
-	isMissing bool
 }
 
 type notesKey struct{}

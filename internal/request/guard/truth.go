@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
@@ -29,39 +30,46 @@ type Truth struct {
 	Suspensions *customers.Suspensions
 	// HasGrant reports whether the caller has any grant in the project, and so may know its own kinds.
 	HasGrant func(context.Context) bool
+	// IsStranger reports whether the caller may not even know that the tenant exists.
+	IsStranger func(context.Context) bool
+	// CheckDelete refuses a deletion in a project whose suspension keeps its data.
+	CheckDelete func(context.Context, user.Info, schema.GroupResource) error
 	// Enforced is nil unless policy is enforced.
 	Enforced ViewOf
 }
 
 var errNoSuchKind = apistatus.Errorf(http.StatusNotFound, "the server could not find the requested resource")
 
-// ForRequests turns a 403 for a kind that the server lacks into a 404, which clients expect and pass over.
-// WithMissingKinds gives that answer, and must sit just inside authorization.
-func (t Truth) ForRequests() authorizer.Authorizer {
+// ForRequests is for the handler chain. Where a 403 would mislead, it has refuseWith send something else. The decision stays
+// what it was, so the audit log is true. A stranger gets a bare 403, which says nothing of the tenant.
+func (t Truth) ForRequests(refuseWith func(context.Context, error)) authorizer.Authorizer {
 	return authorizer.AuthorizerFunc(func(ctx context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
+		if auth.IsImpersonation(attrs.GetVerb()) || auth.IsAnonymous(attrs.GetUser()) {
+			return t.Authorizer.Authorize(ctx, attrs)
+		}
+		_, better := tenants.Pinned(ctx)
 		decision, reason, err := t.Authorizer.Authorize(ctx, attrs)
-		if decision == authorizer.DecisionAllow || !attrs.IsResourceRequest() || auth.IsImpersonation(attrs.GetVerb()) || auth.IsAnonymous(attrs.GetUser()) {
+		if decision == authorizer.DecisionAllow {
 			return decision, reason, err
 		}
-		resource := resourceOf(attrs)
-		// A 403 for a hidden kind would show that it exists.
-		if !t.exists(ctx, resource) || kinds.IsExtension(resource.GroupResource()) && !kinds.HasOwnCRD(resource.GroupResource()) && t.hides(ctx, resource) {
-			notesOf(ctx).isMissing = true
-			return authorizer.DecisionAllow, "left to the scope guard, which refuses it", nil
+		if better == nil && attrs.IsResourceRequest() && t.isMissing(ctx, resourceOf(attrs)) {
+			better = errNoSuchKind
 		}
-		return decision, reason, err
+		switch {
+		case (better != nil || reason != "") && t.IsStranger(ctx):
+			return decision, "", err
+		case better != nil:
+			refuseWith(ctx, better)
+			return decision, reason, nil
+		default:
+			return decision, reason, err
+		}
 	})
 }
 
-// WithMissingKinds ends the requests that ForRequests has passed on.
-func WithMissingKinds(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if notesOf(req.Context()).isMissing {
-			apistatus.Write(w, errNoSuchKind)
-			return
-		}
-		next.ServeHTTP(w, req)
-	})
+// isMissing is true for a kind that the server lacks, whose 404 clients expect and pass over. A 403 for a hidden kind would show that it exists.
+func (t Truth) isMissing(ctx context.Context, resource schema.GroupVersionResource) bool {
+	return !t.exists(ctx, resource) || kinds.IsExtension(resource.GroupResource()) && !kinds.HasOwnCRD(resource.GroupResource()) && t.hides(ctx, resource)
 }
 
 func resourceOf(attrs authorizer.Attributes) schema.GroupVersionResource {
@@ -155,6 +163,9 @@ func (t Truth) refusalOf(ctx context.Context, asked authorizer.AttributesRecord)
 	}
 	if isCreate || asked.Verb == "update" || asked.Verb == "patch" {
 		return t.Suspensions.CheckWrite(ctx, asked.User, resource.GroupResource(), asked.Name)
+	}
+	if asked.Verb == "delete" || asked.Verb == "deletecollection" {
+		return t.CheckDelete(ctx, asked.User, resource.GroupResource())
 	}
 	return nil
 }
