@@ -22,7 +22,6 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	genericoptions "k8s.io/apiserver/pkg/server/options"
 
-	"github.com/tenantplane/tenantplane/internal/admission/lanes"
 	"github.com/tenantplane/tenantplane/internal/admission/projectpolicy"
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/catalog"
@@ -60,6 +59,8 @@ type Dependencies struct {
 	OwnAPILimits ownapis.Limits
 	// ProjectPolicies mutates first and validates last, so that the platform has the last word on what is stored.
 	ProjectPolicies *projectpolicy.Plugin
+	// Features have folders of their own. They run just before the platform's webhooks and policies.
+	Features []admission.Interface
 }
 
 // LimitPlugins leaves in options only those of upstream's plugins that work per project.
@@ -78,7 +79,7 @@ func LimitPlugins(options *genericoptions.AdmissionOptions, converters *projectp
 
 // NewChain puts upstream's plugins between tenantplane's. Whatever a webhook or a policy
 // changes is checked by those that come after it.
-func NewChain(d Dependencies, upstream *lanes.Lanes) admission.Interface {
+func NewChain(d Dependencies, upstream admission.Interface) admission.Interface {
 	return admission.NewChainHandler(
 		mutator(takeTurn),
 		d.ProjectPolicies.Mutating(),
@@ -99,6 +100,9 @@ func NewChain(d Dependencies, upstream *lanes.Lanes) admission.Interface {
 		validator(d.checkOrphaning),
 		validator(d.validateTenant),
 		validator(d.keepPlansInUse),
+		validator(d.checkPlansTemplate),
+		validator(d.keepTemplatesInUse),
+		validator(d.keepTenantClosed),
 		validator(checkSuspensionUpdate),
 		validator((&lastOwners{Dependencies: d}).check),
 		validator(checkCRDAnnotations),
@@ -112,6 +116,7 @@ func NewChain(d Dependencies, upstream *lanes.Lanes) admission.Interface {
 		validator(d.protectProjectsObjects),
 		validator(d.checkStoredVersions),
 		validator(d.protectPlatformRoleNames),
+		admission.NewChainHandler(d.Features...),
 		upstream,
 		d.ProjectPolicies.Validating(),
 		validator(d.limitDryRun),

@@ -82,7 +82,8 @@ func (d Dependencies) prepareTenant(ctx context.Context, a admission.Attributes)
 	}
 	creator := c.old.GetAnnotations()[tenants.CreatorAnnotation]
 	if a.GetOperation() == admission.Create {
-		if !tenants.IsServer(a.GetUserInfo()) {
+		// An operator's binding would outlast their platform grant.
+		if !d.Authorizer.OwnsEverything(ctx, a.GetUserInfo()) {
 			creator = a.GetUserInfo().GetName()
 		}
 		if !slices.Contains(c.object.GetFinalizers(), c.finalizer()) {
@@ -91,7 +92,7 @@ func (d Dependencies) prepareTenant(ctx context.Context, a admission.Attributes)
 	}
 	c.object.SetAnnotations(with(c.object.GetAnnotations(), tenants.CreatorAnnotation, creator))
 	if !c.isProject {
-		return nil
+		return d.checkReservedKeys(ctx, c)
 	}
 	if a.GetOperation() == admission.Create {
 		if err := setOwner(ctx, c); err != nil {
@@ -173,6 +174,12 @@ func setOwner(ctx context.Context, c tenantChange) error {
 	return unstructured.SetNestedStringMap(c.object.Object, map[string]string{"kind": "Organization", "name": owner}, "spec", "ownerRef")
 }
 
+// isJudgedElsewhere is true for the reserved annotations that have rules of their own.
+func (c tenantChange) isJudgedElsewhere(key string) bool {
+	return key == tenants.CreatorAnnotation || key == tenants.InitializedAnnotation ||
+		c.isProject && (key == tenants.ProtectAnnotation || key == tenants.ProtectedByAnnotation)
+}
+
 // checkReservedKeys keeps a tenant from granting itself APIs, or raising its own limits.
 func (d Dependencies) checkReservedKeys(ctx context.Context, c tenantChange) error {
 	var touched []string
@@ -183,15 +190,22 @@ func (d Dependencies) checkReservedKeys(ctx context.Context, c tenantChange) err
 		}
 	}
 	for _, key := range changedKeys(c.old.GetAnnotations(), c.object.GetAnnotations()) {
-		// Those two are the server's, and a caller's own values have been replaced.
-		if key != tenants.CreatorAnnotation && key != tenants.InitializedAnnotation && strings.HasPrefix(key, tenants.ReservedPrefix) {
+		if !c.isJudgedElsewhere(key) && strings.HasPrefix(key, tenants.ReservedPrefix) {
 			touched = append(touched, "the annotation "+key)
 		}
 	}
-	if len(touched) > 0 && !d.hasPlatformGrant(ctx, c) {
+	if len(touched) > 0 && !d.maySetReservedKeys(ctx, c) {
 		return forbidden(c, fmt.Sprintf("only the platform's operators may set, change or remove %s", strings.Join(touched, " or ")))
 	}
 	return nil
+}
+
+// maySetReservedKeys asks more of a new Organization's creator than the grant to create it, which every customer may have.
+func (d Dependencies) maySetReservedKeys(ctx context.Context, c tenantChange) bool {
+	if !c.isProject && c.GetOperation() == admission.Create {
+		return d.Authorizer.HasPlatformGrant(ctx, c.GetUserInfo(), "update", kinds.Organizations, "")
+	}
+	return d.hasPlatformGrant(ctx, c)
 }
 
 func (d Dependencies) hasPlatformGrant(ctx context.Context, a admission.Attributes) bool {

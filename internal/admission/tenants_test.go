@@ -64,7 +64,7 @@ func TestTheServerFillsInANewProject(t *testing.T) {
 		owner, creator string
 	}{
 		"the URL and the caller overrule the manifest": {in: acme, by: alice, owner: "acme", creator: "alice"},
-		"at the platform the manifest names the owner": {in: platform, by: operator, owner: "other", creator: "operator"},
+		"at the platform the manifest names the owner": {in: platform, by: operator, owner: "other"},
 		"the server creates for nobody":                {in: platform, by: server, owner: "other"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/admission"
 	"github.com/tenantplane/tenantplane/internal/admission/lanes"
 	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/heldnames"
 )
 
 func (a *assembly) newAdmission(
@@ -36,7 +37,8 @@ func (a *assembly) newAdmission(
 		}
 		return config.AdmissionControl, nil
 	}
-	upstream, err := lanes.New(build, lanes.Sources{Informers: a.informers, Client: a.platform, Authorizer: a.authorizer}, a.namespaces.Get)
+	sources := lanes.Sources{Informers: a.informers, Client: a.platform, Authorizer: a.authorizer, Stopped: a.generic.DrainedNotify()}
+	a.lanes, err = lanes.NewByPlace(build, sources, a.namespaces.Get, a.platform)
 	if err != nil {
 		return nil, err
 	}
@@ -46,5 +48,6 @@ func (a *assembly) newAdmission(
 		CountInProjects: a.tenancy.CountInProjects, CheckLimits: a.tenancy.CheckLimits,
 		CRDOf: a.crdOf, CheckSuspended: a.suspensions.CheckWrite,
 		OwnAPIs: a.ownAPIs, OwnAPILimits: a.options.ownAPIs.limits(), ProjectPolicies: a.newProjectPolicies(),
-	}, upstream), nil
+		Features: []upstreamadmission.Interface{a.protection, heldnames.Plugin{Holds: a.heldNames, Authorizer: a.authorizer}},
+	}, a.lanes), nil
 }

@@ -8,9 +8,11 @@ import (
 	kubeauthorizer "k8s.io/kubernetes/pkg/kubeapiserver/authorizer"
 
 	"github.com/tenantplane/tenantplane/featuregates"
+	"github.com/tenantplane/tenantplane/internal/admission/protection"
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/request/guard"
+	"github.com/tenantplane/tenantplane/internal/request/strangers"
 )
 
 func (a *assembly) configureAuth() error {
@@ -25,11 +27,21 @@ func (a *assembly) configureAuth() error {
 	}
 	a.authorizer = auth.NewAuthorizer(chain)
 	a.authorizer.OrganizationIn = a.directory.OrganizationIn
-	a.authorizer.GuardsStatus = func(resource schema.GroupResource) bool {
-		crd, err := a.crdOf(resource)
-		return err == nil && kinds.GuardsStatus(crd)
+	a.authorizer.GuardsStatus = func(resource schema.GroupVersionResource) bool {
+		crd, err := a.crdOf(resource.GroupResource())
+		return err == nil && kinds.GuardsStatus(crd) || a.backends.GuardsStatus(resource.GroupVersion())
 	}
-	a.truth = guard.Truth{Authorizer: a.authorizer, Catalog: a.catalog, IsBackend: a.backends.Serves, Suspensions: a.suspensions, HasGrant: a.hasGrantInProject}
+	a.strangers = &strangers.Strangers{
+		Authorizer: a.authorizer, RBAC: a.rbac, Bindings: a.bindings, Directory: a.directory, Catalog: a.catalog, Policy: a.policy, Namespaces: a.namespaces.Stored,
+	}
+	a.protection = &protection.Guard{
+		Source: a.source, Contents: a.contents(), Directory: a.directory, Suspensions: a.suspensions, Authorizer: a.authorizer,
+		Catalog: a.catalog, Backends: a.backends, Client: a.metadata,
+	}
+	a.truth = guard.Truth{
+		Authorizer: a.authorizer, Catalog: a.catalog, IsBackend: a.backends.Serves, Suspensions: a.suspensions,
+		HasGrant: a.hasGrantInProject, IsStranger: a.strangers.IsStranger, CheckDelete: a.protection.CheckSuspended,
+	}
 	if utilfeature.DefaultFeatureGate.Enabled(featuregates.DiscoveryContextEnforcement) {
 		a.truth.Enforced = a.policy.ViewOf
 	}

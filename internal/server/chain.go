@@ -14,6 +14,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/controllers/garbage"
+	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/kube/stack"
 	"github.com/tenantplane/tenantplane/internal/request/fairness"
 	"github.com/tenantplane/tenantplane/internal/request/gate"
@@ -44,12 +45,14 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 		handler = admission.BackendWrites{
 			Namespaces: a.namespaces, Catalog: a.catalog, IsBackend: a.backends.Serves, CheckSuspended: a.suspensions.CheckWrite, Client: a.metadata,
 		}.Wrap(handler)
+		handler = a.protection.WrapBackends(handler)
+		handler = customers.WithPlanChecks(handler)
 		if config.FeatureGate.Enabled(featuregates.DiscoveryContextFilter) {
 			var enforceWith *auth.Authorizer
 			if a.truth.Enforced != nil {
 				enforceWith = a.authorizer
 			}
-			handler = filters.DiscoveryContextFilter(handler, a.policy)
+			handler = filters.DiscoveryContextFilter(handler, a.strangers)
 			handler = guard.WithHiddenResources(handler, a.policy.ViewOf, a.catalog, enforceWith)
 		}
 		handler = a.router.Wrap(handler)
@@ -60,11 +63,11 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 		handler = fair.WithCharges(handler, config.LongRunningFunc, a.bodyLimits(&config))
 		handler = guard.WithSameTenant(handler, a.source, a.backends.Serves)
 		handler = guard.WithGuard(handler, a.backends.Serves)
-		handler = guard.WithMissingKinds(handler)
+		handler = a.strangers.Wrap(handler)
 
 		signIn := gate.Authenticator(guard.Authenticator(access, a.directory), fairness.RefuseWith)
 		config.Authentication.Authenticator = withGrownStack(a.connections.Authenticator(signIn, a.holderOf), config.LongRunningFunc)
-		config.Authorization.Authorizer = fair.Authorize(guard.Authorizer(a.truth.ForRequests()))
+		config.Authorization.Authorizer = fair.Authorize(a.truth.ForRequests(fairness.RefuseWith))
 		handler = stock(handler, &config)
 
 		handler = guard.WithPin(a.ownAPIs.WithPin(guard.WithNotes(handler)), a.directory)

@@ -40,6 +40,8 @@ import (
 
 	"github.com/tenantplane/tenantplane/featuregates"
 	"github.com/tenantplane/tenantplane/internal/admission"
+	"github.com/tenantplane/tenantplane/internal/admission/lanes"
+	"github.com/tenantplane/tenantplane/internal/admission/protection"
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/backends/readcache"
@@ -49,6 +51,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/datadir/credentials"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
+	"github.com/tenantplane/tenantplane/internal/heldnames"
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/ownapis"
@@ -57,6 +60,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/request/connections"
 	"github.com/tenantplane/tenantplane/internal/request/gate"
 	"github.com/tenantplane/tenantplane/internal/request/guard"
+	"github.com/tenantplane/tenantplane/internal/request/strangers"
 	"github.com/tenantplane/tenantplane/internal/server/version"
 	"github.com/tenantplane/tenantplane/internal/storage"
 	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
@@ -124,6 +128,10 @@ type assembly struct {
 	// configureAuth
 	rbac       *auth.RBAC
 	authorizer *auth.Authorizer
+	lanes      *lanes.ByPlace
+	strangers  *strangers.Strangers
+	protection *protection.Guard
+	heldNames  *heldnames.Holds
 	truth      guard.Truth
 	streams    *guard.Streams
 

@@ -18,7 +18,6 @@ import (
 	"github.com/tenantplane/tenantplane/internal/datadir/pki"
 	"github.com/tenantplane/tenantplane/internal/server/bootstrap"
 	"github.com/tenantplane/tenantplane/internal/server/parts"
-	"github.com/tenantplane/tenantplane/internal/storage"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -48,6 +47,7 @@ func (a *assembly) startOrder() []parts.Part {
 		{Name: "mirror", Run: parts.Forever(a.source.Mirror.Run), Await: synced(a.source.Mirror.HasSynced)},
 		{Name: "bindings", Run: parts.Forever(a.bindings.Run)},
 		{Name: "suspensions", Run: parts.Forever(a.suspensions.Run)},
+		{Name: "held-names", Run: parts.Forever(a.heldNames.Run)},
 		{Name: "catalog", Run: parts.Forever(a.catalog.Run)},
 		{Name: "own-apis-cache", Run: parts.Forever(a.router.Cache.Run)},
 		{Name: "own-apis-metrics", Run: parts.Forever(a.router.Series.Run)},
@@ -61,6 +61,7 @@ func (a *assembly) startOrder() []parts.Part {
 		{Name: "policy", After: []string{"informers"}, Run: parts.Forever(a.followPolicy), Await: synced(a.policy.HasSynced)},
 		// The controllers stop before the listener closes, so that they can give up their lease.
 		{Name: "controllers", After: []string{"policy"}, Run: parts.Forever(a.runControllers), StopsEarly: true},
+		{Name: "templates", After: []string{"policy"}, Run: parts.Forever(a.labelTemplates)},
 		{Name: "discovery", After: []string{"policy"}, Await: a.awaitDiscovery},
 		{Name: "serving", After: []string{"discovery"}, Await: a.letTenantsIn},
 	}...)
@@ -138,6 +139,7 @@ func (a *assembly) runInformers(ctx context.Context) {
 		a.usage.SetOwner(name, organization)
 	})
 	a.directory.Organizations.OnChange(ctx, a.streams.OrganizationChanged)
+	a.lanes.Registrations.Start(a.generic.DrainedNotify())
 	var running sync.WaitGroup
 	for _, informer := range a.ownInformers() {
 		running.Go(func() { informer.RunWithContext(ctx) })
@@ -151,7 +153,7 @@ func (a *assembly) awaitInformers(ctx context.Context) error {
 			return fmt.Errorf("%s has not listed yet", informer.HasSyncedChecker().Name())
 		}
 	}
-	return a.informers.WaitForCacheSyncWithContext(ctx).AsError()
+	return errors.Join(a.informers.WaitForCacheSyncWithContext(ctx).AsError(), a.lanes.Registrations.WaitForCacheSyncWithContext(ctx).AsError())
 }
 
 func (a *assembly) followPolicy(ctx context.Context) {
@@ -165,7 +167,7 @@ func (a *assembly) runControllers(ctx context.Context) {
 		ClusterRoles: a.informers.Rbac().V1().ClusterRoles(),
 		Catalog:      a.catalog, Backends: a.backends, CRDs: a.crds, Policy: a.policy, Suspensions: a.suspensions,
 		OwnAPIs: a.ownAPIs, AdmissionPolicies: a.admissionPolicies,
-		Source: a.source, Contents: storage.Contents{Etcd: a.etcd.KV, Mirror: a.source.Mirror, Usage: a.usage},
+		Source: a.source, Contents: a.contents(), HeldNames: a.heldNames,
 		CollectGarbage: a.completed.Etcd.EnableGarbageCollection, HasStaticWebhooks: a.options.given.Changed("admission-control-config-file"),
 	}
 	if a.embedded != nil {
@@ -184,6 +186,18 @@ func (a *assembly) letTenantsIn(context.Context) error {
 	a.gate.OpenTenants()
 	a.policy.LogFindings()
 	return nil
+}
+
+// labelTemplates does not hold up the start, since a webhook that is down, or a full database, can refuse its writes.
+func (a *assembly) labelTemplates(ctx context.Context) {
+	_ = wait.PollUntilContextCancel(ctx, 10*time.Second, true, func(ctx context.Context) (bool, error) { // It fails only when ctx ends.
+		err := bootstrap.LabelTemplates(ctx, a.platform, a.own)
+		if err != nil && ctx.Err() == nil {
+			klog.FromContext(ctx).Error(err, "Cannot label the plans' templates yet")
+		}
+		return err == nil, nil
+	})
+	<-ctx.Done()
 }
 
 func (a *assembly) createDemo(ctx context.Context) error {

@@ -16,6 +16,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/controllers"
 	"github.com/tenantplane/tenantplane/internal/customers"
+	"github.com/tenantplane/tenantplane/internal/heldnames"
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/ownapis"
 	"github.com/tenantplane/tenantplane/internal/request/gate"
@@ -64,10 +65,15 @@ func (a *assembly) createMirror() error {
 		ClusterRoleBindings: objects.NewReader[rbacv1.ClusterRoleBinding](a.source, kinds.ClusterRoleBindings),
 	}, a.routed.RbacV1())
 	a.bindings, a.suspensions = auth.NewBindings(a.source, a.rbacStores), customers.NewSuspensions(a.source)
+	a.heldNames = heldnames.New(a.source, a.platform, a.directory, a.options.limits.Projects)
 
 	// Upstream runs these two for its own RBAC authorizer, which is never asked. They would hold every organization's grants.
 	unused := a.informers.Rbac().V1()
 	return errors.Join(unused.Roles().Informer().SetTransform(nameOnly), unused.RoleBindings().Informer().SetTransform(nameOnly))
+}
+
+func (a *assembly) contents() storage.Contents {
+	return storage.Contents{Etcd: a.etcd.KV, Mirror: a.source.Mirror, Usage: a.usage}
 }
 
 func nameOnly(obj any) (any, error) {

@@ -1,0 +1,30 @@
+package admission
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/kubernetes/pkg/apis/rbac"
+)
+
+// keepTenantClosed takes a platform grant to add a subject that would open a tenant to every other customer.
+func (d Dependencies) keepTenantClosed(ctx context.Context, a admission.Attributes) error {
+	if _, inOrganization := reservedFor(ctx, a.GetNamespace()); !inOrganization && !inProject(ctx) {
+		return nil
+	}
+	before := bindingPartsOf(a.GetOldObject()).subjects
+	for _, subject := range bindingPartsOf(a.GetObject()).subjects {
+		if isEverybody(subject) && !slices.Contains(before, subject) && !d.hasPlatformGrant(ctx, a) {
+			return forbidden(a, fmt.Sprintf("%s includes every other customer, so only the platform's operators may bind it: name your own users or groups", subject.Name))
+		}
+	}
+	return nil
+}
+
+func isEverybody(subject rbac.Subject) bool {
+	return subject.Kind == rbac.GroupKind && (subject.Name == user.AllAuthenticated || subject.Name == user.AllUnauthenticated) ||
+		subject.Kind == rbac.UserKind && subject.Name == user.Anonymous
+}
