@@ -122,6 +122,7 @@ func metadataToCopy(from metav1.ObjectMeta, name string) metav1.ObjectMeta {
 	delete(copied.Labels, resourcemanager.OrganizationLabel)
 	delete(copied.Annotations, tenants.CreatorAnnotation)
 	delete(copied.Annotations, tenants.InitializedAnnotation)
+	delete(copied.Annotations, tenants.ProtectedByAnnotation)
 	return copied
 }
 

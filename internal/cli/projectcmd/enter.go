@@ -2,6 +2,7 @@ package projectcmd
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -24,7 +25,7 @@ type entry struct {
 	namespace string
 }
 
-// enter fails for a place that does not exist, and warns of one that the user cannot use.
+// enter fails for a place that does not exist or in which the user has no role. The server does not tell a stranger which it is.
 func (p *plugin) enter(command *cobra.Command, target scope.Scope) (entry, error) {
 	ctx := command.Context()
 	s, err := p.server()
@@ -58,12 +59,11 @@ func (p *plugin) enter(command *cobra.Command, target scope.Scope) (entry, error
 			warn(command, "%s has no namespace %s.", target, namespace)
 		}
 	}
-	s.warnIfUnusable(command, client, target)
-	return e, nil
+	return e, s.checkUsable(command, client, target)
 }
 
-// warnIfUnusable says nothing that it cannot find out, as from an older server.
-func (s server) warnIfUnusable(command *cobra.Command, client kubernetes.Interface, target scope.Scope) {
+// checkUsable says nothing that it cannot find out, as behind an authorization webhook.
+func (s server) checkUsable(command *cobra.Command, client kubernetes.Interface, target scope.Scope) error {
 	ctx, state, isMember := command.Context(), "", false
 	if memberships, err := s.memberships(ctx); err == nil {
 		for _, membership := range memberships.Items {
@@ -81,10 +81,11 @@ func (s server) warnIfUnusable(command *cobra.Command, client kubernetes.Interfa
 	case state == tenants.StateTerminating:
 		warn(command, "%s is being deleted, and takes no new objects.", target)
 	case state == tenants.StateSuspended:
-		warn(command, "%s is suspended: you can read and delete there, but not write.", target)
+		warn(command, "%s is suspended: you can read there, but not write.", target)
 	case !isMember && hasNoRules(ctx, client):
-		warn(command, "you have no role in %s, so your requests there will be refused. `kubectl project list` shows your own projects.", target)
+		return fmt.Errorf("%s is not found, or you have no role in it: `kubectl project list` shows your own projects", target)
 	}
+	return nil
 }
 
 // hasNoRules reports whether the user may do nothing but ask about themselves.

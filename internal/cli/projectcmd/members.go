@@ -2,7 +2,6 @@ package projectcmd
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,6 +10,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tenantplane/tenantplane/internal/printable"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -67,7 +67,7 @@ func grantsOf(members *tenantplane.MemberList, subject rbacv1.Subject) (grants [
 func describe(grants []tenantplane.Grant) string {
 	described := make([]string, len(grants))
 	for i, grant := range grants {
-		described[i] = printable(grant.String())
+		described[i] = grant.String()
 	}
 	return strings.Join(slices.Compact(described), "; ")
 }
@@ -87,7 +87,7 @@ func (p *plugin) sayWhatRemains(command *cobra.Command, in scope.Scope, subject 
 	if kept := grantsOf(members, subject); len(kept) > 0 {
 		lines = append(lines, fmt.Sprintf("%s %q still has %s.", subject.Kind, subject.Name, describe(kept)))
 		if subject.Kind == rbacv1.UserKind {
-			lines = append(lines, fmt.Sprintf("To take them out of the organization and all its projects, run `kubectl project remove-member %s`.", subject.Name))
+			lines = append(lines, fmt.Sprintf("To take them out of the organization and all its projects, run `kubectl project remove-member %s`.", asArgument(subject.Name)))
 		}
 	}
 	for _, member := range members.Items {
@@ -95,8 +95,12 @@ func (p *plugin) sayWhatRemains(command *cobra.Command, in scope.Scope, subject 
 			lines = append(lines, fmt.Sprintf("If %q is in the group %q, they still have %s.", subject.Name, member.Subject.Name, describe(member.Grants)))
 		}
 	}
-	for _, line := range lines {
-		err = errors.Join(err, say(command, "%s", line))
+	return sayLines(command, lines)
+}
+
+func asArgument(name string) string {
+	if strings.HasPrefix(name, "-") {
+		return "-- " + printable.ShellWord(name)
 	}
-	return err
+	return printable.ShellWord(name)
 }

@@ -1,10 +1,7 @@
 package projectcmd
 
 import (
-	"strconv"
-	"strings"
 	"time"
-	"unicode"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -39,11 +36,6 @@ func (o listOutput) print(command *cobra.Command, list runtime.Object, t table) 
 			command.PrintErrln(t.empty)
 			return nil
 		}
-		for _, row := range t.rows {
-			for i, cell := range row {
-				row[i] = printable(cell)
-			}
-		}
 		return cli.PrintTable(command.OutOrStdout(), t.header, t.rows)
 	}
 	printer, err := o.ToPrinter()
@@ -58,14 +50,6 @@ func (o listOutput) print(command *cobra.Command, list runtime.Object, t table) 
 
 // isTemplate is true for --template with no -o, which kubectl takes for a Go template.
 func (o listOutput) isTemplate() bool { return *o.TemplatePrinterFlags.TemplateArgument != "" }
-
-// printable keeps a name that somebody else chose from passing for a row, or from driving the terminal.
-func printable(text string) string {
-	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
-		return strconv.Quote(text)
-	}
-	return text
-}
 
 func ageOf(object metav1.Object) string {
 	return duration.HumanDuration(time.Since(object.GetCreationTimestamp().Time))

@@ -12,11 +12,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/kubernetes"
-	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // A kubeconfig's auth-provider: oidc.
+	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc"
 	"k8s.io/client-go/rest"
 
 	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/printable"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -38,9 +39,11 @@ func New(commandLine []string) *cobra.Command {
 	}
 	p.flags.AddFlags(root.PersistentFlags())
 	root.PersistentFlags().StringVar(&p.organization, "organization", "", "The organization. The default is the one that you are in, if any.")
-	root.AddCommand(p.newCreate(), p.newList(), p.newDelete(), p.newUse(), p.newCurrent(), p.newGrant(), p.newRevoke(), p.newKubeconfig(),
-		p.newOrganizations(), p.newMembers(), p.newRemoveMember(), p.newRotate(), p.newUsage(), p.newSuspend(), p.newResume(),
-		p.newExport(), p.newImport(), p.newCopy())
+	const namespace, organization = "namespace", "organization"
+	root.AddCommand(p.newUse(), p.newGrant(), p.newRevoke(), p.newKubeconfig(), p.newRotate(), p.newRemoveMember(), p.newImport(), p.newCopy())
+	root.AddCommand(refusing([]string{namespace}, p.newCreate(), p.newList(), p.newDelete(), p.newMembers(), p.newUsage())...)
+	root.AddCommand(refusing([]string{organization}, p.newExport())...)
+	root.AddCommand(refusing([]string{namespace, organization}, p.newCurrent(), p.newOrganizations(), p.newSuspend(), p.newResume(), p.newCreators())...)
 	if filepath.Base(commandLine[0]) == completerName {
 		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, commandLine[1:]...))
 	}
@@ -135,6 +138,9 @@ func (p *plugin) tenant(project string) (server, scope.Scope, error) {
 		return s, scope.Scope{}, err
 	}
 	in := s.current
+	if project != "" && p.organization != "" {
+		return s, in, errors.New("name a project or an organization, and not both")
+	}
 	if project != "" {
 		in = scope.ForProject(project)
 	} else if p.organization != "" {
@@ -185,11 +191,30 @@ func refuseFlags(command *cobra.Command, reason string, names ...string) error {
 	return nil
 }
 
+// refusing makes commands refuse those of the shared flags that they do not read. `delete web -n shop` must not delete all of web.
+func refusing(flags []string, commands ...*cobra.Command) []*cobra.Command {
+	for _, command := range commands {
+		command.PreRunE = func(command *cobra.Command, _ []string) error {
+			return refuseFlags(command, fmt.Sprintf("it would not narrow what `%s` does", command.Name()), flags...)
+		}
+	}
+	return commands
+}
+
+// say prints one line, whatever its arguments hold.
 func say(command *cobra.Command, format string, args ...any) error {
-	_, err := fmt.Fprintf(command.OutOrStdout(), format+"\n", args...)
-	return err
+	return sayLines(command, []string{fmt.Sprintf(format, args...)})
+}
+
+func sayLines(command *cobra.Command, lines []string) error {
+	for _, line := range lines {
+		if _, err := fmt.Fprintln(command.OutOrStdout(), printable.Line(line)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func warn(command *cobra.Command, format string, args ...any) {
-	command.PrintErrf("Warning: "+format+"\n", args...)
+	command.PrintErrln("Warning:", printable.Line(fmt.Sprintf(format, args...)))
 }

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -19,6 +17,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/printable"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/internal/transfer"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
@@ -72,7 +71,11 @@ func (p *plugin) newCreate() *cobra.Command {
 		Short: "Create a project, and wait until it is ready",
 		Args:  exactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
-			if from != "" && p.organization == "" {
+			if from == "" {
+				if err := refuseFlags(command, "it is for a clone, with --from", "exclude", "events"); err != nil {
+					return err
+				}
+			} else if p.organization == "" {
 				if source, err := p.transferClient(scope.ForProject(from)); err == nil {
 					p.organization = source.Organization(command.Context())
 				}
@@ -129,9 +132,6 @@ func createAndWait(ctx context.Context, client *clients.Own, project *resourcema
 func (p *plugin) clone(
 	command *cobra.Command, client *clients.Own, f filling, from string, selection transfer.Selection,
 ) (*resourcemanager.Project, error) {
-	if err := refuseFlags(command, "a clone takes every namespace", "namespace"); err != nil {
-		return nil, err
-	}
 	project := f.project
 	f.rerun = fmt.Sprintf("`kubectl project copy %s --to-name %s --to-organization %s`", from, project.Name, project.Spec.OwnerRef.Name)
 	source, sourceErr := p.transferClient(scope.ForProject(from))
@@ -156,55 +156,7 @@ func (p *plugin) clone(
 
 func messageOf(project *resourcemanager.Project, conditionType string) string {
 	if condition := meta.FindStatusCondition(project.Status.Conditions, conditionType); condition != nil {
-		return condition.Message
+		return printable.Line(condition.Message)
 	}
 	return "waiting for the server"
-}
-
-func (p *plugin) newDelete() *cobra.Command {
-	waits, timeout := true, 5*time.Minute
-	command := &cobra.Command{
-		Use:               "delete NAME",
-		Short:             "Delete a project and everything in it, showing what it waits for",
-		Args:              exactArgs(1),
-		ValidArgsFunction: p.completeProjects,
-		RunE: func(command *cobra.Command, args []string) error {
-			client, in, err := p.projects()
-			if err != nil {
-				return err
-			}
-			if err := client.Projects.Delete(command.Context(), args[0], metav1.DeleteOptions{}); err != nil {
-				return withOrganizationHint(err, in)
-			}
-			if !waits {
-				return say(command, "Project %s is being deleted.", args[0])
-			}
-			var shown string
-			err = await(command.Context(), client, args[0], timeout, func(project *resourcemanager.Project) bool {
-				// One that is not being deleted is a new project of the same name.
-				if project == nil || project.DeletionTimestamp == nil {
-					return true
-				}
-				if progressOf(project) != shown {
-					shown = progressOf(project)
-					command.PrintErrf("%s: %s\n", args[0], shown)
-				}
-				return false
-			})
-			if err != nil {
-				return fmt.Errorf("project %s is still being deleted (%s): %w", args[0], shown, err)
-			}
-			return say(command, "Project %s is deleted.", args[0])
-		},
-	}
-	command.Flags().BoolVar(&waits, "wait", waits, "Wait until the project is gone.")
-	command.Flags().DurationVar(&timeout, "timeout", timeout, "How long to wait.")
-	return command
-}
-
-func progressOf(project *resourcemanager.Project) string {
-	if !slices.Contains(project.Finalizers, tenants.ProjectFinalizer) {
-		return "waiting for the project's own finalizers: " + strings.Join(project.Finalizers, ", ")
-	}
-	return messageOf(project, resourcemanager.ConditionResourceCleanup)
 }

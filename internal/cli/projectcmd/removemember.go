@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -19,6 +18,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/printable"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -103,8 +103,8 @@ func (r removal) run(command *cobra.Command) error {
 	var failures []error
 	for _, grant := range grants {
 		if err := r.revoke(ctx, grant, nil); err != nil {
-			failures = append(failures, fmt.Errorf("cannot revoke %s: %w", printable(grant.String()), err))
-		} else if err := say(command, "Revoked %s.", printable(grant.String())); err != nil {
+			failures = append(failures, fmt.Errorf("cannot revoke %s: %w", printable.Line(grant.String()), err))
+		} else if err := say(command, "Revoked %s.", grant.String()); err != nil {
 			return err
 		}
 	}
@@ -150,7 +150,7 @@ func (r removal) findAccounts(command *cobra.Command, grants []tenantplane.Grant
 		if len(accounts) == 0 {
 			return nil
 		}
-		return say(command, "%q could have taken tokens of these service accounts. To make those useless, run:\n%s", r.user.Name, strings.Join(accounts, "\n"))
+		return sayLines(command, append([]string{fmt.Sprintf("%q could have taken tokens of these service accounts. To make those useless, run:", r.user.Name)}, accounts...))
 	}
 }
 

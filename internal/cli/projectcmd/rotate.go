@@ -46,8 +46,10 @@ func (p *plugin) newRotate() *cobra.Command {
 			if err := rotate(command.Context(), client.ServiceAccounts(account.Namespace), account.Name); err != nil {
 				return err
 			}
-			return say(command, "Rotated %s/%s in %s. Its old tokens stop working within 15 seconds, and its grants are kept.\n"+
-				"Whoever may create its tokens can get a new one, as with `kubectl project kubeconfig %[2]s`.", account.Namespace, account.Name, in)
+			return sayLines(command, []string{
+				fmt.Sprintf("Rotated %s/%s in %s. Its old tokens stop working within 15 seconds, and its grants are kept.", account.Namespace, account.Name, in),
+				fmt.Sprintf("Whoever may create its tokens can get a new one, as with `kubectl project kubeconfig %s`.", account.Name),
+			})
 		},
 	}
 	p.addProjectFlag(command, &project)

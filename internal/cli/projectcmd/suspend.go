@@ -72,7 +72,7 @@ func (p *plugin) newSuspend() *cobra.Command {
 			if _, err := client.Suspensions.Create(command.Context(), suspension, metav1.CreateOptions{}); err != nil {
 				return err
 			}
-			return say(command, "Project %s is suspended for %s. Its members can still read and delete, and system:masters can still write.", args[0], spec.Reason)
+			return say(command, "Project %s is suspended for %s. Its members can still read, and system:masters can still write.", args[0], spec.Reason)
 		},
 	}
 	command.Flags().Var(reasonFlag{reason: &spec.Reason}, "reason", "Why, as the project's users are told.")
@@ -84,6 +84,7 @@ func (p *plugin) newSuspend() *cobra.Command {
 
 func (p *plugin) newResume() *cobra.Command {
 	var reason string
+	var all bool
 	command := &cobra.Command{
 		Use:               "resume NAME",
 		Short:             "Lift a project's suspensions",
@@ -94,19 +95,25 @@ func (p *plugin) newResume() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			var kept []string
+			if reasons := reasonsOf(active); len(reasons) > 1 && reason == "" && !all {
+				return fmt.Errorf("project %s is suspended for %s: say which to lift with --reason, or add --all", args[0], strings.Join(reasons, " and "))
+			}
+			var kept, lifted []resourcemanager.ProjectSuspension
 			for _, suspension := range active {
 				if reason != "" && suspension.Spec.Reason != reason {
-					kept = append(kept, suspension.Spec.Reason)
-				} else if err := client.Suspensions.Delete(command.Context(), suspension.Name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+					kept = append(kept, suspension)
+					continue
+				}
+				if err := client.Suspensions.Delete(command.Context(), suspension.Name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
 					return err
 				}
+				lifted = append(lifted, suspension)
 			}
 			switch {
 			case len(kept) > 0:
-				return say(command, "Project %s is still suspended for %s.", args[0], strings.Join(kept, ", "))
-			case len(active) > 0:
-				return say(command, "Project %s is resumed.", args[0])
+				return say(command, "Project %s is still suspended for %s.", args[0], strings.Join(reasonsOf(kept), ", "))
+			case len(lifted) > 0:
+				return say(command, "Project %s is resumed. It was suspended for %s.", args[0], strings.Join(reasonsOf(lifted), ", "))
 			}
 			if _, err := client.Projects.Get(command.Context(), args[0], metav1.GetOptions{}); apierrors.IsNotFound(err) {
 				return err
@@ -115,5 +122,15 @@ func (p *plugin) newResume() *cobra.Command {
 		},
 	}
 	command.Flags().Var(reasonFlag{reason: &reason}, "reason", "Lift only the suspensions that have this reason.")
+	command.Flags().BoolVar(&all, "all", false, "Lift the suspensions of every reason.")
+	command.MarkFlagsMutuallyExclusive("reason", "all")
 	return command
+}
+
+func reasonsOf(suspensions []resourcemanager.ProjectSuspension) (reasons []string) {
+	for _, suspension := range suspensions {
+		reasons = append(reasons, suspension.Spec.Reason)
+	}
+	slices.Sort(reasons)
+	return slices.Compact(reasons)
 }

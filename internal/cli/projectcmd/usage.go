@@ -16,6 +16,9 @@ func (p *plugin) newUsage() *cobra.Command {
 	output := addListOutput(command)
 	command.RunE = func(command *cobra.Command, args []string) error {
 		if len(args) > 0 {
+			if err := refuseFlags(command, "the project is named already", "project"); err != nil {
+				return err
+			}
 			project = args[0]
 		}
 		s, in, err := p.tenant(project)

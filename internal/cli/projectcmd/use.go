@@ -1,7 +1,6 @@
 package projectcmd
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -37,7 +36,7 @@ func (p *plugin) newUse() *cobra.Command {
 		Short:             "Point the kubeconfig at a project, an organization, the platform, or where it was last",
 		ValidArgsFunction: p.completeProjects,
 		RunE: func(command *cobra.Command, args []string) error {
-			if len(args) > 1 || platform != (len(args) == 0 && p.organization == "") {
+			if len(args) > 1 || len(args) == 1 && p.organization != "" || platform != (len(args) == 0 && p.organization == "") {
 				return fmt.Errorf("usage: %s", command.UseLine())
 			}
 			target := scope.ForPlatform()
@@ -183,7 +182,7 @@ func (p *plugin) newCurrent() *cobra.Command {
 				return cli.PrintJSON(command.OutOrStdout(), here)
 			case "yaml":
 				encoded, err := yaml.Marshal(here)
-				return errors.Join(err, say(command, "%s", bytes.TrimSpace(encoded)))
+				return errors.Join(err, sayLines(command, strings.Split(strings.TrimSpace(string(encoded)), "\n")))
 			default:
 				return fmt.Errorf("--output is %q, but must be name, json or yaml", output)
 			}
