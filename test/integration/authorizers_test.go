@@ -18,12 +18,18 @@ import (
 
 // authorizationWebhook lets carol do anything in project a, and keeps everyone from Secrets there.
 func authorizationWebhook(t *testing.T) (kubeconfig string) {
-	webhook := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		var review authorizationv1.SubjectAccessReview
-		assert.NoError(t, json.NewDecoder(req.Body).Decode(&review))
+	return webhookConfig(t, func(review *authorizationv1.SubjectAccessReview) {
 		inA := fmt.Sprint(review.Spec.Extra["iam.miloapis.com/parent-name"]) == "[a]"
 		review.Status.Denied = inA && review.Spec.ResourceAttributes != nil && review.Spec.ResourceAttributes.Resource == "secrets"
 		review.Status.Allowed = inA && review.Spec.User == "carol" && !review.Status.Denied
+	})
+}
+
+func webhookConfig(t *testing.T, decide func(*authorizationv1.SubjectAccessReview)) (kubeconfig string) {
+	webhook := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		var review authorizationv1.SubjectAccessReview
+		assert.NoError(t, json.NewDecoder(req.Body).Decode(&review))
+		decide(&review)
 		assert.NoError(t, json.NewEncoder(w).Encode(review))
 	}))
 	t.Cleanup(webhook.Close)
