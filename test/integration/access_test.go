@@ -220,6 +220,7 @@ func TestExtrasAreTheServers(t *testing.T) {
 		a.With(headers...).Want(http.StatusForbidden, http.MethodGet, secrets, "")
 		acme.With(headers...).Want(http.StatusForbidden, http.MethodGet, harness.Projects, "")
 	}
+	acme.Create(rbac+"/namespaces/organization-acme/rolebindings", binding("view", "User", "bob")) // A stranger is not told the organization.
 	for in, want := range map[scope.Scope]string{
 		scope.ForPlatform():           "<nil>",
 		scope.ForProject("a"):         "map[iam.miloapis.com/parent-api-group:[resourcemanager.miloapis.com] iam.miloapis.com/parent-name:[a] iam.miloapis.com/parent-type:[Project] tenantplane.io/organization:[acme]]",

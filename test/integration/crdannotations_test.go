@@ -18,7 +18,11 @@ func TestOnlyThePlatformWritesAGuardedStatus(t *testing.T) {
 	const crd = harness.CRDs + "/widgets.example.com"
 	s.Admin.Create(clusterRoleBindings, binding("cluster-admin", "User", "carol"))
 	web.Create(widgets, widget("name: order"))
-	web.Patch(widgets+"/order/status", "status: {phase: Free}")
+	web.Want(http.StatusForbidden, http.MethodPatch, widgets+"/order/status", "status: {phase: Free}")
+	s.Admin.Patch(crd, "metadata: {annotations: {tenantplane.io/status-writers: project}}")
+	harness.Until(t, "the annotation", func() bool {
+		return web.Do(http.MethodPatch, widgets+"/order/status", "status: {phase: Free}").Code == http.StatusOK
+	})
 
 	s.Admin.Want(http.StatusUnprocessableEntity, http.MethodPatch, crd, "metadata: {annotations: {tenantplane.io/status-writers: platforms}}")
 	s.Admin.Patch(crd, "metadata: {annotations: {tenantplane.io/status-writers: platform}}")

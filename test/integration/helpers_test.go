@@ -4,6 +4,7 @@ package integration_test
 import (
 	"fmt"
 	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -48,6 +49,14 @@ func widget(metadata string) string {
 func defineWidgets(s *harness.Server) string {
 	s.CRD("example.com", "Widget", "Namespaced", "")
 	return "/apis/example.com/v1/namespaces/default/widgets"
+}
+
+// letProjectsWriteStatus is for a kind of example.com whose controller runs in each project.
+func letProjectsWriteStatus(t *testing.T, s *harness.Server, resource string) {
+	s.Admin.Patch(harness.CRDs+"/"+resource+".example.com", "metadata: {annotations: {tenantplane.io/status-writers: project}}")
+	review := `spec: {user: nobody, resourceAttributes: {verb: patch, group: example.com, resource: ` + resource + `, subresource: status},
+  extra: {iam.miloapis.com/parent-api-group: [resourcemanager.miloapis.com], iam.miloapis.com/parent-type: [Project], iam.miloapis.com/parent-name: [any]}}`
+	harness.Until(t, "the annotation", func() bool { return !strings.Contains(s.Admin.Create(accessReviews, review).Body, "status-writers") })
 }
 
 // binding is the body of a RoleBinding or a ClusterRoleBinding.

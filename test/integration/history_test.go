@@ -74,6 +74,7 @@ func TestANewProjectCannotReplayTheOldOneOfItsName(t *testing.T) {
 	s.Admin.Delete(harness.Projects + "/a")
 	s.Admin.AwaitCode(http.StatusNotFound, harness.Projects+"/a")
 
+	s.FreeName("a")
 	reborn := b.In(scope.ForOrganization("other")).Project("a")
 	assert.Equal(t, http.StatusGone, reborn.Watch(resumeFrom(secrets, start)).Next().Code)
 	for _, query := range []string{"resourceVersionMatch=Exact&resourceVersion=" + stored, "limit=9&resourceVersion=" + stored, "continue=" + nextPage} {

@@ -86,7 +86,9 @@ func TestACELPolicyAsksAboutTheProjectsOwnServiceAccount(t *testing.T) {
 	try := func(c *harness.Client, account string) int {
 		return c.Do(http.MethodPost, configMaps+"?dryRun=All", named(account)).Code
 	}
-	harness.Until(t, "the policy", func() bool { return try(s.Admin, "of-platform") == http.StatusUnprocessableEntity })
+	for own, c := range places {
+		harness.Until(t, "the policy", func() bool { return try(c, own) == http.StatusUnprocessableEntity })
+	}
 
 	var requests sync.WaitGroup
 	for range 10 {

@@ -111,8 +111,9 @@ func TestProjectDeletion(t *testing.T) {
 	controller.Patch(configMaps+"/blocker", release)
 	assert.Empty(t, watch.Rest(), "the server ends it")
 	acme.AwaitCode(http.StatusNotFound, harness.Projects+"/a")
-	a.Want(http.StatusNotFound, http.MethodGet, configMaps, "")
+	a.Want(http.StatusForbidden, http.MethodGet, configMaps, "")
 
+	s.FreeName("a")
 	reborn := s.Organization("other", "carol").Project("a")
 	assert.Equal(t, []string{"default"}, reborn.Get(namespaces).Names())
 	assert.Equal(t, []string{"tenantplane:owner"}, reborn.Get(clusterRoleBindings).Names())
@@ -147,6 +148,7 @@ func TestAWriteThatRacesADeletionLeavesNothing(t *testing.T) {
 	<-hook.hanging
 	acme.Delete(harness.Projects + "/a")
 	acme.AwaitCode(http.StatusNotFound, harness.Projects+"/a")
+	s.FreeName("a")
 	reborn := s.Organization("other", "bob").Project("a")
 	reborn.Get(configMaps)
 	hook.release()

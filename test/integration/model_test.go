@@ -118,7 +118,7 @@ func runModel(t *testing.T, s *harness.Server, disturb func(int)) modelStats {
 		name := []string{"a", "a-1", "ab", "b"}[random.IntN(4)]
 		switch p, roll := model[name], random.IntN(100); {
 		case p == nil:
-			acme.InProject(name).Want(http.StatusNotFound, http.MethodGet, configMaps, "")
+			acme.InProject(name).Want(http.StatusForbidden, http.MethodGet, configMaps, "")
 			p = &modelProject{client: acme.Project(name), collection: configMaps, update: http.MethodPut, values: map[string]string{}, stats: stats}
 			if strings.HasSuffix(name, "b") {
 				optedIn(s, p.client)

@@ -133,9 +133,10 @@ func TestTemplates(t *testing.T) {
 	acme.Delete(harness.Projects + "/early")
 
 	template := s.Admin.In(scope.ForOrganization("ours")).Project("blueprint")
+	s.Admin.Patch(harness.Projects+"/blueprint", asTemplate)
 	secretKind.create(template, "key", "", gadgetKind.create(template, "gadget", ""))
 	template.Patch(gadgetKind.path+"/gadget/status", "status: {phase: Done}")
-	template.Create(roleBindings, binding("view", "Group", "auditors"))
+	template.Create(roleBindings, binding("view", "ServiceAccount", "robot"))
 	for i := range 150 {
 		template.Create(configMaps, named(fmt.Sprint("o", i)))
 	}
@@ -144,7 +145,7 @@ func TestTemplates(t *testing.T) {
 		got := stateOf(t, project, gadgetKind.path)
 		const creators = "clusterrolebindings <nil> tenantplane:owner"
 		assert.Regexp(t, `^\[map\[[^]]*name:alice\]\]$`, fmt.Sprint(got[creators]["subjects"]))
-		got[creators] = want[creators]
+		delete(got, creators)
 		assert.Equal(t, want, got)
 	}
 	check(acme.Project("first"))

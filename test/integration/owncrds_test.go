@@ -73,7 +73,7 @@ func TestTwoProjectsDefineOneNameDifferently(t *testing.T) {
 
 	stranger := s.As("carol").InProject("a")
 	for _, c := range []*harness.Client{plain, s.Admin, s.Admin.In(scope.ForAllProjects()), stranger} {
-		c.Want(http.StatusNotFound, http.MethodGet, gizmos, "")
+		c.Want(map[bool]int{false: http.StatusNotFound, true: http.StatusForbidden}[c == stranger], http.MethodGet, gizmos, "")
 		c.Want(http.StatusNotFound, http.MethodGet, "/apis/tenant.example/v1", "")
 		for _, document := range []string{"/apis", "/openapi/v2", "/openapi/v3"} {
 			assert.NotContains(t, c.Get(document).Body, "tenant.example", "%s at %s", document, c.Config.Host)

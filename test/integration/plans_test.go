@@ -88,9 +88,8 @@ func TestProjectsInheritTheirOrganizationsLabels(t *testing.T) {
 	tenants, operators := web.Watch(widgets), operator.Watch(widgets)
 	s.Admin.Patch(harness.Organizations+"/acme", "metadata: {labels: {tenantplane.io/tier: null}}")
 	assert.Equal(t, []string{"ADDED stranded"}, tenants.Rest())
-	for _, c := range []*harness.Client{web, s.As("bob").InProject("web")} {
-		c.Want(http.StatusNotFound, http.MethodGet, widgets, "")
-	}
+	web.Want(http.StatusNotFound, http.MethodGet, widgets, "")
+	s.As("bob").InProject("web").Want(http.StatusForbidden, http.MethodGet, widgets, "")
 	assert.Equal(t, []string{"stranded"}, operator.Get(widgets).Names())
 	operator.Want(http.StatusNotFound, http.MethodPost, widgets, widget("name: new"))
 	operator.Delete(widgets + "/stranded")

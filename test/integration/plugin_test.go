@@ -159,7 +159,7 @@ func TestPluginWarnsOfWhatCannotBeUsedAndDoesNotPoll(t *testing.T) {
 	acme := s.Organization("acme", "alice")
 	acme.Project("web").Create(configMaps, held("blocker"))
 	alice, bob := plugin{t: t, kubeconfig: acme.Kubeconfig()}, plugin{t: t, kubeconfig: s.As("bob").Kubeconfig()}
-	assert.Contains(t, harness.Run(t, bob.command("use web")).Stderr, "you have no role in Project web")
+	assert.Contains(t, bob.fails("use web"), "or you have no role in it")
 	assert.Empty(t, harness.Run(t, plugin{t: t, kubeconfig: s.Admin.Kubeconfig()}.command("use web")).Stderr)
 
 	asked := s.Admin.LateMetric("apiserver_request_total", `resource="projects"`, `verb="GET"`)

@@ -109,8 +109,9 @@ func TestNamesAndPrefixes(t *testing.T) {
 		scope.ForOrganization("nope").Prefix() + "/apis":         http.StatusNotFound,
 		"/projects/a/control-plane/projects/a/control-plane/api": http.StatusNotFound,
 	} {
-		for _, c := range []*harness.Client{s.Admin, bob} {
-			assert.Equal(t, "Status", c.Want(code, http.MethodGet, path, "").Field("kind"), path)
+		assert.Equal(t, "Status", s.Admin.Want(code, http.MethodGet, path, "").Field("kind"), path)
+		if code != http.StatusNotFound { // A stranger is not told what is missing.
+			assert.Equal(t, "Status", bob.Want(code, http.MethodGet, path, "").Field("kind"), path)
 		}
 	}
 	s.Admin.InProject("nope").Want(http.StatusNotFound, http.MethodPost, namespaces, named("n"))
@@ -131,7 +132,7 @@ func TestAuditNamesTheScope(t *testing.T) {
 	project := s.Organization("acme", "alice").Project("a")
 	s.CRD("example.com", "Widget", "Cluster", "Platform")
 
-	forged := s.Admin.With("Impersonate-User", "bob", "Impersonate-Extra-Tenantplane.io%2forganization", "forged")
+	forged := s.Admin.With("Impersonate-User", "alice", "Impersonate-Extra-Tenantplane.io%2forganization", "forged")
 	assert.Equal(t, "[acme]", forged.InProject("a").Create(whoAmI, "{}").Field("status", "userInfo", "extra", scope.OrganizationExtra))
 	assert.NotContains(t, forged.Create(whoAmI, "{}").Body, "forged")
 

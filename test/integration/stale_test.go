@@ -35,6 +35,7 @@ func TestAReplicaThatIsBehindLetsNobodyIn(t *testing.T) {
 	proxy.HoldsWatches.Store(true)
 	acme.Delete(harness.Projects + "/web")
 	acme.AwaitCode(http.StatusNotFound, harness.Projects+"/web")
+	ahead.FreeName("web")
 	second := other.Project("web")
 	second.Create(secrets, named("private"))
 	for _, request := range [][3]string{

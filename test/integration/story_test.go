@@ -103,7 +103,7 @@ func TestACustomersWholeLife(t *testing.T) {
 	assert.Regexp(t, `web +acme +Suspended`, ben.run("project list"))
 	assert.Contains(t, ben.fails("auth can-i create secrets"), "no")
 	ben.run("delete secret first")
-	assert.Equal(t, "Project web is resumed.\n", operator.run("project resume web"))
+	assert.Equal(t, "Project web is resumed. It was suspended for Billing.\n", operator.run("project resume web"))
 	ben.run("create secret generic fourth")
 
 	taken := harness.FromKubeconfig(t, harness.WriteFile(t, "ci", plugin{t: t, kubeconfig: ann.kubeconfig}.run("kubeconfig ci --role edit")))
@@ -140,7 +140,7 @@ func TestKubectlWorksForATenant(t *testing.T) {
 	}
 	for _, path := range []string{"/api/v1/namespaces/default/pods", "/api/v1/services", "/apis/apps/v1/deployments"} {
 		web.Want(http.StatusNotFound, http.MethodGet, path, "")
-		s.As("carol").InProject("web").Want(http.StatusNotFound, http.MethodGet, path, "")
+		s.As("carol").InProject("web").Want(http.StatusForbidden, http.MethodGet, path, "")
 		s.As("").InProject("web").Want(http.StatusForbidden, http.MethodGet, path, "")
 	}
 

@@ -83,7 +83,7 @@ func TestSuspension(t *testing.T) {
 	a.Create(configMaps, named("y"))
 	s.Admin.AwaitBody(project, `"reason":"Active","status":"False","type":"Suspended"`)
 
-	s.Admin.Create(suspensions, suspension("last", "a", "Fraud"))
+	s.Admin.Create(suspensions, suspension("last", "a", "Billing"))
 	a.In(scope.ForOrganization("acme")).Delete(project)
 	s.Admin.AwaitCode(http.StatusNotFound, suspensions+"/last")
 }

@@ -111,6 +111,8 @@ func TestExportAndImportGiveAnEqualProject(t *testing.T) {
 	s := harness.Start(t, harness.FilterOn)
 	widgets, acme := defineWidgets(s), s.Organization("acme", "alice")
 	s.CRD("example.com", "Gadget", "Cluster", "Platform") // Hidden from projects.
+	letProjectsWriteStatus(t, s, "widgets")
+	letProjectsWriteStatus(t, s, "gadgets")
 	alice, custom := plugin{t: t, kubeconfig: acme.Kubeconfig()}, []string{widgets, gadgetKind.path}
 	for seed := range uint64(4) {
 		name, file := fmt.Sprint("p", seed), filepath.Join(t.TempDir(), "export.zip")
@@ -226,6 +228,7 @@ func TestAnImportFinishesWhatAnEarlierOneLeft(t *testing.T) {
 	t.Parallel()
 	s := harness.Start(t)
 	widgets, acme := defineWidgets(s), s.Organization("acme", "alice")
+	letProjectsWriteStatus(t, s, "widgets")
 	web, target := acme.Project("web"), acme.Project("target")
 	web.Create(configMaps, dependentOf("dependent", web.Create(widgets, widget("name: w")).Object()))
 	web.Patch(widgets+"/w/status", "status: {phase: Done}")
@@ -288,7 +291,8 @@ func TestAnImportChecksFirst(t *testing.T) {
 	assert.Equal(t, "archive", taken.Get(configMaps+"/settings").Field("data", "from"))
 	assert.Contains(t, taken.Get(roleBindings+"/old").Body, "system:serviceaccount:taken/default:ci")
 
-	s.Organization("other", "bob").Project("foreign").Create(clusterRoleBindings, binding("cluster-admin", "Group", "system:authenticated"))
+	s.Organization("other", "bob").Project("foreign")
+	s.Admin.InProject("foreign").Create(clusterRoleBindings, binding("cluster-admin", "Group", "system:authenticated"))
 	assert.Contains(t, alice.fails("import foreign --organization acme"+file), "another organization")
 	assert.Contains(t, plugin{t: t, kubeconfig: acme.Kubeconfig()}.fails("import foreign"+file), "another organization")
 }
@@ -304,11 +308,7 @@ func TestAnImportBacksOffAndLeavesAStatusThatItMayNotWrite(t *testing.T) {
 	widgets, acme := defineWidgets(s), s.Organization("acme", "alice")
 	web := acme.Project("web")
 	web.Create(widgets, widget("name: order"))
-	web.Patch(widgets+"/order/status", "status: {phase: Paid}")
-	s.Admin.Patch(harness.CRDs+"/widgets.example.com", "metadata: {annotations: {tenantplane.io/status-writers: platform}}")
-	web.Await(widgets, "the guard", func(harness.Response) bool {
-		return web.Do(http.MethodPatch, widgets+"/order/status", "{}").Code == http.StatusForbidden
-	})
+	s.Admin.InProject("web").Patch(widgets+"/order/status", "status: {phase: Paid}")
 
 	// A gateway that refuses each request once, and does not say for how long.
 	target, err := url.Parse(s.Admin.Config.Host)
@@ -338,6 +338,7 @@ func TestAnArchiveOfFormat1Imports(t *testing.T) {
 	t.Parallel()
 	s := harness.Start(t)
 	widgets, acme := defineWidgets(s), s.Organization("acme", "bob")
+	letProjectsWriteStatus(t, s, "widgets")
 	plugin{t: t, kubeconfig: acme.Kubeconfig()}.run("import web --file testdata/archive-1.zip")
 	web := acme.InProject("web")
 	order := web.Get(strings.Replace(widgets, "default", "shop", 1) + "/order")

@@ -151,6 +151,13 @@ func (s *Server) Organization(name, owner string) *Client {
 	return s.As(owner).In(scope.ForOrganization(name))
 }
 
+// FreeName ends the hold on a deleted project's name, so that another organization can take it.
+func (s *Server) FreeName(project string) {
+	s.t.Helper()
+	// Release 2 holds no names, so there may be nothing to delete.
+	s.Admin.Do(http.MethodDelete, "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/held.project."+project, "")
+}
+
 // Project creates a project from an organization's context, and returns the same user's client in it.
 func (c *Client) Project(name string) *Client {
 	c.t.Helper()
