@@ -78,6 +78,12 @@ func isProjectsHold(at keys.Location) bool {
 }
 
 func (h *Holds) get(ctx context.Context, name string) (*coordinationv1.Lease, error) {
+	copied := h.source.Mirror
+	if record := copied.Get(copied.Root.Prefix(kinds.Leases, scope.ForPlatform(), metav1.NamespaceSystem) + name); record != nil {
+		if _, isHeld := record.Held(); !isHeld { // The flags keep Leases out of memory.
+			return h.platform.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, name, metav1.GetOptions{})
+		}
+	}
 	return h.stored.Get(ctx, scope.ForPlatform(), metav1.NamespaceSystem, name)
 }
 
@@ -163,11 +169,22 @@ func (h *Holds) drop(ctx context.Context, holds []*coordinationv1.Lease) error {
 // RunExpiry deletes the holds that have ended, until ctx does.
 func (h *Holds) RunExpiry(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		ended := slices.DeleteFunc(slices.Clone(h.stored.List(ctx, scope.ForPlatform(), metav1.NamespaceSystem)), func(lease *coordinationv1.Lease) bool {
-			return !strings.HasPrefix(lease.Name, namePrefix) || lease.Labels[organizationLabel] == "" || endOf(lease).After(time.Now())
-		})
-		if err := h.drop(ctx, ended); err != nil && ctx.Err() == nil {
+		if err := h.dropEnded(ctx); err != nil && ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "Cannot delete a name's hold that has ended")
 		}
 	}, 24*time.Hour)
+}
+
+func (h *Holds) dropEnded(ctx context.Context) error {
+	all, err := h.platform.CoordinationV1().Leases(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: organizationLabel})
+	if err != nil {
+		return err
+	}
+	var ended []*coordinationv1.Lease
+	for i := range all.Items {
+		if hold := &all.Items[i]; strings.HasPrefix(hold.Name, namePrefix) && endOf(hold).Before(time.Now()) {
+			ended = append(ended, hold)
+		}
+	}
+	return h.drop(ctx, ended)
 }
