@@ -206,7 +206,12 @@ func TestEmbeddedEtcdFillsAndRecovers(t *testing.T) {
 	}
 	fill := func(prefix string) {
 		for i := range 200 {
-			if response := a.Do(http.MethodPost, configMaps, big(fmt.Sprint(prefix, i), 0)); response.Code != http.StatusCreated {
+			var response harness.Response
+			harness.Until(t, "the organization's turn to write", func() bool {
+				response = a.Do(http.MethodPost, configMaps, big(fmt.Sprint(prefix, i), 0))
+				return response.Code != http.StatusTooManyRequests
+			})
+			if response.Code != http.StatusCreated {
 				require.Equal(t, http.StatusInsufficientStorage, response.Code, response.Body)
 				require.Contains(t, response.Body, "database is full")
 				return

@@ -62,7 +62,7 @@ func (g *Guard) checkBackendDeletion(req *http.Request, info *request.RequestInf
 	}
 	var failure apierrors.APIStatus
 	switch {
-	case errors.As(err, &failure) && (failure.Status().Code >= http.StatusInternalServerError || apierrors.IsTooManyRequests(err)):
+	case errors.As(err, &failure) && !apierrors.IsUnexpectedServerError(err) && (failure.Status().Code >= http.StatusInternalServerError || apierrors.IsTooManyRequests(err)):
 		return err
 	case err != nil, protected == nil:
 		return nil //nolint:nilerr // The backend has nothing to show.
