@@ -70,7 +70,7 @@ func TestMovingToAnOutsideEtcd(t *testing.T) {
 
 	assert.Contains(t, s.Refuses(etcd.Flag()), "apiserver storage move")
 	assert.Contains(t, s.Refuses("--etcd-servers="), "--etcd-servers is blank")
-	assert.Contains(t, s.Refuses("--etcd-prefix=/regsitry"), "it is empty")
+	assert.Contains(t, s.Refuses("--etcd-prefix=/mistyped"), "it is empty")
 	etcd.Put("/registry/somebodys", "")
 	assert.Contains(t, move().Stderr, "a move replaces nothing")
 	// This is what a move leaves if it is killed.

@@ -65,7 +65,7 @@ func (g *Guard) checkBackendDeletion(req *http.Request, info *request.RequestInf
 	case errors.As(err, &failure) && !apierrors.IsUnexpectedServerError(err) && (failure.Status().Code >= http.StatusInternalServerError || apierrors.IsTooManyRequests(err)):
 		return err
 	case err != nil, protected == nil:
-		return nil //nolint:nilerr // The backend has nothing to show.
+		return nil // The backend has nothing to show.
 	case isProtected(protected):
 		return refusalOf(resource.GroupResource(), protected.GetName(), "this object")
 	default:

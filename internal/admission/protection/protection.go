@@ -14,6 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/warning"
 	"k8s.io/client-go/metadata"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
@@ -66,11 +67,13 @@ func (g *Guard) Admit(ctx context.Context, a admission.Attributes, _ admission.O
 	if isProtected(old) {
 		by = old.GetAnnotations()[tenants.ProtectedByAnnotation]
 	}
-	if isProtected(project) != isProtected(old) {
+	// An operator makes a tenant's protection the platform's by removing the record.
+	if isProtected(project) != isProtected(old) || by != project.GetAnnotations()[tenants.ProtectedByAnnotation] {
 		info, _ := request.RequestInfoFrom(ctx)
 		switch isOperator := g.Authorizer.HasPlatformGrant(ctx, a.GetUserInfo(), info.Verb, kinds.Projects, project.GetName()); {
 		case isOperator:
 			by = ""
+		case isProtected(project) == isProtected(old):
 		case isProtected(project):
 			by = byTenant
 		case by != byTenant:
@@ -97,6 +100,9 @@ func (g *Guard) Validate(ctx context.Context, a admission.Attributes, _ admissio
 	object, _ := a.GetObject().(metav1.Object)
 	if object == nil {
 		return nil
+	}
+	if object.GetLabels()[tenants.ProtectAnnotation] != "" || object.GetAnnotations()[tenants.ProtectAnnotation+"ed"] != "" {
+		warning.AddWarning(ctx, "", "only the annotation "+tenants.ProtectAnnotation+" protects an object: a label does not, nor does another spelling")
 	}
 	value, isSet := object.GetAnnotations()[tenants.ProtectAnnotation]
 	if !isSet || value == "true" || value == "false" || old != nil && old.GetAnnotations()[tenants.ProtectAnnotation] == value && value != "" {

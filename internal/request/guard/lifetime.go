@@ -106,7 +106,7 @@ func (a *confirmedAnswer) Write(body []byte) (int, error) {
 			return 0, err
 		}
 	case a.refusal != nil:
-		return len(body), nil
+		return len(body), nil //nolint:nilerr // The refusal has been sent in its place.
 	}
 	return a.ResponseWriter.Write(body)
 }
