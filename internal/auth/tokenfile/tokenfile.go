@@ -60,12 +60,18 @@ func problemOf(record []string) string {
 		return "starts with a byte order mark, which would be part of the token: save the file as UTF-8 without one"
 	case strings.HasPrefix(token, "#"), strings.HasPrefix(token, "//"), strings.HasPrefix(token, ";"):
 		return "looks like a comment, but this file has none, and the line would still sign in: delete it"
+	case strings.Contains(whole, "\r"):
+		return "ends with a carriage return alone: save the file with Unix or Windows line ends"
 	case len(record) < 3:
 		return "must have a token, a user and a uid, with commas between them"
 	case len(record) > len(columns) && strings.Join(record[len(columns):], "") != "":
 		return `has over four columns, and the rest would be dropped: put the groups in one pair of quotes, as in "a,b"`
 	case token == "" || record[1] == "":
 		return "has no token or no user"
+	case strings.Contains(record[2], ","):
+		return "has a list where its uid should be: the groups are the fourth column"
+	case strings.Contains(whole[len(record[0]):], ";"):
+		return "has a semicolon, which would be part of a name: put commas between groups"
 	case isHeading(record):
 		return "looks like a heading, but would sign in: delete it"
 	case strings.ContainsFunc(token, unicode.IsSpace):
@@ -86,7 +92,7 @@ func problemOf(record []string) string {
 }
 
 func isHeading(record []string) bool {
-	return strings.Contains(strings.ToLower(record[0]), "token") && slices.Contains([]string{"uid", "id", "user uid", "user id", "userid"}, strings.ToLower(strings.TrimSpace(record[2])))
+	return slices.Contains([]string{"uid", "id", "user uid", "user id", "userid"}, strings.ToLower(strings.TrimSpace(record[2])))
 }
 
 func problemOfValue(value string) string {
