@@ -4,6 +4,7 @@ package projectcmd
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -64,6 +65,7 @@ func (p *plugin) server() (server, error) {
 	s := server{platform: rest.CopyConfig(config)}
 	// client-go's default of five a second would make a command take minutes over an organization's projects.
 	s.platform.QPS, s.platform.Burst = 100, 300
+	s.platform.WarningHandler = rest.NewWarningWriter(os.Stderr, rest.WarningWriterOptions{Deduplicate: true})
 	s.platform.Host, s.current, err = cli.SplitServerURL(config.Host)
 	return s, err
 }
@@ -108,7 +110,8 @@ func (p *plugin) projects() (*clients.Own, scope.Scope, error) {
 }
 
 func withOrganizationHint(err error, in scope.Scope) error {
-	if apierrors.IsForbidden(err) && in.Type == scope.Platform {
+	// Admission refuses with 403 too, and no other context would help with that.
+	if apierrors.IsForbidden(err) && in.Type == scope.Platform && strings.Contains(err.Error(), "at the cluster scope") {
 		return fmt.Errorf("%w\nadd --organization NAME to work in your organization", err)
 	}
 	return err
