@@ -6,10 +6,9 @@
 package openapi
 
 import (
+	v1alpha1 "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	common "k8s.io/kube-openapi/pkg/common"
 	spec "k8s.io/kube-openapi/pkg/validation/spec"
-
-	v1alpha1 "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 )
 
 func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenAPIDefinition {
