@@ -18,7 +18,6 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
-	upstreammetrics "k8s.io/kubernetes/pkg/controller/garbagecollector/metrics"
 
 	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/controllers/fairqueue"
@@ -81,8 +80,6 @@ func Collect(ctx context.Context, options Options) {
 			workqueue.TypedRateLimitingQueueConfig[string]{Name: "garbage-collector-retries"}),
 		tenants: map[scope.Scope]*tenant{},
 	}
-	// Dashboards may name upstream's count of failures to list a kind. This collector lists none, so it stays at zero.
-	upstreammetrics.Register()
 	context.AfterFunc(ctx, c.queue.ShutDown)
 	context.AfterFunc(ctx, c.retries.ShutDown)
 	defer c.Source.Mirror.Subscribe(c.noteChange)()

@@ -6,8 +6,6 @@ import (
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	etcdmetrics "k8s.io/apiserver/pkg/storage/etcd3/metrics"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
@@ -22,7 +20,6 @@ func (m *Mirror) apply(response *etcdserverpb.WatchResponse) error {
 	revision, now := known, time.Now()
 	if len(response.Events) == 0 {
 		revision = max(revision, response.Header.Revision)
-		etcdmetrics.RecordEtcdBookmark(schema.GroupResource{}) // The one watch is for every resource.
 	}
 	for _, event := range response.Events {
 		if event.Kv.ModRevision <= lastEvent {
@@ -52,7 +49,7 @@ func (m *Mirror) apply(response *etcdserverpb.WatchResponse) error {
 		m.witnesses.consider(record.Key, revision)
 		m.noteLocked(at, change)
 		m.history.add(at, organization, c, change, now)
-		c.dispatch(at, change, organization)
+		c.offer(at, change, organization)
 		if change.New == nil {
 			m.endLifetimeLocked(record.Key)
 		}

@@ -13,7 +13,6 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
 	"k8s.io/apimachinery/pkg/util/wait"
-	cachemetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
 	"k8s.io/klog/v2"
 
 	"github.com/tenantplane/tenantplane/internal/metrics"
@@ -78,7 +77,6 @@ func (m *Mirror) upkeep(context.Context) {
 		if c.held {
 			held += c.bytes
 		}
-		cachemetrics.WatchCacheCapacity.WithLabelValues(c.resource.Group, c.resource.Resource).Set(float64(c.remembered))
 	}
 	metrics.MirrorBytes.Set(float64(held))
 	metrics.HistoryBytes.Set(float64(m.history.bytes))

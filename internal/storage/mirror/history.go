@@ -101,7 +101,6 @@ func (h *history) add(at keys.Location, organization string, c *collection, chan
 	l := h.logNamed(logName(at, organization), now)
 	l.entries = append(l.entries, entry{Change: change, collection: c, at: uint32(now.Unix()), atPlatform: at.Segment == keys.PlatformSegment})
 	h.resize(l, change.cost())
-	c.remembered++
 	if change.Old != nil && change.Old.Size > max(pageBytes/valuesPage, l.largest[c]) {
 		if l.largest == nil {
 			l.largest = map[*collection]int64{}
@@ -130,7 +129,6 @@ func (h *history) evictFrom(l *log) {
 	if oldest.atPlatform {
 		oldest.collection.evictedAtPlatform = max(oldest.collection.evictedAtPlatform, oldest.Revision)
 	}
-	oldest.collection.remembered--
 	h.resize(l, -oldest.cost())
 }
 

@@ -25,7 +25,7 @@ type script struct {
 
 func newScript(t *testing.T, historyBytes int64) script {
 	m := New(nil, Options{Root: "/registry/", HistoryBytes: historyBytes, Holds: func(schema.GroupResource) bool { return true }})
-	m.replace(newTree(), 1, 0)
+	m.replace(newTree(), 1)
 	return script{Mirror: m, t: t}
 }
 

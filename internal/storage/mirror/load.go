@@ -2,10 +2,8 @@ package mirror
 
 import (
 	"context"
-	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	cachemetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
 	"k8s.io/utils/third_party/forked/golang/btree"
 
 	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
@@ -22,7 +20,7 @@ var keysPage int64
 
 // load reads every key at one revision, and then brings the mirror to that state in one step.
 func (m *Mirror) load(ctx context.Context) error {
-	loaded, start := newTree(), time.Now()
+	loaded := newTree()
 	revision, err := etcdclient.Scan{Prefix: string(m.Root), KeysPage: keysPage}.Each(ctx, m.client, func(kv *mvccpb.KeyValue) error {
 		loaded.ReplaceOrInsert(m.reuseOrRecord(kv))
 		return nil
@@ -30,7 +28,7 @@ func (m *Mirror) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	m.replace(loaded, revision, time.Since(start))
+	m.replace(loaded, revision)
 	return nil
 }
 
@@ -44,7 +42,7 @@ func (m *Mirror) reuseOrRecord(kv *mvccpb.KeyValue) *Record {
 
 // replace tells the subscribers what differs. What happened in between is not known, so every
 // client's watch ends, and a key that has changed counts as deleted and created.
-func (m *Mirror) replace(loaded *btree.BTree[*Record], revision int64, took time.Duration) {
+func (m *Mirror) replace(loaded *btree.BTree[*Record], revision int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, c := range m.collections {
@@ -72,9 +70,7 @@ func (m *Mirror) replace(loaded *btree.BTree[*Record], revision int64, took time
 	})
 	m.records, m.history, m.lastEvent = loaded, newHistory(m.HistoryBytes, revision), revision
 	for _, c := range m.collections {
-		c.remembered, c.evicted, c.evictedAtPlatform, c.lastChange = 0, 0, 0, min(c.lastChange, revision)
-		cachemetrics.WatchCacheInitializations.WithLabelValues(c.resource.Group, c.resource.Resource).Inc()
-		cachemetrics.WatchCacheInitializationDuration.WithLabelValues(c.resource.Group, c.resource.Resource).Observe(took.Seconds())
+		c.evicted, c.evictedAtPlatform, c.lastChange = 0, 0, min(c.lastChange, revision)
 	}
 	m.advanceLocked(revision)
 	select {

@@ -16,7 +16,6 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
-	cachemetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
 	"k8s.io/utils/third_party/forked/golang/btree"
 
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
@@ -82,8 +81,8 @@ type collection struct {
 	held           bool
 	objects, bytes int64
 	lastChange     int64
-	// remembered is how many of its changes the history holds, and evicted is the last revision that it has let go.
-	remembered, evicted int64
+	// evicted is the last revision of its changes that the history has let go.
+	evicted int64
 	// evictedAtPlatform is evicted, for the platform's own objects.
 	evictedAtPlatform int64
 	// watchers are filed by segment, so that an event visits only its own tenant's. Those of every tenant are under "".
@@ -202,19 +201,11 @@ func (m *Mirror) Resources() (resources []schema.GroupResource) {
 	return resources
 }
 
-// Expect makes the metrics name a collection even while it is empty.
-func (m *Mirror) Expect(prefix string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.collectionLocked(m.Root.Parse(prefix))
-}
-
 func (m *Mirror) collectionLocked(at keys.Location) *collection {
 	c := m.collections[at.Collection]
 	if c == nil {
 		c = &collection{resource: at.CollectionResource(), held: m.Holds(at.CollectionResource()), watchers: map[string]map[*Watcher]struct{}{}}
 		m.collections[at.Collection] = c
-		cachemetrics.WatchCacheCapacity.WithLabelValues(c.resource.Group, c.resource.Resource).Set(0)
 	}
 	return c
 }

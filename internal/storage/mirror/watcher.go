@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/util/sets"
-	cachemetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
-	etcdmetrics "k8s.io/apiserver/pkg/storage/etcd3/metrics"
 
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
@@ -209,14 +207,6 @@ func (w *Watcher) dropFrom(first int) {
 		w.settle(dropped)
 	}
 	w.backlog = slices.Clone(w.backlog[:first])
-}
-
-func (c *collection) dispatch(at keys.Location, change Change, organization string) {
-	etcdmetrics.RecordEtcdEvent(c.resource)
-	cachemetrics.EventsReceivedCounter.WithLabelValues(c.resource.Group, c.resource.Resource).Inc()
-	cachemetrics.EventsCounter.WithLabelValues(c.resource.Group, c.resource.Resource).Inc()
-	cachemetrics.RecordResourceVersion(c.resource, uint64(change.Revision))
-	c.offer(at, change, organization)
 }
 
 // offer takes the organization whose change it is, if that is known.

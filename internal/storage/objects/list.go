@@ -3,15 +3,12 @@ package objects
 import (
 	"context"
 	"errors"
-	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
-	cachemetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
-	etcdmetrics "k8s.io/apiserver/pkg/storage/etcd3/metrics"
 
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
@@ -28,20 +25,18 @@ func (s *Store) GetList(ctx context.Context, key string, opts storage.ListOption
 	if err != nil {
 		return err
 	}
-	start := time.Now()
 	var snapshot mirror.Snapshot
-	var inMemory bool
 	pages, _ := ctx.Value(pagesKey{}).(*Pages)
 	maxHeap := int64(budget.Unlimited)
 	if pages != nil {
 		// The only limit here is the one that upstream gives the deletion of a collection.
 		maxHeap, opts.Predicate.Limit = pageHeap, 0
-		snapshot, inMemory, err = pages.next(ctx, s, query, opts.ResourceVersion)
+		snapshot, err = pages.next(ctx, s, query, opts.ResourceVersion)
 	} else {
 		if opts.Predicate.Limit > 0 {
 			maxHeap = maxPageHeap
 		}
-		snapshot, inMemory, err = s.snapshot(ctx, query, opts.ResourceVersion)
+		snapshot, err = s.snapshot(ctx, query, opts.ResourceVersion)
 	}
 	if err != nil {
 		return s.explainListError(err, query)
@@ -50,13 +45,6 @@ func (s *Store) GetList(ctx context.Context, key string, opts storage.ListOption
 	if err != nil {
 		return s.explainListError(err, query)
 	}
-	etcdmetrics.RecordListLatency(s.resource, false, start)
-	if inMemory {
-		cachemetrics.RecordListCacheMetrics(s.resource, "", page.examined, len(page.items))
-	} else {
-		etcdmetrics.RecordStorageListMetrics(s.resource, "", page.examined, page.examined, len(page.items))
-	}
-
 	if pages != nil {
 		pages.after, pages.HasMore, page.hasMore = page.lastKey, page.hasMore, false
 	}
@@ -75,28 +63,28 @@ func (s *Store) GetList(ctx context.Context, key string, opts storage.ListOption
 }
 
 // snapshot uses the mirror, which has only the present, unless the query is for an exact revision or a later page.
-func (s *Store) snapshot(ctx context.Context, query mirror.Query, resourceVersion string) (_ mirror.Snapshot, inMemory bool, _ error) {
+func (s *Store) snapshot(ctx context.Context, query mirror.Query, resourceVersion string) (mirror.Snapshot, error) {
 	atLeast, err := parseRevision(resourceVersion)
 	if err != nil {
-		return mirror.Snapshot{}, false, err
+		return mirror.Snapshot{}, err
 	}
 	if query.Revision == 0 && query.From == "" && s.held && s.mirror.HasSynced() && (resourceVersion != "" || s.catchUp(ctx)) {
 		if err := s.awaitRevision(ctx, atLeast); err != nil {
-			return mirror.Snapshot{}, false, err
+			return mirror.Snapshot{}, err
 		}
 		snapshot := mirror.SnapshotOf(s.mirror.List(query.Span))
-		return snapshot, true, s.source.CheckTenantLasts(ctx)
+		return snapshot, s.source.CheckTenantLasts(ctx)
 	}
 	if query.Revision != 0 {
 		if err := s.mirror.CheckLastsSince(LifetimeOf(ctx, s.mirror.Root), query.Revision); err != nil {
-			return mirror.Snapshot{}, false, err
+			return mirror.Snapshot{}, err
 		}
 	}
 	snapshot, err := s.mirror.ReadEtcd(ctx, query)
 	if err == nil && snapshot.Revision < atLeast {
 		err = tooLarge(atLeast, snapshot.Revision)
 	}
-	return snapshot, false, err
+	return snapshot, err
 }
 
 type page struct {

@@ -38,14 +38,14 @@ func WithoutPages(ctx context.Context) context.Context {
 func (p *Pages) Rewind() { p.after = "" }
 
 // next takes the snapshot for the first page, and returns what is left of it for each later one.
-func (p *Pages) next(ctx context.Context, s *Store, query mirror.Query, resourceVersion string) (_ mirror.Snapshot, inMemory bool, err error) {
+func (p *Pages) next(ctx context.Context, s *Store, query mirror.Query, resourceVersion string) (_ mirror.Snapshot, err error) {
 	switch records := p.snapshot.InMemory; {
 	case p.snapshot.Revision == 0:
-		p.snapshot, inMemory, err = s.snapshot(ctx, query, resourceVersion)
-		return p.snapshot, inMemory, err
+		p.snapshot, err = s.snapshot(ctx, query, resourceVersion)
+		return p.snapshot, err
 	case records != nil:
 		first := sort.Search(len(records), func(i int) bool { return records[i].Key > p.after })
-		return mirror.SnapshotOf(records[first:], p.snapshot.Revision), true, nil
+		return mirror.SnapshotOf(records[first:], p.snapshot.Revision), nil
 	}
 	query.Revision = p.snapshot.Revision
 	if p.after != "" {

@@ -3,13 +3,11 @@ package objects
 import (
 	"context"
 	"math"
-	"strconv"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
-	cachemetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
 
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
@@ -97,9 +95,6 @@ func (s *Store) awaitRevision(ctx context.Context, revision int64) error {
 func (s *Store) catchUp(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, freshTimeout)
 	defer cancel()
-	start := time.Now()
 	_, err := s.mirror.CatchUp(ctx)
-	cachemetrics.WatchCacheReadWait.WithLabelValues(s.resource.Group, s.resource.Resource).Observe(time.Since(start).Seconds())
-	cachemetrics.ConsistentReadTotal.WithLabelValues(s.resource.Group, s.resource.Resource, "true", strconv.FormatBool(err != nil)).Inc()
 	return err == nil
 }

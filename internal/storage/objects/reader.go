@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/storage"
-	cachemetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tenantplane/tenantplane/internal/request/budget"
@@ -103,7 +102,6 @@ func ListWatch[T any, P pointerTo[T]](source Source, feed Feed[P]) *cache.ListWa
 	store := &Store{
 		decoder: own, source: source, prefix: string(root), held: true, alive: context.Background(),
 		resourcePrefix: "/" + strings.TrimPrefix(root.Collection(feed.Resource), string(root)),
-		dispatchTimes:  cachemetrics.NewNoopWatcherMetricsObservers(),
 		treat:          func(context.Context, bool) Treatment { return Skip },
 	}
 	options := func(asked metav1.ListOptions) storage.ListOptions {

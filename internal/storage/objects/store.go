@@ -14,7 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
-	cachemetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
 	"k8s.io/apiserver/pkg/storage/etcd3"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"k8s.io/apiserver/pkg/storage/value"
@@ -55,7 +54,6 @@ type Store struct {
 	resourcePrefix string // Below prefix, with a slash at each end.
 	held           bool
 	treat          func(ctx context.Context, many bool) Treatment
-	dispatchTimes  *cachemetrics.WatcherMetricsObservers
 	// keep, if set, narrows lists and watches before anything is decoded.
 	keep func(keys.Location, *mirror.Record) bool
 	// also are further keys that watches follow. The mirror must hold their values.
@@ -79,7 +77,6 @@ func NewStore(source Source, config Config) (*Store, func(), error) {
 	}
 	prefix := string(keys.NewRoot(config.Prefix))
 	collection := path.Join(prefix, config.ResourcePrefix) + "/"
-	source.Mirror.Expect(collection)
 	// A series that starts at zero lets an alert see the first one.
 	metrics.UnreadableObjects.WithLabelValues(config.GroupResource.Group, config.GroupResource.Resource).Add(0)
 	alive, destroy := context.WithCancel(context.Background())
@@ -91,7 +88,7 @@ func NewStore(source Source, config Config) (*Store, func(), error) {
 		},
 		source: source, prefix: prefix, resourcePrefix: config.ResourcePrefix + "/",
 		held:  source.Mirror.Holds(source.Mirror.Root.Parse(collection).CollectionResource()),
-		treat: config.Treat, alive: alive, dispatchTimes: cachemetrics.NewWatcherMetricsObservers(config.GroupResource),
+		treat: config.Treat, alive: alive,
 	}, destroy, nil
 }
 

@@ -11,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/storage"
-	cachemetrics "k8s.io/apiserver/pkg/storage/cacher/metrics"
 	utilflowcontrol "k8s.io/apiserver/pkg/util/flowcontrol"
 
 	"github.com/tenantplane/tenantplane/internal/request/budget"
@@ -155,7 +154,6 @@ func (w *stream) sendInitial(ctx context.Context, span mirror.Span, records []*m
 			return err
 		}
 	}
-	cachemetrics.InitCounter.WithLabelValues(w.resource.Group, w.resource.Resource).Add(float64(snapshot.Count))
 	if !markEnd || !w.predicate.AllowWatchBookmarks {
 		return nil
 	}
@@ -195,11 +193,9 @@ func (w *stream) follow(ctx context.Context, changes *mirror.Watcher, started fu
 		batch, upTo, ended := changes.Take()
 		toReplay -= len(batch)
 		for i, change := range batch {
-			start := time.Now()
 			if err := w.sendChange(ctx, change, true); err != nil {
 				return err
 			}
-			w.dispatchTimes.ObserveStage(cachemetrics.StageCacheToWatcher, time.Since(start))
 			batch[i], latest = mirror.Change{}, change.Revision
 		}
 		if ended != nil {
@@ -253,10 +249,7 @@ func (w *stream) send(ctx context.Context, event watch.Event) error {
 // end tells the client why the watch is over, unless it can simply resume.
 func (w *stream) end(ctx context.Context, reason error) {
 	switch {
-	case errors.Is(reason, errStopped), errors.Is(reason, mirror.ErrTenantGone):
-		return
-	case errors.Is(reason, mirror.ErrTooSlow):
-		cachemetrics.TerminatedWatchersCounter.WithLabelValues(w.resource.Group, w.resource.Resource).Inc()
+	case errors.Is(reason, errStopped), errors.Is(reason, mirror.ErrTenantGone), errors.Is(reason, mirror.ErrTooSlow):
 		return
 	case errors.Is(reason, mirror.ErrExpired), errors.Is(reason, rpctypes.ErrCompacted):
 		reason = apierrors.NewResourceExpired(reason.Error())
