@@ -64,7 +64,6 @@ func NewCommand() *cobra.Command {
 		command.Flags().AddFlagSet(sections.FlagSets[name])
 	}
 	o.given = command.Flags()
-	noteUpstreamFlags(o.given)
 	showFlagsInSections(command, sections)
 	return command
 }

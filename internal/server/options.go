@@ -106,7 +106,7 @@ func (o *options) flags() (sections cliflag.NamedFlagSets) {
 	fs.IntVar(&o.readCache.MaxInformers, "backend-read-cache-max-informers", 256, "How many pairs of tenant and resource the backend read cache may follow.")
 	fs.DurationVar(&o.readCache.IdleTimeout, "backend-read-cache-idle-timeout", 5*time.Minute, "How long the backend read cache keeps an informer that nobody reads.")
 
-	o.upstream.AddFlags(&sections)
+	o.addUpstreamFlags(&sections)
 	mode := sections.FlagSet("authorization").Lookup("authorization-mode")
 	mode.Usage = "The authorizers to ask, in order, from RBAC, Webhook, ABAC, AlwaysAllow and AlwaysDeny. (default RBAC)"
 	sections.FlagSet("secure serving").Lookup("cert-dir").Usage = "The directory in which to keep the serving certificate, as apiserver.crt and apiserver.key. " +

@@ -7,12 +7,14 @@ import (
 
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/admission/plugin/namespace/lifecycle"
 	apiserverapi "k8s.io/apiserver/pkg/apis/apiserver"
 	"k8s.io/apiserver/pkg/features"
 	"k8s.io/apiserver/pkg/server/egressselector"
 	serverstorage "k8s.io/apiserver/pkg/server/storage"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	cliflag "k8s.io/component-base/cli/flag"
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/kubeapiserver/authorizer/modes"
 
@@ -23,27 +25,13 @@ import (
 
 // Each of upstream's flags works, or is named here. testdata/upstream-flags.txt records the decision for every one.
 
-const (
-	noPods        = "there are no Pods"
-	noPeerProxy   = "replicas do not forward requests to each other"
-	noCoordinator = "the server does not coordinate leader elections"
+// droppedFlags would do nothing here, since there are no Pods, Services, peer proxy, watch cache or coordinated elections.
+var droppedFlags = sets.New(
+	"coordinated-leadership-lease-duration", "coordinated-leadership-renew-deadline", "coordinated-leadership-retry-period",
+	"default-not-ready-toleration-seconds", "default-unreachable-toleration-seconds", "max-connection-bytes-per-sec",
+	"default-watch-cache-size", "storage-initialization-timeout", "etcd-db-metric-poll-interval",
+	"enable-aggregator-routing", "peer-advertise-ip", "peer-advertise-port",
 )
-
-// ignoredFlags have no effect, for these reasons. Release 1 started with them, so they get only a warning.
-var ignoredFlags = map[string]string{
-	"coordinated-leadership-lease-duration":  noCoordinator,
-	"coordinated-leadership-renew-deadline":  noCoordinator,
-	"coordinated-leadership-retry-period":    noCoordinator,
-	"default-not-ready-toleration-seconds":   noPods,
-	"default-unreachable-toleration-seconds": noPods,
-	"default-watch-cache-size":               "the history of changes is sized by --watch-history-bytes",
-	"enable-aggregator-routing":              "there are no Services; use --service-endpoint",
-	"etcd-db-metric-poll-interval":           "etcd's size is read when metrics are scraped",
-	"max-connection-bytes-per-sec":           "it slows only the streams of Pods, and " + noPods,
-	"peer-advertise-ip":                      noPeerProxy,
-	"peer-advertise-port":                    noPeerProxy,
-	"storage-initialization-timeout":         "the server is never ready before it has read all its data",
-}
 
 // refusedFlags stop the start, for these reasons, unless they are empty.
 var refusedFlags = map[string]string{
@@ -51,22 +39,23 @@ var refusedFlags = map[string]string{
 	"peer-ca-file":           "the peer proxy would forward a tenant's request without its prefix",
 }
 
-// noteUpstreamFlags says in --help which flags do not work.
-func noteUpstreamFlags(flags *pflag.FlagSet) {
-	for name, reason := range ignoredFlags {
-		flags.Lookup(name).Usage = "Has no effect: " + reason + "."
-	}
-	for name, reason := range refusedFlags {
-		flags.Lookup(name).Usage = "Not supported: " + reason + "."
+// addUpstreamFlags leaves out those that are dropped, and says in --help which are refused.
+func (o *options) addUpstreamFlags(sections *cliflag.NamedFlagSets) {
+	var all cliflag.NamedFlagSets
+	o.upstream.AddFlags(&all)
+	for _, name := range all.Order {
+		all.FlagSets[name].VisitAll(func(flag *pflag.Flag) {
+			if reason, refused := refusedFlags[flag.Name]; refused {
+				flag.Usage = "Not supported: " + reason + "."
+			}
+			if !droppedFlags.Has(flag.Name) {
+				sections.FlagSet(name).AddFlag(flag)
+			}
+		})
 	}
 }
 
 func (o *options) warnOfIgnoredFlags() {
-	o.given.Visit(func(flag *pflag.Flag) {
-		if reason, ignored := ignoredFlags[flag.Name]; ignored {
-			klog.Warningf("--%s has no effect: %s", flag.Name, reason)
-		}
-	})
 	if slices.Contains(o.upstream.Admission.GenericAdmission.DisablePlugins, lifecycle.PluginName) {
 		klog.Warningf("--disable-admission-plugins has no effect on %s, which is always on", lifecycle.PluginName)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	cliflag "k8s.io/component-base/cli/flag"
 )
 
 // TestEveryUpstreamFlagHasADecision fails when a new version of Kubernetes brings a flag, until someone has looked at what it does here.
@@ -23,13 +24,13 @@ func TestEveryUpstreamFlagHasADecision(t *testing.T) {
 	}
 
 	offered := map[string]string{}
-	sections := newOptions().flags()
-	delete(sections.FlagSets, "tenantplane")
+	var sections cliflag.NamedFlagSets
+	newOptions().upstream.AddFlags(&sections)
 	for _, section := range sections.FlagSets {
 		section.VisitAll(func(flag *pflag.Flag) {
 			switch {
-			case ignoredFlags[flag.Name] != "":
-				offered[flag.Name] = "ignored"
+			case droppedFlags.Has(flag.Name):
+				offered[flag.Name] = "dropped"
 			case refusedFlags[flag.Name] != "":
 				offered[flag.Name] = "refused"
 			default:

@@ -179,6 +179,7 @@ func TestFlagsThatCannotWorkStopTheStartByName(t *testing.T) {
 		"--etcd-servers-overrides=/events#http://127.0.0.1:1", "--authorization-mode=Node", "--etcd-cafile=ca.crt", tunnelTo(t, "127.0.0.1:1"),
 		"--runtime-config=api/all=false", "--runtime-config=rbac.authorization.k8s.io/v1=false", "--runtime-config=apiextensions.k8s.io/v1=false",
 		"--runtime-config=admissionregistration.k8s.io/v1/validatingadmissionpolicies=false",
+		"--enable-aggregator-routing", "--default-watch-cache-size=100",
 	} {
 		result := harness.Run(t, harness.New(t, flag).Command())
 		assert.Equal(t, 1, result.Code, flag)
@@ -194,10 +195,9 @@ func TestLessUsedFlagsWorkOrWarn(t *testing.T) {
 	s := harness.Start(t, "--storage-media-type=application/yaml", "--etcd-prefix=/elsewhere", "--event-ttl=1s", "--lease-reuse-duration-seconds=1",
 		"--disable-http2-serving", "--enable-bootstrap-token-auth", "--anonymous-auth=false", "--profiling=false", "--delete-collection-workers=4",
 		"--strict-transport-security-directives=max-age=60", "--cors-allowed-origins=^https://app.example$", "--runtime-config=api/all=true",
-		"--enable-aggregator-routing", "--max-connection-bytes-per-sec=1", "--disable-admission-plugins=NamespaceLifecycle")
-	for _, name := range []string{"--enable-aggregator-routing", "--max-connection-bytes-per-sec", "--disable-admission-plugins"} {
-		assert.Contains(t, s.Logs(), name+" has no effect")
-	}
+		"--disable-admission-plugins=NamespaceLifecycle")
+	assert.Contains(t, s.Logs(), "--disable-admission-plugins has no effect")
+
 	a := s.Organization("acme", "alice").Project("a")
 	secretKind.create(a, "dependent", "", configMapKind.create(a, "owner", ""))
 	a.Delete(configMaps)
