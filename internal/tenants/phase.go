@@ -10,7 +10,6 @@ import (
 // InitializedAnnotation records that a tenant has been set up, and so may hold a customer's data.
 //
 // Its value is the tenant's own UID, so a copy of the manifest carries no record with it.
-// It is metadata because a release 1 replica drops status fields that it does not know.
 // Admission lets only the server set it, and nobody change or remove it.
 const InitializedAnnotation = ReservedPrefix + "initialized"
 

@@ -62,8 +62,8 @@ func (p *plugin) listProjects(ctx context.Context, options metav1.ListOptions) (
 		return nil, "", err
 	}
 	projects, err = s.ownProjects(ctx, options)
-	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
-		// The server is older, or the user has not signed in.
+	if apierrors.IsForbidden(err) {
+		// The user has not signed in.
 		return nil, "", withOrganizationHint(refusal, in)
 	}
 	if err != nil {

@@ -19,8 +19,7 @@ import (
 )
 
 const (
-	pollEvery    = 250 * time.Millisecond
-	startsWithin = 10 * time.Second
+	pollEvery = 250 * time.Millisecond
 	// awayFor is how long the command waits for a server that restarts.
 	awayFor = 2 * time.Minute
 )
@@ -61,7 +60,6 @@ func migrate(command *cobra.Command, client migrationclient.StorageVersionMigrat
 	}
 	bar := progressbar.NewOptions64(1,
 		progressbar.OptionSetWriter(command.ErrOrStderr()), progressbar.OptionSetDescription(resource.String()), progressbar.OptionShowCount())
-	warn := time.Now().Add(startsWithin)
 	for lastHeard := time.Now(); migration.Outcome(m) == nil; {
 		time.Sleep(pollEvery)
 		latest, err := client.Get(ctx, m.Name, metav1.GetOptions{})
@@ -70,10 +68,6 @@ func migrate(command *cobra.Command, client migrationclient.StorageVersionMigrat
 			m, lastHeard = latest, time.Now()
 		case apierrors.IsNotFound(err), time.Since(lastHeard) > awayFor:
 			return fmt.Errorf("lost sight of StorageVersionMigration %s: %w", m.Name, err)
-		}
-		if len(m.Status.Conditions) == 0 && time.Now().After(warn) {
-			command.PrintErrln("No replica has started the migration yet. One of release 1 does not, for as long as it leads.")
-			warn = time.Now().Add(time.Minute)
 		}
 		if done, total := migration.Progress(m); total > 0 {
 			bar.ChangeMax64(total)
