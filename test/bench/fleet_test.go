@@ -74,12 +74,6 @@ func (f *fleet) fill(i int) error {
 	return err
 }
 
-// onBothBuilds runs a benchmark on this build, and then on release 1.
-func onBothBuilds(b *testing.B, run func(f *fleet)) {
-	b.Run("this build", func(b *testing.B) { run(newFleet(b)) })
-	b.Run("release 1", func(b *testing.B) { run(newFleetOf(b, harness.Release(b, 1))) })
-}
-
 // footprint is what the server holds.
 type footprint struct{ liveKiB, residentMiB, goroutines, etcdWatches, series float64 }
 

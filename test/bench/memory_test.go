@@ -59,69 +59,66 @@ func (f *fleet) storedBytes(prefix string) (total float64) {
 // BenchmarkShapes stores about 20 MB of each shape in a project of its own, and lists it once.
 func BenchmarkShapes(b *testing.B) {
 	same := func(text string) func(int) string { return func(int) string { return text } }
-	onBothBuilds(b, func(f *fleet) {
-		f.defineThings()
-		f.grow(0, 5)
-		owner := f.project(4).Get(configMaps + "/x").Object()
-		for project, shape := range []struct {
-			name, collection, prefix string
-			objects                  int
-			body                     func(name string) string
-		}{
-			{name: "ConfigMaps of one 50 KB value", collection: configMaps, prefix: "configmaps", objects: 400, body: func(name string) string {
-				return fmt.Sprintf(`{"metadata":{"name":%q},"data":{"k":%q}}`, name, strings.Repeat("x", 50_000))
-			}},
-			{name: "ConfigMaps of 2,000 short values", collection: configMaps, prefix: "configmaps", objects: 400, body: func(name string) string {
-				return fmt.Sprintf(`{"metadata":{"name":%q},"data":{%s}}`, name, repeated(2000, func(i int) string { return fmt.Sprintf(`"k%d":"x"`, i) }))
-			}},
-			{name: "custom resources of 2,400 rows", collection: things, prefix: "example.com/things", objects: 400, body: func(name string) string {
-				return thing(name, `{"rows":[`+repeated(2400, same(`{"a":1,"b":{"c":"x"}}`))+`]}`)
-			}},
-			{name: "tiny custom resources", collection: things, prefix: "example.com/things", objects: 19_000, body: func(name string) string { return thing(name, "1") }},
-			{name: "tiny owned ConfigMaps", collection: configMaps, prefix: "configmaps", objects: 19_000, body: func(name string) string {
-				return fmt.Sprintf(`{"metadata":{"name":%q,"ownerReferences":[{"apiVersion":"v1","kind":"ConfigMap","name":"x","uid":%q}]}}`, name, owner.UID)
-			}},
-		} {
-			c, before := f.project(project), f.footprint()
-			inParallel(f.b, 8, 0, shape.objects, func(i int) error {
-				return want(http.StatusCreated, c.Do(http.MethodPost, shape.collection, shape.body(fmt.Sprint("o", i))))
-			})
-			c.Get(shape.collection)
-			grown, stored := (f.footprint().liveKiB-before.liveKiB)*1024, f.storedBytes(fmt.Sprintf("/registry/%s/p%d/", shape.prefix, project))
-			report("%-33s %5.1f MB stored, %5.2f bytes of heap for each", shape.name, stored/1e6, grown/stored)
-		}
-	})
+	f := newFleet(b)
+	f.defineThings()
+	f.grow(0, 5)
+	owner := f.project(4).Get(configMaps + "/x").Object()
+	for project, shape := range []struct {
+		name, collection, prefix string
+		objects                  int
+		body                     func(name string) string
+	}{
+		{name: "ConfigMaps of one 50 KB value", collection: configMaps, prefix: "configmaps", objects: 400, body: func(name string) string {
+			return fmt.Sprintf(`{"metadata":{"name":%q},"data":{"k":%q}}`, name, strings.Repeat("x", 50_000))
+		}},
+		{name: "ConfigMaps of 2,000 short values", collection: configMaps, prefix: "configmaps", objects: 400, body: func(name string) string {
+			return fmt.Sprintf(`{"metadata":{"name":%q},"data":{%s}}`, name, repeated(2000, func(i int) string { return fmt.Sprintf(`"k%d":"x"`, i) }))
+		}},
+		{name: "custom resources of 2,400 rows", collection: things, prefix: "example.com/things", objects: 400, body: func(name string) string {
+			return thing(name, `{"rows":[`+repeated(2400, same(`{"a":1,"b":{"c":"x"}}`))+`]}`)
+		}},
+		{name: "tiny custom resources", collection: things, prefix: "example.com/things", objects: 19_000, body: func(name string) string { return thing(name, "1") }},
+		{name: "tiny owned ConfigMaps", collection: configMaps, prefix: "configmaps", objects: 19_000, body: func(name string) string {
+			return fmt.Sprintf(`{"metadata":{"name":%q,"ownerReferences":[{"apiVersion":"v1","kind":"ConfigMap","name":"x","uid":%q}]}}`, name, owner.UID)
+		}},
+	} {
+		c, before := f.project(project), f.footprint()
+		inParallel(f.b, 8, 0, shape.objects, func(i int) error {
+			return want(http.StatusCreated, c.Do(http.MethodPost, shape.collection, shape.body(fmt.Sprint("o", i))))
+		})
+		c.Get(shape.collection)
+		grown, stored := (f.footprint().liveKiB-before.liveKiB)*1024, f.storedBytes(fmt.Sprintf("/registry/%s/p%d/", shape.prefix, project))
+		report("%-33s %5.1f MB stored, %5.2f bytes of heap for each", shape.name, stored/1e6, grown/stored)
+	}
 }
 
 // BenchmarkHistory patches one key of a 1 MB ConfigMap.
 func BenchmarkHistory(b *testing.B) {
-	onBothBuilds(b, func(f *fleet) {
-		f.grow(0, 1)
-		c := f.project(0)
-		c.Create(configMaps, fmt.Sprintf(`{"metadata":{"name":"large"},"data":{"large":%q}}`, strings.Repeat("x", 1_000_000)))
-		before := f.footprint()
-		for i := range 690 {
-			c.Patch(configMaps+"/large", fmt.Sprintf(`{"data":{"small":"%d"}}`, i))
-		}
-		report("690 patches keep %.0f MiB", (f.footprint().liveKiB-before.liveKiB)/1024)
-	})
+	f := newFleet(b)
+	f.grow(0, 1)
+	c := f.project(0)
+	c.Create(configMaps, fmt.Sprintf(`{"metadata":{"name":"large"},"data":{"large":%q}}`, strings.Repeat("x", 1_000_000)))
+	before := f.footprint()
+	for i := range 690 {
+		c.Patch(configMaps+"/large", fmt.Sprintf(`{"data":{"small":"%d"}}`, i))
+	}
+	report("690 patches keep %.0f MiB", (f.footprint().liveKiB-before.liveKiB)/1024)
 }
 
 // BenchmarkCRDs installs 200 CRDs, and uses each once.
 func BenchmarkCRDs(b *testing.B) {
 	const crds = 200
-	onBothBuilds(b, func(f *fleet) {
-		f.grow(0, 1)
-		before := f.footprint()
-		for i := range crds {
-			f.Admin.Create(harness.CRDs, harness.CRDManifest(fmt.Sprintf("g%d.example.com", i), "Widget", "Cluster", ""))
-		}
-		for i := range crds {
-			f.project(0).AwaitCode(http.StatusOK, fmt.Sprintf("/apis/g%d.example.com/v1/widgets", i))
-		}
-		awaitIdle(f.b, f.Server)
-		report("%.1f goroutines for each CRD", (f.footprint().goroutines-before.goroutines)/crds)
-	})
+	f := newFleet(b)
+	f.grow(0, 1)
+	before := f.footprint()
+	for i := range crds {
+		f.Admin.Create(harness.CRDs, harness.CRDManifest(fmt.Sprintf("g%d.example.com", i), "Widget", "Cluster", ""))
+	}
+	for i := range crds {
+		f.project(0).AwaitCode(http.StatusOK, fmt.Sprintf("/apis/g%d.example.com/v1/widgets", i))
+	}
+	awaitIdle(f.b, f.Server)
+	report("%.1f goroutines for each CRD", (f.footprint().goroutines-before.goroutines)/crds)
 }
 
 // BenchmarkOrganizationLimit fills one organization to just below its limit.

@@ -93,8 +93,10 @@ func BenchmarkLeases(b *testing.B) {
 	kube.As("alice").AwaitCode(http.StatusOK, configMaps)
 	contenders := []contender{
 		{name: "kube-apiserver", processes: append(etcd.Members, kube.Process), do: renewals(b, slices.Repeat([]*harness.Client{kube.As("alice")}, clients))},
-		inProjects("release 1", newFleetOf(b, harness.Release(b, 1))),
 		inProjects("this build", ours),
+	}
+	if *againstProgram != "" {
+		contenders = append(contenders, inProjects("the other build", newFleetOf(b, *againstProgram)))
 	}
 	cpu, wall := compare(b, clients, units, contenders...)
 	for i, c := range contenders {
@@ -103,7 +105,7 @@ func BenchmarkLeases(b *testing.B) {
 	if *leaseProfile != "" {
 		profile := make(chan harness.Response)
 		go func() { profile <- ours.Admin.Do(http.MethodGet, "/debug/pprof/profile?seconds=10", "") }()
-		inParallel(b, clients, 0, units, contenders[2].do)
+		inParallel(b, clients, 0, units, contenders[1].do)
 		require.NoError(b, os.WriteFile(*leaseProfile, []byte((<-profile).Body), 0o600))
 	}
 }
@@ -137,20 +139,24 @@ func (f *fleet) everydayLoads() []load {
 	}
 }
 
-var againstProgram = flag.String("against", "", "Another build of the server, for BenchmarkAgainstRelease1 to compare with instead.")
+var againstProgram = flag.String("against", "", "Another build of the server, for BenchmarkLeases and BenchmarkRequests to compare with.")
 
-// BenchmarkAgainstRelease1 compares the CPU of everyday requests.
-func BenchmarkAgainstRelease1(b *testing.B) {
-	program := *againstProgram
-	if program == "" {
-		program = harness.Release(b, 1)
+// BenchmarkRequests measures the CPU of everyday requests.
+func BenchmarkRequests(b *testing.B) {
+	fleets := []*fleet{newFleet(b)}
+	if *againstProgram != "" {
+		fleets = append(fleets, newFleetOf(b, *againstProgram))
 	}
-	old, ours := newFleetOf(b, program), newFleet(b)
-	oldLoads := old.everydayLoads()
-	for i, l := range ours.everydayLoads() {
-		cpu, _ := compare(b, 4, l.units,
-			contender{processes: []*harness.Process{old.Process}, do: oldLoads[i].do},
-			contender{processes: []*harness.Process{ours.Process}, do: l.do})
-		report("%-28s %v CPU, against %v: %.2f", l.name, cpu[1], cpu[0], ratio(cpu[1], cpu[0]))
+	var loads [][]load
+	for _, f := range fleets {
+		loads = append(loads, f.everydayLoads())
+	}
+	for i, l := range loads[0] {
+		var contenders []contender
+		for at, f := range fleets {
+			contenders = append(contenders, contender{processes: []*harness.Process{f.Process}, do: loads[at][i].do})
+		}
+		cpu, _ := compare(b, 4, l.units, contenders...)
+		report("%-28s %v CPU", l.name, cpu)
 	}
 }

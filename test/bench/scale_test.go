@@ -93,11 +93,13 @@ func BenchmarkRestart(b *testing.B) {
 		return err
 	})
 	report("restart to ready with %d projects: %v", projects, f.restartTime())
+	awaitIdle(b, f.Server)
+	report("%v", f.footprint())
 }
 
-// BenchmarkChurn runs a third time with a history that the first round fills, so that any later growth is a leak.
+// BenchmarkChurn runs a second time with a history that the first round fills, so that any later growth is a leak.
 func BenchmarkChurn(b *testing.B) {
-	onBothBuilds(b, churn)
+	b.Run("the default history", func(b *testing.B) { churn(newFleet(b)) })
 	b.Run("a full history", func(b *testing.B) { churn(newFleet(b, "--watch-history-bytes=1Mi")) })
 }
 
