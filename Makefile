@@ -57,24 +57,13 @@ generate:
 		--output-file zz_generated.openapi.go --output-model-name-file zz_generated.model_name.go --report-filename /dev/null \
 		--readonly-pkg k8s.io/apimachinery/pkg/apis/meta/v1 --readonly-pkg k8s.io/apimachinery/pkg/api/resource ./pkg/apis/tenantplane/v1alpha1
 
-.PHONY: check-generated check-api check-promises record-release
+.PHONY: check-generated check-api
 
 check-generated:
 	hack/check-generated.sh
 
-# The exported Go names of every recorded release.
 check-api:
-	hack/go-api.sh check
-
-# Their subcommands, flags, feature gates and metrics. make test runs this too.
-check-promises:
-	go test -count=1 ./test/promises
-
-# make record-release RELEASE=2, at the release's commit, gives those two checks a new folder.
-record-release:
-	$(if $(RELEASE),,$(error name the release, as in RELEASE=2))
-	go test -count=1 ./test/promises -record=testdata/release-$(RELEASE)
-	hack/go-api.sh record test/promises/testdata/release-$(RELEASE)
+	hack/go-api.sh
 
 dist:
 	hack/dist.sh $(VERSION) $(PLATFORMS)

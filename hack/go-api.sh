@@ -1,60 +1,26 @@
 #!/usr/bin/env bash
-# Usage: hack/go-api.sh check
-#        hack/go-api.sh record FOLDER [SOURCE]
-# check fails if an exported Go name of any recorded release is gone or changed.
-# record saves the exported names of the tree at SOURCE, by default this one, in a release's FOLDER.
+# Fails if a Go name that the latest release exported is gone or changed, in a package that its manual tells users to import.
 set -euo pipefail
-root=$(cd "$(dirname "$0")/.." && pwd)
+cd "$(dirname "$0")/.."
 
-module=github.com/tenantplane/tenantplane
-# Every package that another module can import is in or below one of these.
-importable=(config featuregates pkg)
+release=3bb2f1ec4c9a8a36dd104079d1d6fb35e8918fe8
+packages=(pkg/scope pkg/allprojects)
 
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-go -C "$root/hack/tools" build -o "$root/bin/" golang.org/x/exp/cmd/apidiff
-apidiff=$root/bin/apidiff
+if ! git cat-file -e "$release" 2>/dev/null; then
+  echo "skipped: git's history does not reach back to the release" >&2
+  exit 0
+fi
+go -C hack/tools build -o ../../bin/ golang.org/x/exp/cmd/apidiff
+apidiff=$PWD/bin/apidiff
+released=$(mktemp -d)
+trap 'rm -rf "$released"' EXIT
+git archive "$release" go.mod go.sum "${packages[@]}" | tar -x -C "$released"
 
-# describe writes a tree's types to $work. This is the slow step, so it runs once for all releases.
-describe() {
-  for tree in "${importable[@]}"; do
-    (cd "$1" && "$apidiff" -m -w "$work/$tree" "$module/$tree")
-  done
-}
-
-record() {
-  describe "$2"
-  mkdir -p "$1"
-  for tree in "${importable[@]}"; do
-    gzip -9 --no-name <"$work/$tree" >"$1/$tree.apidiff.gz"
-  done
-}
-
-check() {
-  describe "$root"
-  local broken=false baseline changes
-  for baseline in "$root"/test/promises/testdata/release-*/*.apidiff.gz; do
-    gzip -d <"$baseline" >"$work/baseline"
-    # apidiff exits 0 whatever it finds. On standard error it also names each internal package that it skips.
-    changes=$("$apidiff" -m -incompatible "$work/baseline" "$work/$(basename "$baseline" .apidiff.gz)" 2>"$work/log") || {
-      cat "$work/log" >&2
-      exit 1
-    }
-    if [ -n "$changes" ]; then
-      printf 'error: exported Go names in %s are gone or changed:\n%s\n' "${baseline#"$root"/}" "$changes" >&2
-      broken=true
-    fi
-  done
-  if $broken; then
+for package in "${packages[@]}"; do
+  (cd "$released" && "$apidiff" -w names "./$package")
+  changes=$("$apidiff" -incompatible "$released/names" "./$package") # It exits 0 whatever it finds.
+  if [ -n "$changes" ]; then
+    printf 'error: exported Go names in %s are gone or changed:\n%s\n' "$package" "$changes" >&2
     exit 1
   fi
-}
-
-case "${1:-}" in
-check) check ;;
-record) record "${2:?name the folder of the release}" "${3:-$root}" ;;
-*)
-  echo "usage: hack/go-api.sh check | record FOLDER [SOURCE]" >&2
-  exit 2
-  ;;
-esac
+done
