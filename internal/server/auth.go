@@ -11,8 +11,8 @@ import (
 	"github.com/tenantplane/tenantplane/internal/admission/protection"
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/kinds"
-	"github.com/tenantplane/tenantplane/internal/request/guard"
-	"github.com/tenantplane/tenantplane/internal/request/strangers"
+	"github.com/tenantplane/tenantplane/internal/serving/guard"
+	"github.com/tenantplane/tenantplane/internal/serving/strangers"
 )
 
 func (a *assembly) configureAuth() error {

@@ -15,7 +15,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/tenantplane/tenantplane/internal/request/budget"
-	"github.com/tenantplane/tenantplane/internal/request/fairness"
+	"github.com/tenantplane/tenantplane/internal/serving/fairness"
 )
 
 // The most that one value may take: in embedded etcd, and in any etcd through its client.

@@ -14,7 +14,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
-	"github.com/tenantplane/tenantplane/internal/request/connections"
+	"github.com/tenantplane/tenantplane/internal/serving/connections"
 	"github.com/tenantplane/tenantplane/internal/storage"
 )
 

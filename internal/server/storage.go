@@ -19,7 +19,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/heldnames"
 	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/ownapis"
-	"github.com/tenantplane/tenantplane/internal/request/gate"
+	"github.com/tenantplane/tenantplane/internal/serving/gate"
 	"github.com/tenantplane/tenantplane/internal/storage"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
