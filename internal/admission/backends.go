@@ -14,8 +14,8 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/metadata"
 
-	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 )
 

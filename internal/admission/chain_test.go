@@ -19,7 +19,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/admission/lanes"
 	"github.com/tenantplane/tenantplane/internal/admission/projectpolicy"
-	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )

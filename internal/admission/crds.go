@@ -12,7 +12,7 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/warning"
 
-	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )

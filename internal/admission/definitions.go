@@ -18,9 +18,9 @@ import (
 
 	"github.com/tenantplane/tenantplane/featuregates"
 	"github.com/tenantplane/tenantplane/internal/admission/projectpolicy"
-	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )

@@ -5,8 +5,8 @@ import (
 
 	"k8s.io/apiserver/pkg/admission"
 
-	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"

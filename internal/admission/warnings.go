@@ -14,7 +14,7 @@ import (
 	"k8s.io/kubernetes/pkg/apis/rbac"
 
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyfile"
-	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"

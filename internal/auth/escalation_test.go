@@ -16,7 +16,7 @@ import (
 	role "k8s.io/kubernetes/pkg/registry/rbac/role/policybased"
 	rolebinding "k8s.io/kubernetes/pkg/registry/rbac/rolebinding/policybased"
 
-	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )

@@ -7,10 +7,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
-	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyfile"
-	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/resources/catalog"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/term"
 	"golang.org/x/time/rate"
 
-	"github.com/tenantplane/tenantplane/internal/printable"
+	"github.com/tenantplane/tenantplane/internal/kube/printable"
 	"github.com/tenantplane/tenantplane/internal/transfer"
 )
 

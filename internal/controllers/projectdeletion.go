@@ -14,9 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/pager"
 
-	"github.com/tenantplane/tenantplane/internal/catalog"
-	"github.com/tenantplane/tenantplane/internal/kinds"
-	"github.com/tenantplane/tenantplane/internal/printable"
+	"github.com/tenantplane/tenantplane/internal/kube/printable"
+	"github.com/tenantplane/tenantplane/internal/resources/catalog"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	rbacapply "k8s.io/client-go/applyconfigurations/rbac/v1"
 
-	"github.com/tenantplane/tenantplane/internal/catalog"
-	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/resources/catalog"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 )
 
 // Apply is how the server writes the objects that it ships.

@@ -22,10 +22,10 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/backends"
-	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/customers/openapi"
-	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/resources/catalog"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"

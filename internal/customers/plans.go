@@ -16,8 +16,8 @@ import (
 	"k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/storage/names"
 
-	"github.com/tenantplane/tenantplane/internal/catalog"
-	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/resources/catalog"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 )

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"

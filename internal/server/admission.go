@@ -12,8 +12,8 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/admission"
 	"github.com/tenantplane/tenantplane/internal/admission/lanes"
-	"github.com/tenantplane/tenantplane/internal/catalog"
-	"github.com/tenantplane/tenantplane/internal/heldnames"
+	"github.com/tenantplane/tenantplane/internal/customers/heldnames"
+	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 )
 
 func (a *assembly) newAdmission(

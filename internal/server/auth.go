@@ -10,7 +10,7 @@ import (
 	"github.com/tenantplane/tenantplane/featuregates"
 	"github.com/tenantplane/tenantplane/internal/admission/protection"
 	"github.com/tenantplane/tenantplane/internal/auth"
-	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/serving/guard"
 	"github.com/tenantplane/tenantplane/internal/serving/strangers"
 )

@@ -22,8 +22,8 @@ import (
 	"github.com/tenantplane/tenantplane/internal/admission"
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/backends/readcache"
-	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
+	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/storage"
 	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 )

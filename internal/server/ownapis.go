@@ -15,11 +15,11 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/admission/projectpolicy"
 	"github.com/tenantplane/tenantplane/internal/auth"
-	"github.com/tenantplane/tenantplane/internal/catalog"
-	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/ownapis"
 	"github.com/tenantplane/tenantplane/internal/ownapis/router"
+	"github.com/tenantplane/tenantplane/internal/resources/catalog"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )

@@ -20,8 +20,8 @@ import (
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/customers"
-	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 )

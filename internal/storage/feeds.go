@@ -3,7 +3,7 @@ package storage
 import (
 	"context"
 
-	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"

@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 )
 
 // findOwners keeps each reference whose owner will be in the target. Any other would have the object collected.

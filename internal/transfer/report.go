@@ -7,7 +7,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/tenantplane/tenantplane/internal/printable"
+	"github.com/tenantplane/tenantplane/internal/kube/printable"
 )
 
 // maxListed bounds how many problems of one sort a message names.

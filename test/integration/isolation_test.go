@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 	"github.com/tenantplane/tenantplane/test/internal/harness"
 )

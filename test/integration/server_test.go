@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/version"
 
-	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 	"github.com/tenantplane/tenantplane/test/internal/harness"
 )

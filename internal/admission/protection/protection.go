@@ -19,9 +19,9 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/backends"
-	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/customers"
-	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/resources/catalog"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"

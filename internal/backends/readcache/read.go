@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
-	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 )
 
 // bypass is why a request goes to the backend. It labels a metric.

@@ -27,8 +27,8 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
-	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/transfer"

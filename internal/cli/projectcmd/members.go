@@ -10,7 +10,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tenantplane/tenantplane/internal/printable"
+	"github.com/tenantplane/tenantplane/internal/kube/printable"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )

@@ -18,7 +18,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
-	"github.com/tenantplane/tenantplane/internal/printable"
+	"github.com/tenantplane/tenantplane/internal/kube/printable"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 

@@ -17,7 +17,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
-	"github.com/tenantplane/tenantplane/internal/printable"
+	"github.com/tenantplane/tenantplane/internal/kube/printable"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/internal/transfer"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"

@@ -17,8 +17,8 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/tenantplane/tenantplane/internal/kinds"
-	"github.com/tenantplane/tenantplane/internal/printable"
+	"github.com/tenantplane/tenantplane/internal/kube/printable"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 )
 
 // place is where the objects of an owner's kind are. It is decided once, since a backend may come or go at any moment.

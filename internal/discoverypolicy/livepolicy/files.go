@@ -9,10 +9,10 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/klog/v2"
 
-	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyfile"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyset"
 	"github.com/tenantplane/tenantplane/internal/metrics"
+	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
 )
 

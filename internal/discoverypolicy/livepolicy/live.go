@@ -17,11 +17,11 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyset"
-	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/resources/catalog"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/discovery"

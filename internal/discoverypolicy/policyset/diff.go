@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/tenantplane/tenantplane/internal/catalog"
+	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )

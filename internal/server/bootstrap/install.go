@@ -20,7 +20,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/config"
 	"github.com/tenantplane/tenantplane/internal/controllers"
-	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 )
 

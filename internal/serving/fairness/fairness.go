@@ -23,8 +23,8 @@ import (
 	flowrequest "k8s.io/apiserver/pkg/util/flowcontrol/request"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
-	"github.com/tenantplane/tenantplane/internal/catalog"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"

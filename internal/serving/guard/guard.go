@@ -17,10 +17,10 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/datadir/pki"
-	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/apipath"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )

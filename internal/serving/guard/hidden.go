@@ -14,11 +14,11 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
-	"github.com/tenantplane/tenantplane/internal/catalog"
-	"github.com/tenantplane/tenantplane/internal/kinds"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/metrics"
 	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/resources/catalog"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
 	"github.com/tenantplane/tenantplane/pkg/scope"

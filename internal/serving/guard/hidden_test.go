@@ -11,7 +11,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/warning"
 
-	"github.com/tenantplane/tenantplane/internal/catalog/catalogtest"
+	"github.com/tenantplane/tenantplane/internal/resources/catalog/catalogtest"
 	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
 )
 

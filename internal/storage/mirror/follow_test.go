@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/storage/etcd3/testserver"
 
-	"github.com/tenantplane/tenantplane/internal/kinds"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 )
 

@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/endpoints/discovery/aggregated"
 
-	"github.com/tenantplane/tenantplane/internal/catalog"
-	"github.com/tenantplane/tenantplane/internal/catalog/catalogtest"
+	"github.com/tenantplane/tenantplane/internal/resources/catalog"
+	"github.com/tenantplane/tenantplane/internal/resources/catalog/catalogtest"
 )
 
 var widget = schema.GroupKind{Group: "example.com", Kind: "Widget"}
