@@ -22,10 +22,10 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	genericoptions "k8s.io/apiserver/pkg/server/options"
 
-	"github.com/tenantplane/tenantplane/internal/admission/projectpolicy"
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
-	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis/policies"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
@@ -55,16 +55,16 @@ type Dependencies struct {
 	CheckSuspended func(ctx context.Context, caller user.Info, resource schema.GroupResource, name string) error
 	// MaxProjects caps each organization's projects.
 	MaxProjects  int64
-	OwnAPIs      *ownapis.Index
-	OwnAPILimits ownapis.Limits
+	OwnAPIs      *projectapis.Index
+	OwnAPILimits projectapis.Limits
 	// ProjectPolicies mutates first and validates last, so that the platform has the last word on what is stored.
-	ProjectPolicies *projectpolicy.Plugin
+	ProjectPolicies *policies.Plugin
 	// Features have folders of their own. They run just before the platform's webhooks and policies.
 	Features []admission.Interface
 }
 
 // LimitPlugins leaves in options only those of upstream's plugins that work per project.
-func LimitPlugins(options *genericoptions.AdmissionOptions, converters *projectpolicy.Converters) {
+func LimitPlugins(options *genericoptions.AdmissionOptions, converters *policies.Converters) {
 	options.Plugins, options.DefaultOffPlugins = admission.NewPlugins(), nil
 	options.RecommendedPluginOrder = []string{
 		lifecycle.PluginName, mutatingpolicy.PluginName, mutatingwebhook.PluginName, validatingpolicy.PluginName, validatingwebhook.PluginName,

@@ -18,7 +18,7 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 
 	"github.com/tenantplane/tenantplane/internal/admission/lanes"
-	"github.com/tenantplane/tenantplane/internal/admission/projectpolicy"
+	"github.com/tenantplane/tenantplane/internal/projectapis/policies"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -67,7 +67,7 @@ func (f fixture) admit(t *testing.T, w write) *outcome {
 		})), nil
 	}, lanes.Sources{Informers: f.informers, Client: f.client}, f.Namespaces.Get)
 	require.NoError(t, err)
-	f.ProjectPolicies = &projectpolicy.Plugin{}
+	f.ProjectPolicies = &policies.Plugin{}
 	chain := NewChain(f.Dependencies, upstream)
 
 	object, old := asDecoded(t, w.resource, w.object), asDecoded(t, w.resource, w.old)

@@ -17,9 +17,9 @@ import (
 	"k8s.io/kubernetes/pkg/apis/admissionregistration"
 
 	"github.com/tenantplane/tenantplane/featuregates"
-	"github.com/tenantplane/tenantplane/internal/admission/projectpolicy"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
-	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis/policies"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -29,7 +29,7 @@ import (
 // the mutating plugins, because upstream compiles what it is given before validation.
 type definitions struct {
 	Dependencies
-	patterns ownapis.PatternLedger
+	patterns projectapis.PatternLedger
 }
 
 func (d *definitions) check(ctx context.Context, a admission.Attributes) error {
@@ -78,7 +78,7 @@ func specOf(object runtime.Object) any {
 }
 
 func (d *definitions) checkCRD(ctx context.Context, a admission.Attributes, tenant *tenants.Tenant) error {
-	crd, err := ownapis.AsV1(asItWouldBeStored(a))
+	crd, err := projectapis.AsV1(asItWouldBeStored(a))
 	if err != nil {
 		return err
 	}
@@ -91,7 +91,7 @@ func (d *definitions) checkCRD(ctx context.Context, a admission.Attributes, tena
 		return fmt.Errorf("the platform serves the group %s, so a project cannot define kinds in it", group)
 	}
 	resource := schema.ParseGroupResource(crd.Name)
-	cost, patterns, err := ownapis.Measure(crd, d.OwnAPILimits.MaxRulesIn(tenant, own, resource))
+	cost, patterns, err := projectapis.Measure(crd, d.OwnAPILimits.MaxRulesIn(tenant, own, resource))
 	if err := cmp.Or(err, d.OwnAPILimits.CheckCRD(tenant, own, resource, cost)); err != nil {
 		return err
 	}
@@ -141,7 +141,7 @@ func (d *definitions) checkPolicy(a admission.Attributes, tenant *tenants.Tenant
 			return err
 		}
 	}
-	return projectpolicy.CheckCost(a.GetObject())
+	return policies.CheckCost(a.GetObject())
 }
 
 // keepServersFields keeps a client from choosing a project's CRD's accepted names, by which requests are routed, and from
@@ -166,7 +166,7 @@ func keepServersFields(ctx context.Context, a admission.Attributes) error {
 
 // checkOwnObjectSize bounds the validation of an object under a costly schema, which cannot be stopped once it has begun.
 func checkOwnObjectSize(ctx context.Context, a admission.Attributes) error {
-	kind := ownapis.Pinned(ctx).Kind(a.GetResource().GroupResource())
+	kind := projectapis.Pinned(ctx).Kind(a.GetResource().GroupResource())
 	object, isCustom := a.GetObject().(*unstructured.Unstructured)
 	const largestRequest = 3 << 20
 	if kind == nil || !isCustom || kind.Cost.MaxObjectBytes() > largestRequest || tenants.IsServer(a.GetUserInfo()) {

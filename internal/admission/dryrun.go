@@ -5,7 +5,7 @@ import (
 
 	"k8s.io/apiserver/pkg/admission"
 
-	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -24,7 +24,7 @@ func (d Dependencies) limitDryRun(ctx context.Context, a admission.Attributes) e
 	s, _ := scope.From(ctx)
 	at := keys.Location{
 		Resource: resource, Segment: keys.SegmentOf(s), Name: nameOf(a),
-		IsOwn: s.IsProject() && (kinds.IsDefinition(resource) || ownapis.Pinned(ctx).Owns(resource.Group)),
+		IsOwn: s.IsProject() && (kinds.IsDefinition(resource) || projectapis.Pinned(ctx).Owns(resource.Group)),
 	}
 	if resource != kinds.Namespaces {
 		at.Namespace = a.GetNamespace()

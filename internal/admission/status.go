@@ -15,7 +15,7 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/warning"
 
-	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -25,7 +25,7 @@ import (
 func (d Dependencies) keepGuardedStatus(ctx context.Context, a admission.Attributes) error {
 	s, _ := scope.From(ctx)
 	object, isCustom := a.GetObject().(*unstructured.Unstructured)
-	if s.Type == scope.Platform || !isCustom || a.GetSubresource() != "" || ownapis.Pinned(ctx).Owns(a.GetResource().Group) {
+	if s.Type == scope.Platform || !isCustom || a.GetSubresource() != "" || projectapis.Pinned(ctx).Owns(a.GetResource().Group) {
 		return nil
 	}
 	crd, err := d.CRDOf(a.GetResource().GroupResource())

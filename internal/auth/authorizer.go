@@ -15,7 +15,7 @@ import (
 	"k8s.io/kubernetes/pkg/kubeapiserver/authorizer/modes"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apipath"
-	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -116,7 +116,7 @@ func (a *Authorizer) authorize(ctx context.Context, attrs authorizer.Attributes)
 	case resource == kinds.Memberships && attrs.IsReadOnly() && !IsAnonymous(u) && kinds.Served(s, resource):
 		return authorizer.DecisionAllow, "everyone may read their own memberships", nil
 	case s.Type != scope.Platform && attrs.GetSubresource() == "status" && !attrs.IsReadOnly() &&
-		a.GuardsStatus(resource.WithVersion(attrs.GetAPIVersion())) && !ownapis.Pinned(ctx).Owns(resource.Group):
+		a.GuardsStatus(resource.WithVersion(attrs.GetAPIVersion())) && !projectapis.Pinned(ctx).Owns(resource.Group):
 		if decision, reason, _ := a.askPlatform(ctx, attrs); decision == authorizer.DecisionAllow {
 			return decision, reasonFor(ctx, s, decision, reason), nil
 		}

@@ -8,13 +8,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authentication/user"
 
-	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 // extended adds a project's own kinds to the platform's admin, edit or view. Aggregation cannot,
 // since those roles are shared, and would tell every project of every other's groups.
-func extended(role *rbacv1.ClusterRole, own *ownapis.APIs) *rbacv1.ClusterRole {
+func extended(role *rbacv1.ClusterRole, own *projectapis.APIs) *rbacv1.ClusterRole {
 	added := own.RulesFor(role.Name)
 	if isProjects := role.Annotations[scope.ProjectAnnotation] != ""; isProjects || len(added) == 0 {
 		return role
@@ -31,7 +31,7 @@ func (r *RBAC) withOwnKinds(s scope.Scope, source rbacSource) rbacSource {
 
 type ownKindsSource struct {
 	rbacSource
-	index   *ownapis.Index
+	index   *projectapis.Index
 	project scope.Scope
 }
 

@@ -12,7 +12,7 @@ import (
 	"k8s.io/kubernetes/pkg/registry/rbac/validation"
 	"k8s.io/kubernetes/plugin/pkg/auth/authorizer/rbac"
 
-	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -22,7 +22,7 @@ import (
 type RBAC struct {
 	authorizer.AuthorizerFunc
 	// OwnAPIs may be nil.
-	OwnAPIs *ownapis.Index
+	OwnAPIs *projectapis.Index
 
 	stores    *Stores
 	directory *tenants.Directory

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
-	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
@@ -73,8 +73,8 @@ func (c *Controllers) keepOwnCRDs(ctx context.Context, project *resourcemanager.
 	return outcome
 }
 
-func (c *Controllers) keepOwnCRD(ctx context.Context, own *ownapis.APIs, kind *ownapis.Kind) (hasWritten bool, outcome error) {
-	facts := ownapis.Facts{PlatformHasGroup: c.OwnAPIs.PlatformHasGroup(kind.Resource.Group)}
+func (c *Controllers) keepOwnCRD(ctx context.Context, own *projectapis.APIs, kind *projectapis.Kind) (hasWritten bool, outcome error) {
+	facts := projectapis.Facts{PlatformHasGroup: c.OwnAPIs.PlatformHasGroup(kind.Resource.Group)}
 	if kind.AwaitsCleanup {
 		var blockers []string
 		blockers, outcome = c.deleteObjectsOf(ctx, kind)
@@ -96,7 +96,7 @@ func (c *Controllers) keepOwnCRD(ctx context.Context, own *ownapis.APIs, kind *o
 }
 
 // deleteObjectsOf returns those that are still there.
-func (c *Controllers) deleteObjectsOf(ctx context.Context, kind *ownapis.Kind) (blockers []string, _ error) {
+func (c *Controllers) deleteObjectsOf(ctx context.Context, kind *projectapis.Kind) (blockers []string, _ error) {
 	s, _ := scope.From(ctx)
 	d := doomed{scope: s, key: c.Source.Mirror.Root.OwnPrefix(kinds.CRDs, s.Name, "") + kind.Resource.String()}
 	resources := []catalog.Resource{kind.AsStored()}
@@ -109,7 +109,7 @@ func (c *Controllers) deleteObjectsOf(ctx context.Context, kind *ownapis.Kind) (
 	return c.sweep(ctx, resources)
 }
 
-func (c *Controllers) releaseOwnCRD(ctx context.Context, kind *ownapis.Kind) error {
+func (c *Controllers) releaseOwnCRD(ctx context.Context, kind *projectapis.Kind) error {
 	crd, err := c.OwnAPIs.CRD(ctx, kind)
 	if err != nil {
 		return err

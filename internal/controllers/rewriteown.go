@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -38,8 +38,8 @@ func (r *rewrite) survey(ctx context.Context) iter.Seq2[objects.Stored, error] {
 }
 
 // ownKinds yields each kind that the migration covers, with its project.
-func (r *rewrite) ownKinds(ctx context.Context) iter.Seq2[scope.Scope, *ownapis.Kind] {
-	return func(yield func(scope.Scope, *ownapis.Kind) bool) {
+func (r *rewrite) ownKinds(ctx context.Context) iter.Seq2[scope.Scope, *projectapis.Kind] {
+	return func(yield func(scope.Scope, *projectapis.Kind) bool) {
 		for _, name := range r.OwnAPIs.Projects() {
 			project := scope.ForProject(name)
 			for _, kind := range r.OwnAPIs.Of(ctx, project).Established() {

@@ -27,7 +27,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/metrics"
-	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/storage"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
@@ -61,7 +61,7 @@ type Controllers struct {
 	Contents    storage.Contents
 	Policy      *livepolicy.Policy
 	Suspensions *customers.Suspensions
-	OwnAPIs     *ownapis.Index
+	OwnAPIs     *projectapis.Index
 	HeldNames   *heldnames.Holds
 	// AdmissionPolicies are the platform's.
 	AdmissionPolicies clients.Informer[*admissionPolicy]

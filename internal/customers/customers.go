@@ -23,7 +23,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/customers/openapi"
-	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage"
@@ -92,7 +92,7 @@ type API struct {
 	Bindings    *auth.Bindings
 	Suspensions *Suspensions
 	Backends    *backends.Registry
-	OwnAPIs     *ownapis.Index
+	OwnAPIs     *projectapis.Index
 	CRDOf       func(schema.GroupResource) (*apiextensionsv1.CustomResourceDefinition, error)
 	Mirror      *mirror.Mirror
 	Usage       *usage.Ledger

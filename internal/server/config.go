@@ -52,8 +52,8 @@ import (
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
-	"github.com/tenantplane/tenantplane/internal/ownapis"
-	"github.com/tenantplane/tenantplane/internal/ownapis/router"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis/router"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
@@ -114,7 +114,7 @@ type assembly struct {
 	rbacStores  *auth.Stores
 	bindings    *auth.Bindings
 	suspensions *customers.Suspensions
-	ownAPIs     *ownapis.Index
+	ownAPIs     *projectapis.Index
 
 	// createComponents
 	catalog    *catalog.Catalog

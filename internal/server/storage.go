@@ -17,7 +17,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/controllers"
 	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/customers/heldnames"
-	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/serving/gate"
 	"github.com/tenantplane/tenantplane/internal/storage"
@@ -55,7 +55,7 @@ func (a *assembly) createMirror() error {
 	a.source.Mirror.Subscribe(a.room.Record)
 
 	a.directory = tenants.NewDirectory(a.own, storage.TenantFeeds(a.source))
-	a.ownAPIs = ownapis.NewIndex(a.source, a.directory, utilfeature.DefaultFeatureGate.Enabled(featuregates.ProjectAPIs))
+	a.ownAPIs = projectapis.NewIndex(a.source, a.directory, utilfeature.DefaultFeatureGate.Enabled(featuregates.ProjectAPIs))
 	a.terminating = controllers.NewTerminatingNamespaces(a.source)
 	a.namespaces = &admission.Namespaces{Stored: objects.NewReader[corev1.Namespace](a.source, kinds.Namespaces), Client: a.routed.CoreV1().Namespaces()}
 	a.rbacStores = auth.NewStores(a.informers.Rbac().V1(), auth.Stored{

@@ -23,8 +23,8 @@ var layers = strings.Fields(`
 	config featuregates pkg/scope pkg/apis pkg/allprojects
 	internal/kube/printable internal/resources/kinds internal/kube internal/metrics internal/request/budget internal/discoverypolicy/policyfile pkg/discovery
 	internal/datadir internal/storage/etcdclient internal/datadir/embeddedetcd internal/datadir/credentials
-	internal/resources/catalog internal/tenants internal/transfer internal/storage internal/ownapis internal/discoverypolicy internal/backends
-	internal/auth internal/customers internal/customers/heldnames internal/admission internal/request internal/ownapis/router pkg/server/filters internal/controllers
+	internal/resources/catalog internal/tenants internal/transfer internal/storage internal/projectapis internal/discoverypolicy internal/backends
+	internal/auth internal/customers internal/customers/heldnames internal/admission internal/request internal/projectapis/router pkg/server/filters internal/controllers
 	internal/cli internal/server pkg/server pkg/backend cmd test
 `)
 

@@ -27,7 +27,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
-	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
@@ -164,7 +164,7 @@ func decodeCRD(compressed []byte) (*unstructured.Unstructured, error) {
 	if err != nil {
 		return object, err
 	}
-	crd, err := ownapis.DecodeCRD(plain)
+	crd, err := projectapis.DecodeCRD(plain)
 	if err != nil {
 		return object, err
 	}

@@ -20,7 +20,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/tenantplane/tenantplane/internal/controllers/fairqueue"
-	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
@@ -46,7 +46,7 @@ type Options struct {
 	Catalog  *catalog.Catalog
 	Backends Backends
 	// OwnAPIs may be nil.
-	OwnAPIs *ownapis.Index
+	OwnAPIs *projectapis.Index
 	// KeepDependents makes the collector delete nothing. It still lets go of the owners that wait for it.
 	KeepDependents bool
 	// HasStaticWebhooks is true if files may configure webhooks, beside those that are stored.

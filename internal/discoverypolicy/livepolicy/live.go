@@ -19,7 +19,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyset"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
-	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -33,7 +33,7 @@ type Policy struct {
 	// Objects follows the DiscoveryContextPolicy objects. The caller runs it.
 	Objects clients.Informer[*v1alpha1.DiscoveryContextPolicy]
 	// OwnAPIs may be nil.
-	OwnAPIs *ownapis.Index
+	OwnAPIs *projectapis.Index
 
 	filtering bool
 	files     *Files

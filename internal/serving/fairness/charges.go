@@ -11,7 +11,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/kube/apipath"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
-	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -48,7 +48,7 @@ func (c *Controller) WithCharges(next http.Handler, longRunning request.LongRunn
 }
 
 func (c *Controller) goesToBackend(ctx context.Context, info *request.RequestInfo) bool {
-	return c.IsBackend(schema.GroupVersion{Group: info.APIGroup, Version: info.APIVersion}) && !ownapis.Pinned(ctx).Owns(info.APIGroup)
+	return c.IsBackend(schema.GroupVersion{Group: info.APIGroup, Version: info.APIVersion}) && !projectapis.Pinned(ctx).Owns(info.APIGroup)
 }
 
 // charge reports whether the request is held to every budget.

@@ -19,7 +19,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/datadir/pki"
 	"github.com/tenantplane/tenantplane/internal/kube/apipath"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
-	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -120,7 +120,7 @@ func check(req *http.Request, s scope.Scope, isBackend func(schema.GroupVersion)
 
 func checkResource(ctx context.Context, info *request.RequestInfo) error {
 	resource := schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}
-	in := ownapis.ContextOf(ctx, resource)
+	in := projectapis.ContextOf(ctx, resource)
 	s := in.Scope
 	ownNamespace := tenants.Namespace(s.Name)
 	switch {

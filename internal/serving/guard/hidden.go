@@ -16,7 +16,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/metrics"
-	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -68,7 +68,7 @@ func reachesHidden(ctx context.Context, grants *auth.Authorizer) bool {
 		return false
 	}
 	resource := resourceOf(asked).GroupResource()
-	return ownapis.ContextOf(ctx, resource).Serves(resource) && mayReachHidden(ctx, grants, asked)
+	return projectapis.ContextOf(ctx, resource).Serves(resource) && mayReachHidden(ctx, grants, asked)
 }
 
 // governedResource returns the resource of a request, unless policy has no say over
@@ -84,6 +84,6 @@ func governedResource(req *http.Request) (schema.GroupVersionResource, bool) {
 }
 
 func isGoverned(ctx context.Context, resource schema.GroupResource) bool {
-	return !kinds.IsSelfReview(resource) && resource.Group != kinds.RBACGroup && !ownapis.Pinned(ctx).Owns(resource.Group) &&
+	return !kinds.IsSelfReview(resource) && resource.Group != kinds.RBACGroup && !projectapis.Pinned(ctx).Owns(resource.Group) &&
 		!slices.Contains([]schema.GroupResource{kinds.CRDs, kinds.TokenReviews, kinds.Members, kinds.Usages, kinds.Suspensions}, resource)
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
-	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -78,7 +78,7 @@ func resourceOf(attrs authorizer.Attributes) schema.GroupVersionResource {
 
 // exists takes a backend's word, since it may serve what it does not list.
 func (t Truth) exists(ctx context.Context, resource schema.GroupVersionResource) bool {
-	if own := ownapis.Pinned(ctx); own.Owns(resource.Group) {
+	if own := projectapis.Pinned(ctx); own.Owns(resource.Group) {
 		return own.Kind(resource.GroupResource()) != nil && t.HasGrant(ctx)
 	}
 	return t.IsBackend(resource.GroupVersion()) ||
@@ -131,7 +131,7 @@ func (t Truth) resolve(ctx context.Context, asked authorizer.AttributesRecord) a
 	if asked.APIGroup == "" {
 		typed = schema.ParseGroupResource(strings.ToLower(asked.Resource))
 	}
-	for _, r := range ownapis.Pinned(ctx).Over(t.Catalog.Current().Resources) {
+	for _, r := range projectapis.Pinned(ctx).Over(t.Catalog.Current().Resources) {
 		isNamed := typed.Resource == r.Resource || asked.APIGroup == "" && (typed.Resource == r.Singular || slices.Contains(r.ShortNames, typed.Resource))
 		if !isNamed || typed.Group != "" && typed.Group != r.Group || asked.APIVersion != "" && asked.APIVersion != "*" && asked.APIVersion != r.Version {
 			continue

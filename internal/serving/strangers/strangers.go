@@ -15,7 +15,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
-	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
@@ -45,7 +45,7 @@ func (s *Strangers) Wrap(next http.Handler) http.Handler {
 		info, _ := request.RequestInfoFrom(ctx)
 		showsAccess := info.IsResourceRequest && isOfTenant(in, schema.GroupResource{Group: info.APIGroup, Resource: info.Resource})
 		if !showsAccess && s.IsStranger(ctx) {
-			req = req.WithContext(context.WithValue(ownapis.Unpinned(tenants.Unpinned(ctx)), strangerKey{}, true))
+			req = req.WithContext(context.WithValue(projectapis.Unpinned(tenants.Unpinned(ctx)), strangerKey{}, true))
 		}
 		next.ServeHTTP(w, req)
 	})

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
-	"github.com/tenantplane/tenantplane/internal/ownapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -29,7 +29,7 @@ func (s *Strangers) isLetInToTenant(ctx context.Context, in scope.Scope, caller 
 	}
 	resources := []schema.GroupVersionResource{kinds.ConfigMaps.WithVersion("v1")}
 	whole, bare := s.Policy.ViewOf(in), s.Policy.Resolver().View(in, nil)
-	for _, r := range ownapis.Pinned(ctx).Over(s.Catalog.Current().Resources) {
+	for _, r := range projectapis.Pinned(ctx).Over(s.Catalog.Current().Resources) {
 		if r.IsOwn || whole.Shows(r.GroupVersionResource) && !bare.Shows(r.GroupVersionResource) {
 			resources = append(resources, r.GroupVersionResource)
 		}

@@ -1,0 +1,192 @@
+package projectapis
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"math"
+	"slices"
+	"time"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tenantplane/tenantplane/internal/resources/catalog"
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
+)
+
+// Hash stands for some content.
+type Hash [sha256.Size]byte
+
+// APIs are one project's own kinds at one moment. They are shared, and must not be changed.
+type APIs struct {
+	// Kinds has one for each CRD, served or not.
+	Kinds []*Kind
+
+	changed <-chan struct{}
+	expires time.Time // Set if some CRD could not be read.
+}
+
+var none = &APIs{}
+
+func (a *APIs) isCurrent(changed <-chan struct{}) bool {
+	return a.changed == changed && (a.expires.IsZero() || time.Now().Before(a.expires))
+}
+
+// Changed is closed when any of the project's CRDs changes, if it has any.
+func (a *APIs) Changed() <-chan struct{} { return a.changed }
+
+// Kind returns nil if the project has no such CRD.
+func (a *APIs) Kind(resource schema.GroupResource) *Kind {
+	for _, kind := range a.Kinds {
+		if kind.Resource == resource {
+			return kind
+		}
+	}
+	return nil
+}
+
+// Owns reports whether a group is the project's. A CRD that cannot be read keeps its group from the platform.
+func (a *APIs) Owns(group string) bool {
+	return slices.ContainsFunc(a.Kinds, func(k *Kind) bool { return k.Resource.Group == group && (k.IsEstablished() || k.Problem != nil) })
+}
+
+// Established returns the kinds that are served.
+func (a *APIs) Established() []*Kind {
+	return slices.DeleteFunc(slices.Clone(a.Kinds), func(k *Kind) bool { return !k.IsEstablished() })
+}
+
+// Over returns what the project is served: its own kinds, and those of the platform's resources whose group it does not own.
+func (a *APIs) Over(platform []catalog.Resource) []catalog.Resource {
+	if len(a.Kinds) == 0 {
+		return platform
+	}
+	var resources []catalog.Resource
+	for _, kind := range a.Established() {
+		for _, version := range kind.Versions {
+			if version.IsServed {
+				resources = append(resources, kind.resourceIn(version))
+			}
+		}
+	}
+	for _, r := range platform {
+		if !a.Owns(r.Group) {
+			resources = append(resources, r)
+		}
+	}
+	return resources
+}
+
+// RulesFor returns what a project's kinds add to one of the platform's roles, whose own rules never name a tenant's groups.
+func (a *APIs) RulesFor(role string) (rules []rbacv1.PolicyRule) {
+	verbs := readVerbs
+	switch role {
+	case "admin", "edit":
+		verbs = allVerbs
+	case "view":
+	default:
+		return nil
+	}
+	for _, kind := range a.Established() {
+		name := kind.Resource.Resource
+		rules = append(rules, rbacv1.PolicyRule{APIGroups: []string{kind.Resource.Group}, Resources: []string{name, name + "/status", name + "/scale"}, Verbs: verbs})
+	}
+	return rules
+}
+
+var (
+	readVerbs = []string{"get", "list", "watch"}
+	allVerbs  = []string{"delete", "deletecollection", "get", "list", "patch", "create", "update", "watch"}
+)
+
+// Kind is the summary of one CRD. If it has a Problem, only Resource is set.
+type Kind struct {
+	Resource schema.GroupResource
+	Problem  error
+
+	UID        types.UID
+	Generation int64
+	// Requested are the names in its spec. Accepted are empty until the server has found them free.
+	Requested, Accepted apiextensionsv1.CustomResourceDefinitionNames
+	IsNamespaced        bool
+	Versions            []Version
+	IsDeleting          bool
+	// AwaitsCleanup is true while it is being deleted, and has the server's finalizer.
+	AwaitsCleanup bool
+	// Hash is the same for CRDs that are served in the same way, in any project.
+	Hash Hash
+	Cost Cost
+
+	// conditions stands for those that the server sets. Their text is a client's to write, so it is not kept.
+	conditions Hash
+	record     *mirror.Record
+}
+
+// Version is one version of a kind.
+type Version struct {
+	Name                                     string
+	IsServed, IsStorage, HasStatus, HasScale bool
+}
+
+func (k *Kind) fillFrom(crd *apiextensionsv1.CustomResourceDefinition) error {
+	cost, _, err := Measure(crd, math.MaxInt64)
+	if err != nil {
+		return err
+	}
+	hash := sha256.New()
+	if err := json.NewEncoder(hash).Encode(apiextensionsv1.CustomResourceDefinition{
+		Spec: crd.Spec, Status: apiextensionsv1.CustomResourceDefinitionStatus{AcceptedNames: crd.Status.AcceptedNames},
+	}); err != nil {
+		return err
+	}
+	k.UID, k.Generation, k.Hash, k.Cost = crd.UID, crd.Generation, Hash(hash.Sum(nil)), cost
+	k.Requested, k.Accepted, k.conditions = crd.Spec.Names, crd.Status.AcceptedNames, digestOf(crd.Status.Conditions)
+	k.IsNamespaced, k.IsDeleting = crd.Spec.Scope == apiextensionsv1.NamespaceScoped, crd.DeletionTimestamp != nil
+	k.AwaitsCleanup = k.IsDeleting && slices.Contains(crd.Finalizers, apiextensionsv1.CustomResourceCleanupFinalizer)
+	for _, v := range crd.Spec.Versions {
+		k.Versions = append(k.Versions, Version{
+			Name: v.Name, IsServed: v.Served, IsStorage: v.Storage,
+			HasStatus: v.Subresources != nil && v.Subresources.Status != nil, HasScale: v.Subresources != nil && v.Subresources.Scale != nil,
+		})
+	}
+	return nil
+}
+
+// IsEstablished does not read the condition of that name, which a client may write.
+func (k *Kind) IsEstablished() bool { return k.Accepted.Plural != "" }
+
+// Serves reports whether clients may use a version.
+func (k *Kind) Serves(version string) bool {
+	return slices.ContainsFunc(k.Versions, func(v Version) bool { return v.Name == version && v.IsServed })
+}
+
+// AsStored returns the kind in its storage version, which the server itself may use even if clients may not.
+func (k *Kind) AsStored() catalog.Resource {
+	return k.resourceIn(k.Versions[slices.IndexFunc(k.Versions, func(v Version) bool { return v.IsStorage })])
+}
+
+// ServedVersion returns the storage version if clients may use it, or else any that they may. It is empty if there is none.
+func (k *Kind) ServedVersion() (name string) {
+	for _, version := range k.Versions {
+		if version.IsServed && (version.IsStorage || name == "") {
+			name = version.Name
+		}
+	}
+	return name
+}
+
+// Verbs returns those that discovery lists.
+func (k *Kind) Verbs() []string {
+	if k.IsDeleting {
+		return []string{"delete", "deletecollection", "get", "list", "watch"}
+	}
+	return allVerbs
+}
+
+func (k *Kind) resourceIn(version Version) catalog.Resource {
+	return catalog.Resource{
+		GroupVersionResource: k.Resource.WithVersion(version.Name), Kind: k.Accepted.Kind, Singular: k.Accepted.Singular, ShortNames: k.Accepted.ShortNames,
+		Namespaced: k.IsNamespaced, Verbs: k.Verbs(), HasStatus: version.HasStatus, IsOwn: true,
+	}
+}

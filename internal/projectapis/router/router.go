@@ -1,0 +1,129 @@
+// Package router serves the kinds that a project has defined for itself, and adds them to its discovery and OpenAPI.
+package router
+
+import (
+	"context"
+	"net/http"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/registry/generic"
+	genericapiserver "k8s.io/apiserver/pkg/server"
+
+	"github.com/tenantplane/tenantplane/internal/kube/apipath"
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
+	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// Router needs all of its exported fields.
+type Router struct {
+	Index *projectapis.Index
+	Cache *projectapis.Cache
+	// HasGrant reports whether the caller of a request has any grant in its project.
+	HasGrant func(context.Context) bool
+	// Config is the server's, for its admission, its authorizer and its limits.
+	Config *genericapiserver.Config
+	// Storage returns the storage of a kind with such defaults.
+	Storage func(objects.Defaults) generic.RESTOptionsGetter
+	Series  *Series
+
+	writers writers
+}
+
+var errNotFound = apistatus.Errorf(http.StatusNotFound, "the server could not find the requested resource")
+
+// Wrap must sit inside the guard, and outside whatever shares work between projects or knows the platform's groups.
+func (r *Router) Wrap(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		ctx := req.Context()
+		info, _ := request.RequestInfoFrom(ctx)
+		switch apis := projectapis.Pinned(ctx); {
+		case info.IsResourceRequest && apis.Owns(info.APIGroup):
+			r.serveKind(w, req, apis, info)
+		case writesDefinition(ctx, info):
+			r.writers.oneAtATime(w, req, next)
+			// The answer's body ends only when we return. Helm 4 looks for a CRD's kind straight after that.
+			r.Index.AwaitServed(ctx)
+		case len(apis.Kinds) > 0 && apipath.Parse(req.URL.Path).IsDiscovery() && r.HasGrant(ctx):
+			r.serveDiscovery(w, req, apis, next)
+		case info.Path == "/metrics":
+			r.Series.Sweep()
+			next.ServeHTTP(w, req)
+		default:
+			next.ServeHTTP(w, req)
+		}
+	})
+}
+
+func (r *Router) serveKind(w http.ResponseWriter, req *http.Request, apis *projectapis.APIs, info *request.RequestInfo) {
+	ctx := req.Context()
+	caller, _ := request.UserFrom(ctx)
+	kind := apis.Kind(schema.GroupResource{Group: info.APIGroup, Resource: info.Resource})
+	switch {
+	case kind != nil && kind.Problem != nil:
+		apistatus.Write(w, apierrors.NewInternalError(kind.Problem))
+		return
+	case kind == nil, !kind.IsEstablished(), !kind.Serves(info.APIVersion) && !tenants.IsServer(caller):
+		apistatus.Write(w, errNotFound)
+		return
+	}
+	if err := checkDefaults(req, kind.Cost.Defaults); err != nil {
+		apistatus.Write(w, err)
+		return
+	}
+	key := handlerKey{hash: kind.Hash, skipsRules: info.Verb == "patch" && tenants.IsServer(caller)}
+	lease, err := projectapis.Use(ctx, r.Cache, key, kind.Cost.Heap(), func() (*handler, error) { return r.compile(ctx, kind, key) })
+	if err != nil {
+		apistatus.Write(w, err)
+		return
+	}
+	defer lease.Release()
+	r.Series.Touch()
+	ctx = projectapis.WithTypeConverter(ctx, lease.Value.typeConverter)
+	if strings.Contains(req.Header.Get("Accept"), "Table") {
+		ctx = objects.WithCopies(ctx, kind.Cost.Columns)
+	}
+	if info.Verb == "watch" {
+		budget.Release(ctx, lease.Held)
+		var end context.CancelFunc
+		ctx, end = context.WithCancel(ctx)
+		defer end()
+		go func() {
+			defer end()
+			r.awaitChange(ctx, apis, kind, lease.Evicted)
+		}()
+	}
+	lease.Value.ServeHTTP(w, req.WithContext(ctx))
+}
+
+// lastEventsTime lets a watch send the deletions of a kind's last objects, which come just before that of its CRD.
+const lastEventsTime = time.Second
+
+// awaitChange returns when a watch must end, because it would go on decoding with a schema that has gone. Its client resumes.
+func (r *Router) awaitChange(ctx context.Context, apis *projectapis.APIs, watched *projectapis.Kind, evicted <-chan struct{}) {
+	s, _ := scope.From(ctx)
+	for isSame := true; isSame; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-evicted:
+			isSame = false
+		case <-apis.Changed():
+			// The watch's own context belongs to the goroutine that sends its events.
+			apis = r.Index.Of(context.Background(), s)
+			kind := apis.Kind(watched.Resource)
+			isSame = kind != nil && kind.UID == watched.UID && kind.Hash == watched.Hash
+		}
+	}
+	select {
+	case <-ctx.Done():
+	case <-time.After(lastEventsTime):
+	}
+}
