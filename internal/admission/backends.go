@@ -16,7 +16,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
-	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 )
 
 // BackendWrites does for backends what the plugins here do for stored kinds, where it takes no look at the object:
@@ -74,7 +74,7 @@ func (b BackendWrites) checkHome(ctx context.Context, info *request.RequestInfo,
 	if isQuestion || info.Subresource != "" {
 		return nil
 	}
-	if tenant, _ := tenants.Pinned(ctx); tenant != nil && tenant.Phase.IsDeleting() {
+	if tenant, _ := directory.Pinned(ctx); tenant != nil && tenant.Phase.IsDeleting() {
 		return apierrors.NewForbidden(resource.GroupResource(), info.Name, fmt.Errorf("%s is being deleted, and takes no new objects", tenant.Scope))
 	}
 	if info.Namespace == "" {

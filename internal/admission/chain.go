@@ -31,13 +31,13 @@ import (
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
-	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 // Dependencies is what tenantplane's own plugins need.
 type Dependencies struct {
-	Directory  *tenants.Directory
+	Directory  *directory.Directory
 	Namespaces *Namespaces
 	Authorizer *auth.Authorizer
 	RBAC       *auth.Stores
@@ -91,7 +91,7 @@ func NewChain(d Dependencies, upstream admission.Interface) admission.Interface 
 		mutator(d.prepareSuspension),
 		mutator(d.keepGuardedStatus),
 		mutator(boundRoles),
-		mutator(keepOwnCRDs),
+		mutator(keepShippedCRDs),
 		mutator(keepServersFields),
 		mutator((&definitions{Dependencies: d}).check),
 		mutator(checkOwnObjectSize),
@@ -112,7 +112,7 @@ func NewChain(d Dependencies, upstream admission.Interface) admission.Interface 
 		validator(warnOfUnknownContexts),
 		validator(warnOfRelativeParams),
 		validator(d.warnOfOwnedGroup),
-		validator(protectOwnCRDs),
+		validator(protectShippedCRDs),
 		validator(d.protectProjectsObjects),
 		validator(d.checkStoredVersions),
 		validator(d.protectPlatformRoleNames),

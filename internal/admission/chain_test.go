@@ -103,7 +103,7 @@ func asDecoded(t *testing.T, resource schema.GroupResource, object runtime.Objec
 	if object == nil {
 		return nil
 	}
-	if !kinds.HasOwnCRD(resource) {
+	if !kinds.IsShipped(resource) {
 		return object.DeepCopyObject()
 	}
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)

@@ -17,8 +17,8 @@ import (
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-func isOwnCRD(ctx context.Context, a admission.Attributes) bool {
-	return !inProject(ctx) && a.GetResource().GroupResource() == kinds.CRDs && kinds.HasOwnCRD(schema.ParseGroupResource(nameOf(a)))
+func isShippedCRD(ctx context.Context, a admission.Attributes) bool {
+	return !inProject(ctx) && a.GetResource().GroupResource() == kinds.CRDs && kinds.IsShipped(schema.ParseGroupResource(nameOf(a)))
 }
 
 // changedCRD returns nils unless the request updates a CRD.
@@ -31,11 +31,11 @@ func changedCRD(a admission.Attributes) (crd, old *apiextensions.CustomResourceD
 	return crd, old
 }
 
-// keepOwnCRDs turns a client's change to one of the server's own CRDs into none. A definition that lacks a field
+// keepShippedCRDs turns a client's change to one of the shipped CRDs into none. A definition that lacks a field
 // would prune it from every object that is written. It does not refuse, so that a folder of CRDs with one of these still applies.
-func keepOwnCRDs(ctx context.Context, a admission.Attributes) error {
+func keepShippedCRDs(ctx context.Context, a admission.Attributes) error {
 	crd, old := changedCRD(a)
-	if crd == nil || !isOwnCRD(ctx, a) || tenants.IsServer(a.GetUserInfo()) {
+	if crd == nil || !isShippedCRD(ctx, a) || tenants.IsServer(a.GetUserInfo()) {
 		return nil
 	}
 	resourceVersion := crd.ResourceVersion
@@ -45,10 +45,10 @@ func keepOwnCRDs(ctx context.Context, a admission.Attributes) error {
 	return nil
 }
 
-// protectOwnCRDs stops one `kubectl delete crd` from deleting every tenant, and a webhook from undoing keepOwnCRDs.
-func protectOwnCRDs(ctx context.Context, a admission.Attributes) error {
+// protectShippedCRDs stops one `kubectl delete crd` from deleting every tenant, and a webhook from undoing keepShippedCRDs.
+func protectShippedCRDs(ctx context.Context, a admission.Attributes) error {
 	switch crd, old := changedCRD(a); {
-	case !isOwnCRD(ctx, a):
+	case !isShippedCRD(ctx, a):
 		return nil
 	case a.GetOperation() == admission.Delete:
 		return forbidden(a, "the server needs this kind, and deleting its definition would delete all of its objects")

@@ -22,6 +22,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/projectapis/policies"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -37,7 +38,7 @@ func (d *definitions) check(ctx context.Context, a admission.Attributes) error {
 	if !kinds.IsDefinition(resource) || !inProject(ctx) || a.GetOperation() == admission.Delete {
 		return nil
 	}
-	tenant, err := tenants.Pinned(ctx)
+	tenant, err := directory.Pinned(ctx)
 	if err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -42,7 +43,7 @@ func (n *Namespaces) Get(ctx context.Context, name string) (*corev1.Namespace, e
 func (d Dependencies) checkNamespace(ctx context.Context, a admission.Attributes) error {
 	resource := a.GetResource().GroupResource()
 	creating := a.GetOperation() == admission.Create && a.GetSubresource() == "" && kinds.ClassOf(resource) != kinds.Unstored
-	if tenant, _ := tenants.Pinned(ctx); creating && tenant != nil && tenant.Phase.IsDeleting() {
+	if tenant, _ := directory.Pinned(ctx); creating && tenant != nil && tenant.Phase.IsDeleting() {
 		return forbidden(a, fmt.Sprintf("%s is being deleted, and takes no new objects", tenant.Scope))
 	}
 	if resource == kinds.Namespaces {

@@ -18,6 +18,7 @@ import (
 	kubeauthorizer "k8s.io/kubernetes/pkg/kubeapiserver/authorizer"
 
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -53,7 +54,7 @@ func newStores(t *testing.T, objects []runtime.Object) *Stores {
 type fixture struct {
 	*Authorizer
 	rbac      *RBAC
-	directory *tenants.Directory
+	directory *directory.Directory
 }
 
 // newFixture holds objects, two organizations with their projects, and the platform's ClusterRoles "admin" and "reader".

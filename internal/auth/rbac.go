@@ -15,6 +15,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -25,7 +26,7 @@ type RBAC struct {
 	OwnAPIs *projectapis.Index
 
 	stores    *Stores
-	directory *tenants.Directory
+	directory *directory.Directory
 	backends  Backends
 	maxRules  int64
 }
@@ -37,7 +38,7 @@ type Backends interface {
 }
 
 // NewRBAC returns an authorizer for an Authorizer to wrap. It reads at most maxRules of one user's rules in one tenant.
-func NewRBAC(stores *Stores, directory *tenants.Directory, backends Backends, maxRules int64) *RBAC {
+func NewRBAC(stores *Stores, directory *directory.Directory, backends Backends, maxRules int64) *RBAC {
 	r := &RBAC{stores: stores, directory: directory, backends: backends, maxRules: maxRules}
 	r.AuthorizerFunc = r.authorize
 	return r
@@ -119,7 +120,7 @@ func (r *RBAC) visitTenantGrants(ctx context.Context, s scope.Scope, u user.Info
 	if !tenants.HasObject(s) {
 		return
 	}
-	tenant, err := tenants.Pinned(ctx)
+	tenant, err := directory.Pinned(ctx)
 	if tenant == nil && err == nil {
 		// A review at the platform is about a tenant other than its own.
 		tenant, _ = r.directory.Lookup(ctx, s)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -164,7 +165,7 @@ func TestRulesAreListedForTheRequestsContext(t *testing.T) {
 func TestARequestsOwnTenantLendsNoGrantsToAnother(t *testing.T) {
 	f := newFixture(t, adminOfAcme)
 	ctx := tenantstest.Context(t, f.directory, projectA, alice)
-	_, err := tenants.Pinned(ctx)
+	_, err := directory.Pinned(ctx)
 	require.NoError(t, err)
 
 	decision, _, err := f.Authorize(scope.WithScope(ctx, theirs), to(alice, "get", "secrets", ""))

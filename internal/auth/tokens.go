@@ -23,7 +23,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	kubeserviceaccount "k8s.io/kubernetes/pkg/serviceaccount"
 
-	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -59,7 +59,7 @@ func (i TokenIssuer) GenerateToken(ctx context.Context, public *jwt.Claims, priv
 	if s, _ := scope.From(ctx); s.Type == scope.Platform {
 		return i.TokenGenerator.GenerateToken(ctx, public, private)
 	}
-	project, err := tenants.Pinned(ctx)
+	project, err := directory.Pinned(ctx)
 	if project == nil || !project.Scope.IsProject() {
 		return "", errors.Join(errors.New("tokens are issued only at the platform and in a project"), err)
 	}
@@ -87,7 +87,7 @@ func (i TokenIssuer) GenerateToken(ctx context.Context, public *jwt.Claims, priv
 // WithProjectTokens checks a project's token against the project's UID, and takes the
 // UID out of the user's name. It sits outside the token cache, so a token dies with its
 // project at once.
-func WithProjectTokens(next authenticator.Request, directory *tenants.Directory) authenticator.Request {
+func WithProjectTokens(next authenticator.Request, directory *directory.Directory) authenticator.Request {
 	return authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
 		response, ok, err := next.AuthenticateRequest(req)
 		if !ok || err != nil {

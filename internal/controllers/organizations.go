@@ -62,7 +62,7 @@ func (c *Controllers) reconcileOrganization(ctx context.Context, cached *resourc
 func (c *Controllers) organizationWriter(organization *resourcemanager.Organization) tenantWriter[*resourcemanager.Organization] {
 	organization = organization.DeepCopy()
 	return tenantWriter[*resourcemanager.Organization]{
-		client:     c.Own.Organizations,
+		client:     c.Tenantplane.Organizations,
 		object:     organization,
 		conditions: &organization.Status.Conditions,
 		finalizer:  tenants.OrganizationFinalizer, readyMessage: "the control plane is served",
@@ -112,7 +112,7 @@ func (c *Controllers) emptyOrganization(ctx context.Context, tenant *tenants.Ten
 	if len(projects) == 0 {
 		// Only storage can say that there are none. One that the informer lacks might come and go unheard.
 		own := labels.Set{resourcemanager.OrganizationLabel: organization}
-		stored, err := c.Own.Projects.List(ctx, metav1.ListOptions{LabelSelector: own.String()})
+		stored, err := c.Tenantplane.Projects.List(ctx, metav1.ListOptions{LabelSelector: own.String()})
 		if err != nil {
 			return "", err
 		}
@@ -127,7 +127,7 @@ func (c *Controllers) emptyOrganization(ctx context.Context, tenant *tenants.Ten
 		if isDeleting(project) {
 			continue
 		}
-		err = errors.Join(err, ignore(apierrors.IsNotFound, c.Own.Projects.Delete(ctx, project.Name, deleteExactly(project))))
+		err = errors.Join(err, ignore(apierrors.IsNotFound, c.Tenantplane.Projects.Delete(ctx, project.Name, deleteExactly(project))))
 		if err == nil && time.Now().After(ends) {
 			return "", errUnfinished
 		}

@@ -33,7 +33,7 @@ func (c *Controllers) runPolicyStatus(ctx context.Context) {
 			setVerdict(&updated.Status, "RulesEffective", "NoneOverruled", "Overruled", effect.Overruled)
 			setVerdict(&updated.Status, "LabelsEffective", "NoneOverridden", "OverridesLabel", effect.Overrides)
 			if !equality.Semantic.DeepEqual(stored.Status, updated.Status) {
-				_, failure := c.Own.Policies.UpdateStatus(ctx, updated, metav1.UpdateOptions{})
+				_, failure := c.Tenantplane.Policies.UpdateStatus(ctx, updated, metav1.UpdateOptions{})
 				err = errors.Join(err, failure)
 			}
 		}

@@ -26,7 +26,7 @@ func (c *Controllers) runProjectSetup(ctx context.Context) {
 func (c *Controllers) projectWriter(project *resourcemanager.Project) tenantWriter[*resourcemanager.Project] {
 	project = project.DeepCopy()
 	return tenantWriter[*resourcemanager.Project]{
-		client:     c.Own.Projects,
+		client:     c.Tenantplane.Projects,
 		object:     project,
 		conditions: &project.Status.Conditions,
 		finalizer:  tenants.ProjectFinalizer, readyMessage: projectIsReady,
@@ -39,7 +39,7 @@ func (c *Controllers) setUpProject(ctx context.Context, project *resourcemanager
 		organization, err := c.Directory.Lookup(ctx, scope.ForOrganization(project.Spec.OwnerRef.Name))
 		if apierrors.IsNotFound(err) || err == nil && organization.Phase.IsDeleting() {
 			// Its creation raced the organization's deletion. Left alone, it would fall to the name's next owner.
-			return c.Own.Projects.Delete(ctx, project.Name, deleteExactly(project))
+			return c.Tenantplane.Projects.Delete(ctx, project.Name, deleteExactly(project))
 		}
 		if err != nil {
 			return err

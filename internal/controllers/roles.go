@@ -37,7 +37,7 @@ func (c *Controllers) runCustomResourceRoles(ctx context.Context) {
 // isTenantExtension leaves out suspensions, or `edit` at the platform would suspend and resume customers.
 func (c *Controllers) isTenantExtension(resource schema.GroupVersionResource) bool {
 	gv := resource.GroupVersion()
-	return kinds.IsExtension(resource.GroupResource()) && !kinds.HasOwnCRD(resource.GroupResource()) &&
+	return kinds.IsExtension(resource.GroupResource()) && !kinds.IsShipped(resource.GroupResource()) &&
 		(!c.Backends.Serves(gv) || c.Backends.KeepsProjectsApart(gv))
 }
 

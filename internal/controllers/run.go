@@ -31,7 +31,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/storage"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
-	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 )
 
 const leaseName = "tenantplane-controllers"
@@ -41,13 +41,13 @@ type Controllers struct {
 	// Platform has no prefix. Routed and Metadata are routed by context.
 	Platform, Routed kubernetes.Interface
 	Metadata         metadata.Interface
-	Own              *clients.Own
+	Tenantplane      *clients.Tenantplane
 	// Loopback is the server's own config, with no prefix.
 	Loopback *rest.Config
 	// CRDClient is routed by context.
 	CRDClient apiextensionsclient.CustomResourceDefinitionInterface
 
-	Directory *tenants.Directory
+	Directory *directory.Directory
 	// Terminating is from NewTerminatingNamespaces.
 	Terminating  clients.Informer[*corev1.Namespace]
 	ClusterRoles rbacinformers.ClusterRoleInformer

@@ -124,7 +124,7 @@ func (c *Controllers) keepProjectUp(ctx context.Context, cached *resourcemanager
 	}
 	for _, suspension := range c.unownedSuspensions(ctx, cached) {
 		patch := clients.MetadataPatch{ResourceVersion: suspension.ResourceVersion, OwnerReferences: tenants.FromProject(cached).AsOwnerIn(suspension.OwnerReferences)}
-		if _, err := c.Own.Suspensions.Patch(ctx, suspension.Name, types.MergePatchType, patch.JSON(), metav1.PatchOptions{}); err != nil {
+		if _, err := c.Tenantplane.Suspensions.Patch(ctx, suspension.Name, types.MergePatchType, patch.JSON(), metav1.PatchOptions{}); err != nil {
 			return err
 		}
 	}

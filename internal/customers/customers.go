@@ -30,6 +30,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -87,7 +88,7 @@ func modelName(name string) string {
 
 // API is what the group's answers are worked out from.
 type API struct {
-	Directory   *tenants.Directory
+	Directory   *directory.Directory
 	Catalog     *catalog.Catalog
 	Bindings    *auth.Bindings
 	Suspensions *Suspensions

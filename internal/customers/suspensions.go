@@ -18,6 +18,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -109,7 +110,7 @@ func (s *Suspensions) CheckWrite(ctx context.Context, caller user.Info, resource
 	if kinds.ClassOf(resource) == kinds.Unstored || slices.Contains(caller.GetGroups(), user.SystemPrivilegedGroup) {
 		return nil
 	}
-	project, _ := tenants.Pinned(ctx)
+	project, _ := directory.Pinned(ctx)
 	if project != nil && project.Phase.IsDeleting() && resource == kinds.Leases {
 		return nil // A controller removes its finalizers only while it holds its Lease.
 	}

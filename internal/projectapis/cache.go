@@ -12,7 +12,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/metrics"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
-	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 )
 
 const (
@@ -81,7 +81,7 @@ type Lease[T any] struct {
 // Use returns the value under a key, and builds it in the caller's own turn if there is none.
 func Use[T any](ctx context.Context, c *Cache, key any, size Size, build func() (T, error)) (Lease[T], error) {
 	var organization string
-	if tenant, _ := tenants.Pinned(ctx); tenant != nil {
+	if tenant, _ := directory.Pinned(ctx); tenant != nil {
 		organization = tenant.Organization
 	}
 	for {

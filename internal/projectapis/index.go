@@ -29,6 +29,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -38,7 +39,7 @@ const retryUnreadAfter = 10 * time.Second
 // Index follows every project's definitions. A nil Index knows of none.
 type Index struct {
 	source    objects.Source
-	directory *tenants.Directory
+	directory *directory.Directory
 	// gateIsOn is the gate ProjectAPIs. Without it, what exists is still served.
 	gateIsOn bool
 
@@ -60,7 +61,7 @@ type project struct {
 }
 
 // NewIndex must be called before the mirror runs.
-func NewIndex(source objects.Source, directory *tenants.Directory, gateIsOn bool) *Index {
+func NewIndex(source objects.Source, directory *directory.Directory, gateIsOn bool) *Index {
 	i := &Index{source: source, directory: directory, gateIsOn: gateIsOn, projects: map[string]*project{}, groups: map[string]int{}}
 	source.Mirror.Subscribe(i.note)
 	return i

@@ -34,7 +34,7 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 		fair := a.newFairness(&config)
 		config.FlowControl = fair
 
-		handler = guard.WithOwnCRDsForced(handler)
+		handler = guard.WithShippedCRDsForced(handler)
 		handler = guard.WithProjectColumn(handler)
 		handler = fairness.PauseForBackends(handler, a.backends.Serves)
 		handler = garbage.WithSweeps(handler, a.source, a.backends)

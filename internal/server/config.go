@@ -66,7 +66,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
-	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -99,7 +99,7 @@ type assembly struct {
 	platform, routed kubernetes.Interface
 	metadata         metadata.Interface
 	dynamic          dynamic.Interface
-	own              *clients.Own
+	tenantplane      *clients.Tenantplane
 	crdClient        apiextensionsclient.CustomResourceDefinitionInterface
 	apiServices      apiregistrationclient.APIServiceInterface
 
@@ -108,7 +108,7 @@ type assembly struct {
 	gate        *gate.Gate
 	usage       *usage.Ledger
 	room        *usage.Room
-	directory   *tenants.Directory
+	directory   *directory.Directory
 	terminating clients.Informer[*corev1.Namespace]
 	namespaces  *admission.Namespaces
 	rbacStores  *auth.Stores
@@ -211,7 +211,7 @@ func (a *assembly) connect() error {
 	a.platform, errs[0] = kubernetes.NewForConfig(loopback)
 	a.routed, errs[1] = kubernetes.NewForConfig(routed)
 	a.metadata, errs[2] = clients.NewMetadata(routed)
-	a.own, errs[3] = clients.NewOwn(loopback)
+	a.tenantplane, errs[3] = clients.NewTenantplane(loopback)
 	var registration *apiregistrationclient.ApiregistrationV1Client
 	registration, errs[4] = apiregistrationclient.NewForConfig(loopback)
 	a.apiServices = registration.APIServices()
@@ -225,7 +225,7 @@ func (a *assembly) connect() error {
 func (a *assembly) createComponents(files *livepolicy.Files) error {
 	gates := utilfeature.DefaultFeatureGate
 	a.catalog = catalog.New()
-	a.policy = livepolicy.New(gates.Enabled(featuregates.DiscoveryContextFilter), files, a.own, a.catalog, a.directory)
+	a.policy = livepolicy.New(gates.Enabled(featuregates.DiscoveryContextFilter), files, a.tenantplane, a.catalog, a.directory)
 	a.policy.OwnAPIs = a.ownAPIs
 	a.tenancy = &storage.Tenancy{
 		Source: a.source, Current: a.directory.Cached, Sees: a.policy.Sees, CRDOf: a.crdOf, CheckNamespace: a.namespaces.CheckTakes,

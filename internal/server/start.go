@@ -56,8 +56,8 @@ func (a *assembly) startOrder() []parts.Part {
 		{Name: "backends", Run: parts.Forever(a.monitor.Run)},
 		{Name: "encryption", After: []string{"mirror"}, Await: a.checkEncryption},
 		{Name: "platform", After: []string{"encryption"}, Await: a.letOperatorsIn},
-		{Name: "own-kinds", After: []string{"platform"}, Await: a.installOwnKinds},
-		{Name: "informers", After: []string{"own-kinds"}, Run: parts.Forever(a.runInformers), Await: a.awaitInformers},
+		{Name: "shipped-kinds", After: []string{"platform"}, Await: a.installShipped},
+		{Name: "informers", After: []string{"shipped-kinds"}, Run: parts.Forever(a.runInformers), Await: a.awaitInformers},
 		{Name: "policy", After: []string{"informers"}, Run: parts.Forever(a.followPolicy), Await: synced(a.policy.HasSynced)},
 		// The controllers stop before the listener closes, so that they can give up their lease.
 		{Name: "controllers", After: []string{"policy"}, Run: parts.Forever(a.runControllers), StopsEarly: true},
@@ -116,12 +116,12 @@ func (a *assembly) letOperatorsIn(context.Context) error {
 	return nil
 }
 
-func (a *assembly) installOwnKinds(ctx context.Context) error {
+func (a *assembly) installShipped(ctx context.Context) error {
 	return bootstrap.Install(ctx, a.platform)
 }
 
-// ownInformers leaves out those of upstream's factory, which upstream runs.
-func (a *assembly) ownInformers() []cache.SharedIndexInformer {
+// ourInformers leaves out those of upstream's factory, which upstream runs.
+func (a *assembly) ourInformers() []cache.SharedIndexInformer {
 	own := []cache.SharedIndexInformer{a.directory.Projects, a.directory.Organizations, a.directory.Plans, a.terminating, a.policy.Objects}
 	if a.migrations != nil {
 		own = append(own, a.migrations)
@@ -141,14 +141,14 @@ func (a *assembly) runInformers(ctx context.Context) {
 	a.directory.Organizations.OnChange(ctx, a.streams.OrganizationChanged)
 	a.lanes.Registrations.Start(a.generic.DrainedNotify())
 	var running sync.WaitGroup
-	for _, informer := range a.ownInformers() {
+	for _, informer := range a.ourInformers() {
 		running.Go(func() { informer.RunWithContext(ctx) })
 	}
 	running.Wait()
 }
 
 func (a *assembly) awaitInformers(ctx context.Context) error {
-	for _, informer := range a.ownInformers() {
+	for _, informer := range a.ourInformers() {
 		if !informer.HasSynced() {
 			return fmt.Errorf("%s has not listed yet", informer.HasSyncedChecker().Name())
 		}
@@ -162,7 +162,7 @@ func (a *assembly) followPolicy(ctx context.Context) {
 
 func (a *assembly) runControllers(ctx context.Context) {
 	all := &controllers.Controllers{
-		Platform: a.platform, Routed: a.routed, Metadata: a.metadata, Own: a.own, Loopback: a.generic.LoopbackClientConfig, CRDClient: a.crdClient,
+		Platform: a.platform, Routed: a.routed, Metadata: a.metadata, Tenantplane: a.tenantplane, Loopback: a.generic.LoopbackClientConfig, CRDClient: a.crdClient,
 		Directory: a.directory, Terminating: a.terminating, Migrations: a.migrations,
 		ClusterRoles: a.informers.Rbac().V1().ClusterRoles(),
 		Catalog:      a.catalog, Backends: a.backends, CRDs: a.crds, Policy: a.policy, Suspensions: a.suspensions,
@@ -191,7 +191,7 @@ func (a *assembly) letTenantsIn(context.Context) error {
 // labelTemplates does not hold up the start, since a webhook that is down, or a full database, can refuse its writes.
 func (a *assembly) labelTemplates(ctx context.Context) {
 	_ = wait.PollUntilContextCancel(ctx, 10*time.Second, true, func(ctx context.Context) (bool, error) { // It fails only when ctx ends.
-		err := bootstrap.LabelTemplates(ctx, a.platform, a.own)
+		err := bootstrap.LabelTemplates(ctx, a.platform, a.tenantplane)
 		if err != nil && ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "Cannot label the plans' templates yet")
 		}

@@ -24,7 +24,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
-	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 )
 
 // createMirror also creates everything that reads from the mirror with no request.
@@ -54,7 +54,7 @@ func (a *assembly) createMirror() error {
 	a.room = usage.NewRoom(a.usage, a.members.Space())
 	a.source.Mirror.Subscribe(a.room.Record)
 
-	a.directory = tenants.NewDirectory(a.own, storage.TenantFeeds(a.source))
+	a.directory = directory.New(a.tenantplane, storage.TenantFeeds(a.source))
 	a.ownAPIs = projectapis.NewIndex(a.source, a.directory, utilfeature.DefaultFeatureGate.Enabled(featuregates.ProjectAPIs))
 	a.terminating = controllers.NewTerminatingNamespaces(a.source)
 	a.namespaces = &admission.Namespaces{Stored: objects.NewReader[corev1.Namespace](a.source, kinds.Namespaces), Client: a.routed.CoreV1().Namespaces()}

@@ -6,22 +6,22 @@ import (
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
-	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 )
 
 // TenantFeeds returns what fills a directory of tenants from the mirror.
-func TenantFeeds(source objects.Source) tenants.Feeds {
-	return tenants.Feeds{
+func TenantFeeds(source objects.Source) directory.Feeds {
+	return directory.Feeds{
 		Projects: objects.ListWatch(source, objects.Feed[*resourcemanager.Project]{
 			Resource: kinds.Projects,
-			Trim:     func(project *resourcemanager.Project, _ keys.Location) { tenants.Trim(&project.ObjectMeta) },
+			Trim:     func(project *resourcemanager.Project, _ keys.Location) { directory.Trim(&project.ObjectMeta) },
 		}),
 		Organizations: objects.ListWatch(source, objects.Feed[*resourcemanager.Organization]{
 			Resource: kinds.Organizations,
 			Trim: func(organization *resourcemanager.Organization, _ keys.Location) {
-				tenants.Trim(&organization.ObjectMeta)
+				directory.Trim(&organization.ObjectMeta)
 			},
 		}),
 		Plans: objects.ListWatch(source, objects.Feed[*tenantplane.Plan]{

@@ -13,6 +13,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 )
 
 const undoTimeout = 10 * time.Second
@@ -32,7 +33,7 @@ func (t *Tenancy) checkAcceptsObjects(ctx context.Context) error {
 }
 
 func (t *Tenancy) currentFor(ctx context.Context) (*tenants.Tenant, error) {
-	pinned, err := tenants.Pinned(ctx)
+	pinned, err := directory.Pinned(ctx)
 	if pinned == nil {
 		return nil, err
 	}
@@ -67,7 +68,7 @@ func (s *projectStore) undoIfHomeLeft(ctx context.Context, key string, created r
 	if refusal == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(tenants.Unpinned(context.WithoutCancel(ctx)), undoTimeout)
+	ctx, cancel := context.WithTimeout(directory.Unpinned(context.WithoutCancel(ctx)), undoTimeout)
 	defer cancel()
 	sameObject := storage.NewUIDPreconditions(string(created.(metav1.Object).GetUID()))
 	err := s.Interface.Delete(ctx, key, s.newObject(), sameObject, storage.ValidateAllObjectFunc, nil, storage.DeleteOptions{})

@@ -17,6 +17,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -129,7 +130,7 @@ func (w *limitedWrite) checkEtcdHasRoom(ctx context.Context, put objects.Put, mo
 	s, _ := scope.From(ctx)
 	caller, _ := request.UserFrom(ctx)
 	write := usage.Write{Size: put.Size, Growth: more, IsOperators: s.Type == scope.Platform || slices.Contains(caller.GetGroups(), user.SystemPrivilegedGroup)}
-	if tenant, _ := tenants.Pinned(ctx); tenant != nil {
+	if tenant, _ := directory.Pinned(ctx); tenant != nil {
 		write.Organization = tenant.Organization
 	}
 	refusal := w.tenancy.Room.Check(write)

@@ -9,6 +9,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -29,7 +30,7 @@ func treatment(ctx context.Context, resource schema.GroupResource, isOwn, many b
 		return objects.Conceal
 	case tenants.IsServer(caller) && s.IsProject() && (many || deleting):
 		// The controllers list in one project only to delete.
-		if project, _ := tenants.Pinned(ctx); project != nil && project.Phase.IsDeleting() {
+		if project, _ := directory.Pinned(ctx); project != nil && project.Phase.IsDeleting() {
 			return objects.BareStandIn
 		}
 		return objects.StandIn

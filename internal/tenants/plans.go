@@ -101,7 +101,7 @@ func (t *Tenant) limit(annotation string, fallback int64, in func(*tenantplane.P
 			return limit
 		}
 	}
-	for _, plan := range t.plans {
+	for _, plan := range t.Plans {
 		if quantity := in(plan); quantity != nil {
 			limit.Value, limit.Plan = valueOf(quantity), plan.Name
 			break
@@ -130,7 +130,7 @@ func PlannedResource(name string) schema.GroupResource {
 
 // PlannedResources returns those that a project's plans name.
 func (t *Tenant) PlannedResources() (resources []schema.GroupResource) {
-	for _, plan := range t.plans {
+	for _, plan := range t.Plans {
 		for name := range plan.Spec.Limits.Objects {
 			resources = append(resources, PlannedResource(name))
 		}
@@ -140,10 +140,10 @@ func (t *Tenant) PlannedResources() (resources []schema.GroupResource) {
 
 // Plan returns the name of the tenant's plan, or else of its organization's.
 func (t *Tenant) Plan() string {
-	if len(t.plans) == 0 {
+	if len(t.Plans) == 0 {
 		return ""
 	}
-	return t.plans[0].Name
+	return t.Plans[0].Name
 }
 
 // Share returns limits with the tenant's overrides.
@@ -160,6 +160,6 @@ func (t *Tenant) Share(limits budget.Limits) budget.Share {
 func (t *Tenant) NewProject(name string) *Tenant {
 	return &Tenant{
 		ObjectMeta: &metav1.ObjectMeta{Name: name}, Scope: scope.ForProject(name), Organization: t.Name, Phase: Initializing,
-		plans: t.plans, organizationLabels: t.Labels,
+		Plans: t.Plans, OrganizationLabels: t.Labels,
 	}
 }

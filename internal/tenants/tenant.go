@@ -1,4 +1,4 @@
-// Package tenants knows which organizations and projects exist.
+// Package tenants says what an organization or a project is: its names, its phase and its limits.
 package tenants
 
 import (
@@ -65,16 +65,16 @@ type Tenant struct {
 	Organization string
 	Phase        Phase
 
-	// A Directory fills these in. plans has the tenant's own, and then its organization's.
-	plans              []*tenantplane.Plan
-	organizationLabels map[string]string
+	// The directory fills these in. Plans has the tenant's own, and then its organization's.
+	Plans              []*tenantplane.Plan
+	OrganizationLabels map[string]string
 }
 
 // IsTemplate reads the project's own label. Its organization's would make a template of every project there.
 func (t *Tenant) IsTemplate() bool { return t.Labels[TemplateLabel] == "true" }
 
 // EffectiveLabels are the labels that a policy selects on. They must not be changed.
-func (t *Tenant) EffectiveLabels() labels.Set { return Inherit(t.Labels, t.organizationLabels) }
+func (t *Tenant) EffectiveLabels() labels.Set { return Inherit(t.Labels, t.OrganizationLabels) }
 
 // Inherit returns a project's labels, with those of its organization's reserved ones that it does not set itself.
 func Inherit(project, organization labels.Set) labels.Set {

@@ -43,7 +43,7 @@ type Client struct {
 	platform *rest.Config
 	raw      rest.Interface
 	kube     kubernetes.Interface
-	own      *clients.Own
+	own      *clients.Tenantplane
 }
 
 // NewClient takes a config with no tenant's prefix.
@@ -61,15 +61,15 @@ func NewClient(platform *rest.Config, in scope.Scope) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	own, err := clients.NewOwn(config)
+	own, err := clients.NewTenantplane(config)
 	return &Client{Scope: in, platform: platform, raw: kube.CoreV1().RESTClient(), kube: kube, own: own}, err
 }
 
 // In returns the same caller in another context.
 func (c *Client) In(s scope.Scope) (*Client, error) { return NewClient(c.platform, s) }
 
-// Own returns typed clients for tenantplane's kinds.
-func (c *Client) Own() *clients.Own { return c.own }
+// Tenantplane returns typed clients for tenantplane's kinds.
+func (c *Client) Tenantplane() *clients.Tenantplane { return c.own }
 
 // withRetryAfter makes client-go back off after any 429, as it does only for one that says for how long.
 type withRetryAfter struct{ next http.RoundTripper }

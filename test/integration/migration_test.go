@@ -109,7 +109,7 @@ func TestACRDThatWaitsSaysForWhatOnlyToThePlatform(t *testing.T) {
 	s.Admin.AwaitCode(http.StatusNotFound, crd)
 }
 
-func TestTheServersOwnCRDsCannotBeChanged(t *testing.T) {
+func TestShippedCRDsCannotBeChanged(t *testing.T) {
 	t.Parallel()
 	s := harness.Start(t, harness.FilterOn)
 	const crd = harness.CRDs + "/discoverycontextpolicies.discovery.miloapis.com"

@@ -31,7 +31,7 @@ func TestTheServerWaitsForEtcd(t *testing.T) {
 func TestReadyzNamesThePartThatItWaitsFor(t *testing.T) {
 	t.Parallel()
 	s := harness.Start(t)
-	assert.Contains(t, s.Admin.Get("/readyz?verbose").Body, "[+]part/own-kinds ok")
+	assert.Contains(t, s.Admin.Get("/readyz?verbose").Body, "[+]part/shipped-kinds ok")
 	// The demo's organization can then not be made.
 	s.Admin.Create(admissionConfig+"validatingadmissionpolicies", `{metadata: {name: never}, spec: {validations: [{expression: "false"}],
   matchConstraints: {resourceRules: [{apiGroups: [resourcemanager.miloapis.com], apiVersions: ["*"], operations: [CREATE], resources: ["*"]}]}}}`)

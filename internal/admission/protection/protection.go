@@ -25,6 +25,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/storage"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -36,7 +37,7 @@ const byTenant = "tenant"
 type Guard struct {
 	Source      objects.Source
 	Contents    storage.Contents
-	Directory   *tenants.Directory
+	Directory   *directory.Directory
 	Suspensions *customers.Suspensions
 	Authorizer  *auth.Authorizer
 	Catalog     *catalog.Catalog
@@ -152,7 +153,7 @@ func (g *Guard) checkDeletion(ctx context.Context, caller user.Info, resource sc
 
 // goesWithItsTenant lets a tenant's deletion, once it has been allowed, run to its end.
 func (g *Guard) goesWithItsTenant(ctx context.Context, resource schema.GroupResource, object metav1.Object) bool {
-	if tenant, _ := tenants.Pinned(ctx); tenant != nil {
+	if tenant, _ := directory.Pinned(ctx); tenant != nil {
 		return tenant.Phase.IsDeleting()
 	}
 	organization, inOrganization := tenants.OrganizationOf(object.GetNamespace())

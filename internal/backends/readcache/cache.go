@@ -21,7 +21,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/metrics"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
-	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -149,7 +149,7 @@ func (c *Cache) tryServe(w http.ResponseWriter, req *http.Request, info *request
 	k := key{resource: r.resource, backend: backendIdentity{uid: service.UID, spec: service.Spec.String(), excluded: service.Annotations[excludeAnnotation]}}
 	k.tenant, _ = scope.From(req.Context())
 	k.payer = k.tenant
-	if tenant, _ := tenants.Pinned(req.Context()); tenant != nil {
+	if tenant, _ := directory.Pinned(req.Context()); tenant != nil {
 		k.tenantUID, k.payer = tenant.UID, scope.ForOrganization(tenant.Organization)
 	}
 	running, reason := c.informerFor(k, service)

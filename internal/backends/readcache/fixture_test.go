@@ -18,6 +18,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
 	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -36,7 +37,7 @@ const patience = 30 * time.Second
 type fixture struct {
 	*Cache
 	t         *testing.T
-	directory *tenants.Directory
+	directory *directory.Directory
 	// endWatches makes the backend end every watch, now and later.
 	endWatches context.CancelFunc
 }

@@ -81,7 +81,7 @@ func asTrouble(err error) error {
 type world struct {
 	set       policyset.Set
 	resources []catalog.Resource
-	client    *clients.Own // Nil with no server.
+	client    *clients.Tenantplane // Nil with no server.
 }
 
 func (c *common) loadWorld(ctx context.Context) (*world, error) {
@@ -98,7 +98,7 @@ func (c *common) loadWorld(ctx context.Context) (*world, error) {
 	}
 	config.Timeout = serverTimeout
 	w := &world{}
-	w.client, err = clients.NewOwn(config)
+	w.client, err = clients.NewTenantplane(config)
 	if err != nil {
 		return nil, err
 	}

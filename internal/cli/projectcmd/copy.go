@@ -112,7 +112,7 @@ func (c copying) findProject(name, organization string) (*resourcemanager.Projec
 			return nil, err
 		}
 	}
-	project, err := ask.Own().Projects.Get(ctx, name, metav1.GetOptions{})
+	project, err := ask.Tenantplane().Projects.Get(ctx, name, metav1.GetOptions{})
 	return project, withOrganizationHint(err, ask.Scope)
 }
 
@@ -172,7 +172,7 @@ func (c copying) copyOrganization(name string) error {
 	if err := errors.Join(fromErr, toErr); err != nil {
 		return err
 	}
-	projects, err := from.Own().Projects.List(ctx, metav1.ListOptions{})
+	projects, err := from.Tenantplane().Projects.List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
@@ -224,13 +224,13 @@ func (c copying) checkNoStrangers(organization string) error {
 
 func (c copying) createOrganization(name string) error {
 	ctx, options := c.command.Context(), metav1.CreateOptions{}
-	original, err := c.source.Own().Organizations.Get(ctx, name, metav1.GetOptions{})
+	original, err := c.source.Tenantplane().Organizations.Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
 	if c.dryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
-	_, err = c.target.Own().Organizations.Create(ctx, &resourcemanager.Organization{ObjectMeta: metadataToCopy(original.ObjectMeta, name), Spec: original.Spec}, options)
+	_, err = c.target.Tenantplane().Organizations.Create(ctx, &resourcemanager.Organization{ObjectMeta: metadataToCopy(original.ObjectMeta, name), Spec: original.Spec}, options)
 	return err
 }

@@ -68,7 +68,7 @@ func (p *plugin) newCreators() *cobra.Command {
 }
 
 func (s server) allTenants(ctx context.Context) (all []*tenants.Tenant, _ error) {
-	client, err := s.own(scope.ForPlatform())
+	client, err := s.tenantplane(scope.ForPlatform())
 	if err != nil {
 		return nil, err
 	}

@@ -76,7 +76,7 @@ func progressOf(project *resourcemanager.Project) string {
 }
 
 // confirmDeletion returns options that delete the project which the user was shown, and no later one of its name.
-func (p *plugin) confirmDeletion(command *cobra.Command, client *clients.Own, name string) (options metav1.DeleteOptions, _ error) {
+func (p *plugin) confirmDeletion(command *cobra.Command, client *clients.Tenantplane, name string) (options metav1.DeleteOptions, _ error) {
 	ctx := command.Context()
 	// Nobody should type the name only to be refused.
 	if err := client.Projects.Delete(ctx, name, metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
@@ -110,7 +110,7 @@ func (p *plugin) usageOf(command *cobra.Command, project string) (*tenantplane.U
 	if err != nil {
 		return nil, err
 	}
-	client, err := s.own(scope.ForProject(project))
+	client, err := s.tenantplane(scope.ForProject(project))
 	if err != nil {
 		return nil, err
 	}

@@ -72,7 +72,7 @@ func (s server) checkUsable(command *cobra.Command, client kubernetes.Interface,
 			}
 		}
 	}
-	if own, err := s.own(target); err == nil && !isMember && target.IsProject() {
+	if own, err := s.tenantplane(target); err == nil && !isMember && target.IsProject() {
 		if used, err := own.Usages.Get(ctx, target.Name, metav1.GetOptions{}); err == nil {
 			state, isMember = used.State, true
 		}

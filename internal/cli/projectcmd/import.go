@@ -89,12 +89,12 @@ func (f filling) createProject(ctx context.Context, snapshot *transfer.Snapshot)
 	if err != nil {
 		return nil, err
 	}
-	_, refusal := parent.Own().Projects.Create(ctx, f.project, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	_, refusal := parent.Tenantplane().Projects.Create(ctx, f.project, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	planned, err := transfer.CheckForNewProject(ctx, snapshot, f.to, f.project, f.ImportOptions)
 	if err := errors.Join(refusal, err); err != nil || f.dryRun {
 		return planned, err
 	}
-	_, err = createAndWait(ctx, parent.Own(), f.project, cmp.Or(f.timeout, readyTimeout))
+	_, err = createAndWait(ctx, parent.Tenantplane(), f.project, cmp.Or(f.timeout, readyTimeout))
 	return nil, err
 }
 

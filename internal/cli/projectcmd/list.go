@@ -76,7 +76,7 @@ func (p *plugin) listProjects(ctx context.Context, options metav1.ListOptions) (
 }
 
 func (s server) memberships(ctx context.Context) (*tenantplane.MembershipList, error) {
-	client, err := s.own(scope.ForPlatform())
+	client, err := s.tenantplane(scope.ForPlatform())
 	if err != nil {
 		return nil, err
 	}
@@ -120,7 +120,7 @@ func (s server) ownProjects(ctx context.Context, options metav1.ListOptions) (*r
 
 // projectsOf returns what the user can learn of an organization's projects. Only an owner may list the Projects themselves.
 func (s server) projectsOf(ctx context.Context, organization string) (projects []resourcemanager.Project, _ error) {
-	client, err := s.own(scope.ForOrganization(organization))
+	client, err := s.tenantplane(scope.ForOrganization(organization))
 	if err != nil {
 		return nil, err
 	}

@@ -16,7 +16,7 @@ import (
 )
 
 func (s server) members(ctx context.Context, in scope.Scope) (*tenantplane.MemberList, error) {
-	client, err := s.own(in)
+	client, err := s.tenantplane(in)
 	if err != nil {
 		return nil, err
 	}

@@ -76,12 +76,12 @@ func (s server) config(in scope.Scope) (*rest.Config, error) {
 	return config, in.Validate()
 }
 
-func (s server) own(in scope.Scope) (*clients.Own, error) {
+func (s server) tenantplane(in scope.Scope) (*clients.Tenantplane, error) {
 	config, err := s.config(in)
 	if err != nil {
 		return nil, err
 	}
-	return clients.NewOwn(config)
+	return clients.NewTenantplane(config)
 }
 
 func (s server) kube(in scope.Scope) (kubernetes.Interface, error) {
@@ -94,7 +94,7 @@ func (s server) kube(in scope.Scope) (kubernetes.Interface, error) {
 
 // projects returns a client for Project objects, and the context that it works in: an
 // organization's if one is known, since most users have no grant at the platform.
-func (p *plugin) projects() (*clients.Own, scope.Scope, error) {
+func (p *plugin) projects() (*clients.Tenantplane, scope.Scope, error) {
 	s, err := p.server()
 	if err != nil {
 		return nil, scope.Scope{}, err
@@ -105,7 +105,7 @@ func (p *plugin) projects() (*clients.Own, scope.Scope, error) {
 	} else if s.current.Type == scope.Organization {
 		in = s.current
 	}
-	client, err := s.own(in)
+	client, err := s.tenantplane(in)
 	return client, in, err
 }
 

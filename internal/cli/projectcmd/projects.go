@@ -28,7 +28,7 @@ import (
 const lookAgainAfter = 2 * time.Second
 
 // await watches a project until isDone. That is given nil once the project has gone, and must then say yes.
-func await(ctx context.Context, client *clients.Own, name string, timeout time.Duration, isDone func(*resourcemanager.Project) bool) error {
+func await(ctx context.Context, client *clients.Tenantplane, name string, timeout time.Duration, isDone func(*resourcemanager.Project) bool) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return wait.PollUntilContextCancel(ctx, lookAgainAfter, true, func(ctx context.Context) (bool, error) {
@@ -44,7 +44,7 @@ func await(ctx context.Context, client *clients.Own, name string, timeout time.D
 }
 
 // follow reports false if the watch could not start, or ended first.
-func follow(ctx context.Context, client *clients.Own, from *resourcemanager.Project, isDone func(*resourcemanager.Project) bool) bool {
+func follow(ctx context.Context, client *clients.Tenantplane, from *resourcemanager.Project, isDone func(*resourcemanager.Project) bool) bool {
 	changes, err := client.Projects.Watch(ctx, metav1.SingleObject(from.ObjectMeta))
 	if err != nil {
 		return false
@@ -108,7 +108,7 @@ func (p *plugin) newCreate() *cobra.Command {
 	return command
 }
 
-func createAndWait(ctx context.Context, client *clients.Own, project *resourcemanager.Project, timeout time.Duration) (*resourcemanager.Project, error) {
+func createAndWait(ctx context.Context, client *clients.Tenantplane, project *resourcemanager.Project, timeout time.Duration) (*resourcemanager.Project, error) {
 	name := project.Name
 	project, err := client.Projects.Create(ctx, project, metav1.CreateOptions{})
 	if err != nil {
@@ -130,7 +130,7 @@ func createAndWait(ctx context.Context, client *clients.Own, project *resourcema
 }
 
 func (p *plugin) clone(
-	command *cobra.Command, client *clients.Own, f filling, from string, selection transfer.Selection,
+	command *cobra.Command, client *clients.Tenantplane, f filling, from string, selection transfer.Selection,
 ) (*resourcemanager.Project, error) {
 	project := f.project
 	f.rerun = fmt.Sprintf("`kubectl project copy %s --to-name %s --to-organization %s`", from, project.Name, project.Spec.OwnerRef.Name)

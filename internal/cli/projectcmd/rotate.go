@@ -58,7 +58,7 @@ func (p *plugin) newRotate() *cobra.Command {
 
 // checkRoomForAccount finds a limit that has been lowered, which a dry run does not meet.
 func checkRoomForAccount(ctx context.Context, config *rest.Config, project scope.Scope) error {
-	client, err := clients.NewOwn(config)
+	client, err := clients.NewTenantplane(config)
 	if err != nil {
 		return err
 	}

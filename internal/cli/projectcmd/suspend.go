@@ -34,12 +34,12 @@ func (f reasonFlag) Set(typed string) error {
 }
 
 // suspensionsOf returns a client at the platform, and a project's active suspensions.
-func (p *plugin) suspensionsOf(ctx context.Context, project string) (*clients.Own, []resourcemanager.ProjectSuspension, error) {
+func (p *plugin) suspensionsOf(ctx context.Context, project string) (*clients.Tenantplane, []resourcemanager.ProjectSuspension, error) {
 	s, err := p.server()
 	if err != nil {
 		return nil, nil, err
 	}
-	client, err := s.own(scope.ForPlatform())
+	client, err := s.tenantplane(scope.ForPlatform())
 	if err != nil {
 		return nil, nil, err
 	}

@@ -25,7 +25,7 @@ func (p *plugin) newUsage() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		client, err := s.own(in)
+		client, err := s.tenantplane(in)
 		if err != nil {
 			return err
 		}

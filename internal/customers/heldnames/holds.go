@@ -26,6 +26,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -49,12 +50,12 @@ type Holds struct {
 	source      objects.Source
 	stored      objects.Reader[*coordinationv1.Lease]
 	platform    kubernetes.Interface
-	directory   *tenants.Directory
+	directory   *directory.Directory
 	maxProjects int64
 }
 
 // New must be called before the mirror runs.
-func New(source objects.Source, platform kubernetes.Interface, directory *tenants.Directory, maxProjects int64) *Holds {
+func New(source objects.Source, platform kubernetes.Interface, directory *directory.Directory, maxProjects int64) *Holds {
 	h := &Holds{
 		source: source, stored: objects.NewReader[coordinationv1.Lease](source, kinds.Leases), platform: platform, directory: directory, maxProjects: maxProjects,
 	}

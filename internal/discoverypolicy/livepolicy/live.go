@@ -22,7 +22,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
-	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -38,7 +38,7 @@ type Policy struct {
 	filtering bool
 	files     *Files
 	catalog   *catalog.Catalog
-	directory *tenants.Directory
+	directory *directory.Directory
 
 	current atomic.Pointer[compiled]
 	synced  atomic.Bool
@@ -50,7 +50,7 @@ type compiled struct {
 }
 
 // New returns a policy that holds only the files until it runs.
-func New(filtering bool, files *Files, client *clients.Own, served *catalog.Catalog, directory *tenants.Directory) *Policy {
+func New(filtering bool, files *Files, client *clients.Tenantplane, served *catalog.Catalog, directory *directory.Directory) *Policy {
 	p := &Policy{
 		Objects:   clients.NewInformer(clients.ListWatch(client.Policies), &v1alpha1.DiscoveryContextPolicy{}, kinds.Policies, nil),
 		filtering: filtering, files: files, catalog: served, directory: directory,
@@ -92,7 +92,7 @@ func (p *Policy) ViewOf(s scope.Scope) discovery.View {
 
 // Sees reports whether the tenant of a request finds a custom resource in its discovery.
 func (p *Policy) Sees(ctx context.Context, resource schema.GroupResource) bool {
-	return kinds.IsExtension(resource) && !kinds.HasOwnCRD(resource) && (!p.filtering || p.View(ctx).Shows(resource.WithVersion("")))
+	return kinds.IsExtension(resource) && !kinds.IsShipped(resource) && (!p.filtering || p.View(ctx).Shows(resource.WithVersion("")))
 }
 
 // ProjectLabels returns the labels of every project, inherited ones included.

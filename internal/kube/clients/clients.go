@@ -24,8 +24,8 @@ func init() {
 	utilruntime.Must(tenantplane.AddToScheme(Scheme))
 }
 
-// Own holds a client for each of tenantplane's kinds. They are what client-gen would write, less the boilerplate.
-type Own struct {
+// Tenantplane holds a client for each of tenantplane's kinds. They are what client-gen would write, less the boilerplate.
+type Tenantplane struct {
 	Organizations *gentype.ClientWithList[*resourcemanager.Organization, *resourcemanager.OrganizationList]
 	Projects      *gentype.ClientWithList[*resourcemanager.Project, *resourcemanager.ProjectList]
 	Policies      *gentype.ClientWithList[*discoveryv1alpha1.DiscoveryContextPolicy, *discoveryv1alpha1.DiscoveryContextPolicyList]
@@ -36,8 +36,8 @@ type Own struct {
 	Usages        *gentype.ClientWithList[*tenantplane.Usage, *tenantplane.UsageList]
 }
 
-// NewOwn returns clients for the server at config.
-func NewOwn(config *rest.Config) (*Own, error) {
+// NewTenantplane returns clients for the server at config.
+func NewTenantplane(config *rest.Config) (*Tenantplane, error) {
 	tenants, err := restClient(config, resourcemanager.SchemeGroupVersion)
 	if err != nil {
 		return nil, err
@@ -51,7 +51,7 @@ func NewOwn(config *rest.Config) (*Own, error) {
 		return nil, err
 	}
 	parameters := runtime.NewParameterCodec(Scheme)
-	return &Own{
+	return &Tenantplane{
 		Organizations: gentype.NewClientWithList(kinds.Organizations.Resource, tenants, parameters, "",
 			zero[resourcemanager.Organization], zero[resourcemanager.OrganizationList]),
 		Projects: gentype.NewClientWithList(kinds.Projects.Resource, tenants, parameters, "",

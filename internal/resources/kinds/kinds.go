@@ -127,11 +127,11 @@ var builtInGroups = sets.New(
 // IsBuiltInGroup reports whether the binary serves group itself.
 func IsBuiltInGroup(group string) bool { return builtInGroups.Has(group) }
 
-// OwnCRDs are the kinds whose definitions the server installs.
-var OwnCRDs = []schema.GroupResource{Organizations, Projects, Policies, Suspensions}
+// Shipped are the kinds whose definitions the server installs.
+var Shipped = []schema.GroupResource{Organizations, Projects, Policies, Suspensions}
 
-// HasOwnCRD reports whether resource is one of OwnCRDs.
-func HasOwnCRD(resource schema.GroupResource) bool { return slices.Contains(OwnCRDs, resource) }
+// IsShipped reports whether resource is one of Shipped.
+func IsShipped(resource schema.GroupResource) bool { return slices.Contains(Shipped, resource) }
 
 // IsExtension reports whether resource comes from an operator's CRD or backend, or is served as if it did.
 func IsExtension(resource schema.GroupResource) bool {

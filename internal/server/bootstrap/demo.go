@@ -9,21 +9,21 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
-	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 // CreateDemo makes an organization and a project of one name, as the user of that name,
 // who so becomes their owner.
-func CreateDemo(ctx context.Context, loopback *rest.Config, directory *tenants.Directory, name string) error {
+func CreateDemo(ctx context.Context, loopback *rest.Config, directory *directory.Directory, name string) error {
 	config := rest.CopyConfig(loopback)
 	config.Impersonate = rest.ImpersonationConfig{UserName: name, Groups: []string{user.SystemPrivilegedGroup}}
 	// A restart must not need a write, which a full database would refuse.
 	if _, err := directory.AwaitReady(ctx, scope.ForProject(name)); !apierrors.IsNotFound(err) {
 		return err
 	}
-	client, err := clients.NewOwn(config)
+	client, err := clients.NewTenantplane(config)
 	if err != nil {
 		return err
 	}

@@ -42,7 +42,7 @@ func CheckDiscovery(
 	}
 	for _, crd := range crds.All() {
 		// On an outside etcd, upstream takes five seconds to establish a new CRD.
-		isDue := kinds.HasOwnCRD(schema.ParseGroupResource(crd.Name)) && apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.NamesAccepted) ||
+		isDue := kinds.IsShipped(schema.ParseGroupResource(crd.Name)) && apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.NamesAccepted) ||
 			apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established)
 		if isDue && !apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established) {
 			return fmt.Errorf("%s is not established yet", crd.Name)

@@ -24,18 +24,18 @@ import (
 	"github.com/tenantplane/tenantplane/internal/tenants"
 )
 
-// Install applies the server's own CRDs and roles, and checks that the kinds can be watched.
+// Install applies the shipped CRDs and roles, and checks that the kinds can be watched.
 func Install(ctx context.Context, client kubernetes.Interface) error {
-	raw, own := client.Discovery().RESTClient(), kinds.OwnCRDs
+	raw := client.Discovery().RESTClient()
 	var err error
-	for _, resource := range own {
+	for _, resource := range kinds.Shipped {
 		err = errors.Join(err, unlessFull(applyCRD(ctx, raw, resource)))
 	}
 	if err := errors.Join(err, unlessFull(applyRoles(ctx, client.RbacV1().ClusterRoles()))); err != nil {
 		return err
 	}
 	// An informer that met a kind which is not served yet would wait for a whole second.
-	for _, resource := range own {
+	for _, resource := range kinds.Shipped {
 		if resource == kinds.Suspensions {
 			continue // Nothing watches them, and a full database may have had no room for their definition.
 		}

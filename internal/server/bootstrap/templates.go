@@ -20,7 +20,7 @@ const templatesLabelled = "tenantplane-templates-labelled"
 
 // LabelTemplates labels the templates that release 2's plans name. It does so once for a database:
 // later, a plan may name a project that nobody meant to be copied.
-func LabelTemplates(ctx context.Context, platform kubernetes.Interface, own *clients.Own) error {
+func LabelTemplates(ctx context.Context, platform kubernetes.Interface, own *clients.Tenantplane) error {
 	records := platform.CoreV1().ConfigMaps(metav1.NamespaceSystem)
 	if _, err := records.Get(ctx, templatesLabelled, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 		return err

@@ -27,6 +27,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -48,7 +49,7 @@ type Options struct {
 // Dependencies are what a Controller asks about a request.
 type Dependencies struct {
 	Book      *budget.Book
-	Directory *tenants.Directory
+	Directory *directory.Directory
 	Catalog   *catalog.Catalog
 	Usage     *usage.Ledger
 	// Watchers counts a tenant's open watches of a resource.

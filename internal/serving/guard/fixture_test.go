@@ -11,6 +11,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
 	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
@@ -28,7 +29,7 @@ var (
 )
 
 // newDirectory holds acme, its projects a and b, and more.
-func newDirectory(t *testing.T, more ...runtime.Object) *tenants.Directory {
+func newDirectory(t *testing.T, more ...runtime.Object) *directory.Directory {
 	return tenantstest.Directory(t, append(more,
 		tenantstest.Organization("acme", tenants.Active),
 		tenantstest.Project("a", "acme", tenants.Active),

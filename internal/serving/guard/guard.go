@@ -22,6 +22,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -31,7 +32,7 @@ const (
 )
 
 // WithPin lets the rest of the chain look the tenant up, once. It must sit just inside the scope filter.
-func WithPin(next http.Handler, directory *tenants.Directory) http.Handler {
+func WithPin(next http.Handler, directory *directory.Directory) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if s, _ := scope.From(req.Context()); s.Type != scope.Platform {
 			req = req.WithContext(directory.WithPin(req.Context()))
@@ -42,7 +43,7 @@ func WithPin(next http.Handler, directory *tenants.Directory) http.Handler {
 
 // Authenticator names the tenant to the audit log, even for a 401, and in the user's
 // extras, which also keeps upstream's impersonation cache apart by tenant.
-func Authenticator(next authenticator.Request, directory *tenants.Directory) authenticator.Request {
+func Authenticator(next authenticator.Request, directory *directory.Directory) authenticator.Request {
 	return authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
 		s, _ := scope.From(req.Context())
 		if s.Type == scope.Platform {
@@ -83,7 +84,7 @@ func WithGuard(next http.Handler, isBackend func(schema.GroupVersion) bool) http
 		}
 		organization := ""
 		if !auth.IsAnonymous(caller) {
-			if tenant, _ := tenants.Pinned(ctx); tenant != nil {
+			if tenant, _ := directory.Pinned(ctx); tenant != nil {
 				organization = tenant.Organization
 			}
 		}
@@ -102,7 +103,7 @@ func check(req *http.Request, s scope.Scope, isBackend func(schema.GroupVersion)
 	if caller, _ := request.UserFrom(req.Context()); auth.IsAnonymous(caller) && path.IsPublic() {
 		return nil
 	}
-	if _, err := tenants.Pinned(req.Context()); err != nil {
+	if _, err := directory.Pinned(req.Context()); err != nil {
 		return err
 	}
 	if s.IsAllProjects() && isBackend(path.GroupVersion()) {

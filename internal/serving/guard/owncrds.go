@@ -10,13 +10,13 @@ import (
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 )
 
-// WithOwnCRDsForced lets a server-side apply of one of the server's own CRDs get past field management, which would
+// WithShippedCRDsForced lets a server-side apply of one of the shipped CRDs get past field management, which would
 // report a conflict with the server. Admission then turns the change into none, with a warning.
-func WithOwnCRDsForced(next http.Handler) http.Handler {
+func WithShippedCRDsForced(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		info, _ := request.RequestInfoFrom(req.Context())
 		if info.Verb == "patch" && info.APIGroup == kinds.CRDs.Group && info.Resource == kinds.CRDs.Resource &&
-			kinds.HasOwnCRD(schema.ParseGroupResource(info.Name)) && strings.HasPrefix(req.Header.Get("Content-Type"), "application/apply-patch+") {
+			kinds.IsShipped(schema.ParseGroupResource(info.Name)) && strings.HasPrefix(req.Header.Get("Content-Type"), "application/apply-patch+") {
 			query := req.URL.Query()
 			query.Set("force", "true")
 			req = req.Clone(req.Context())

@@ -10,14 +10,14 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
-	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 // Streams ends a tenant's watches when the tenant goes or, under enforcement, when
 // policy hides their resource. It holds nothing for a tenant with none open.
 type Streams struct {
-	directory *tenants.Directory
+	directory *directory.Directory
 	enforced  ViewOf // Nil without enforcement.
 	grants    *auth.Authorizer
 
@@ -33,7 +33,7 @@ type stream struct {
 }
 
 // NewStreams takes a nil enforced if policy is not enforced.
-func NewStreams(directory *tenants.Directory, enforced ViewOf, grants *auth.Authorizer) *Streams {
+func NewStreams(directory *directory.Directory, enforced ViewOf, grants *auth.Authorizer) *Streams {
 	return &Streams{directory: directory, enforced: enforced, grants: grants, open: map[scope.Scope]map[*stream]struct{}{}}
 }
 
@@ -50,7 +50,7 @@ func (t *Streams) Track(next http.Handler, longRunning request.LongRunningReques
 		opened := &stream{end: end}
 		opened.resource, opened.governed = governedResource(req)
 		opened.governed = opened.governed && t.enforced != nil && !reachesHidden(ctx, t.grants)
-		if tenant, _ := tenants.Pinned(ctx); tenant != nil {
+		if tenant, _ := directory.Pinned(ctx); tenant != nil {
 			opened.tenantUID = tenant.UID
 		}
 		t.add(s, opened)

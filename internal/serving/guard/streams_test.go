@@ -10,13 +10,14 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 // whileWatching runs during inside a watch of project a, and reports whether the watch was ended.
-func whileWatching(t *testing.T, streams *Streams, directory *tenants.Directory, path string, during func()) (ended bool) {
+func whileWatching(t *testing.T, streams *Streams, directory *directory.Directory, path string, during func()) (ended bool) {
 	ctx := tenantstest.Context(t, directory, projectA, alice)
 	isWatch := func(_ *http.Request, info *request.RequestInfo) bool { return info.Verb == "watch" }
 	streams.Track(http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) {
@@ -30,7 +31,7 @@ func TestAWatchEndsWithItsTenant(t *testing.T) {
 	reborn := tenantstest.Project("a", "other", tenants.Active)
 	reborn.UID = "another-uid"
 	for name, test := range map[string]struct {
-		now   *tenants.Directory
+		now   *directory.Directory
 		ended bool
 	}{
 		"another project goes":                {now: tenantstest.Directory(t, tenantstest.Project("a", "acme", tenants.Active))},

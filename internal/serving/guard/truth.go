@@ -19,6 +19,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -47,7 +48,7 @@ func (t Truth) ForRequests(refuseWith func(context.Context, error)) authorizer.A
 		if auth.IsImpersonation(attrs.GetVerb()) || auth.IsAnonymous(attrs.GetUser()) {
 			return t.Authorizer.Authorize(ctx, attrs)
 		}
-		_, better := tenants.Pinned(ctx)
+		_, better := directory.Pinned(ctx)
 		decision, reason, err := t.Authorizer.Authorize(ctx, attrs)
 		if decision == authorizer.DecisionAllow {
 			return decision, reason, err
@@ -69,7 +70,7 @@ func (t Truth) ForRequests(refuseWith func(context.Context, error)) authorizer.A
 
 // isMissing is true for a kind that the server lacks, whose 404 clients expect and pass over. A 403 for a hidden kind would show that it exists.
 func (t Truth) isMissing(ctx context.Context, resource schema.GroupVersionResource) bool {
-	return !t.exists(ctx, resource) || kinds.IsExtension(resource.GroupResource()) && !kinds.HasOwnCRD(resource.GroupResource()) && t.hides(ctx, resource)
+	return !t.exists(ctx, resource) || kinds.IsExtension(resource.GroupResource()) && !kinds.IsShipped(resource.GroupResource()) && t.hides(ctx, resource)
 }
 
 func resourceOf(attrs authorizer.Attributes) schema.GroupVersionResource {
@@ -158,7 +159,7 @@ func (t Truth) refusalOf(ctx context.Context, asked authorizer.AttributesRecord)
 		return err
 	}
 	isCreate := asked.Verb == "create"
-	if tenant, _ := tenants.Pinned(ctx); isCreate && tenant != nil && tenant.Phase.IsDeleting() && asked.Subresource == "" && kinds.ClassOf(resource.GroupResource()) != kinds.Unstored {
+	if tenant, _ := directory.Pinned(ctx); isCreate && tenant != nil && tenant.Phase.IsDeleting() && asked.Subresource == "" && kinds.ClassOf(resource.GroupResource()) != kinds.Unstored {
 		return fmt.Errorf("%s is being deleted, and takes no new objects", s)
 	}
 	if isCreate || asked.Verb == "update" || asked.Verb == "patch" {

@@ -20,6 +20,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -28,7 +29,7 @@ type Strangers struct {
 	Authorizer *auth.Authorizer
 	RBAC       *auth.RBAC
 	Bindings   *auth.Bindings
-	Directory  *tenants.Directory
+	Directory  *directory.Directory
 	Catalog    *catalog.Catalog
 	Policy     *livepolicy.Policy
 	Namespaces objects.Reader[*corev1.Namespace]
@@ -45,7 +46,7 @@ func (s *Strangers) Wrap(next http.Handler) http.Handler {
 		info, _ := request.RequestInfoFrom(ctx)
 		showsAccess := info.IsResourceRequest && isOfTenant(in, schema.GroupResource{Group: info.APIGroup, Resource: info.Resource})
 		if !showsAccess && s.IsStranger(ctx) {
-			req = req.WithContext(context.WithValue(projectapis.Unpinned(tenants.Unpinned(ctx)), strangerKey{}, true))
+			req = req.WithContext(context.WithValue(projectapis.Unpinned(directory.Unpinned(ctx)), strangerKey{}, true))
 		}
 		next.ServeHTTP(w, req)
 	})
@@ -77,7 +78,7 @@ func isMaster(caller user.Info) bool {
 }
 
 func (s *Strangers) isMember(ctx context.Context, in scope.Scope, caller user.Info) bool {
-	if served, _ := tenants.Pinned(ctx); served != nil {
+	if served, _ := directory.Pinned(ctx); served != nil {
 		return s.RBAC.HasTenantGrant(ctx, in, caller)
 	}
 	// Its grants give nothing while it is not ready, but those who hold them may be told why.

@@ -12,11 +12,12 @@ import (
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 )
 
 // LifetimeOf returns that of the tenant in which a request was authorized. Outside a tenant it never ends.
 func LifetimeOf(ctx context.Context, root keys.Root) etcdclient.Lifetime {
-	tenant, _ := tenants.Pinned(ctx) // The guard has answered a request whose tenant cannot be found.
+	tenant, _ := directory.Pinned(ctx) // The guard has answered a request whose tenant cannot be found.
 	if tenant == nil {
 		return etcdclient.Lifetime{}
 	}

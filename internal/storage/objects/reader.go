@@ -44,10 +44,10 @@ type reader[P any] struct{ *decoder }
 
 // NewReader takes a resource whose values the mirror holds.
 func NewReader[T any, P pointerTo[T]](source Source, resource schema.GroupResource) Reader[P] {
-	return reader[P]{decoder: newOwnDecoder[T, P](source, resource, func(P, keys.Location) {})}
+	return reader[P]{decoder: newPlainDecoder[T, P](source, resource, func(P, keys.Location) {})}
 }
 
-func newOwnDecoder[T any, P pointerTo[T]](source Source, resource schema.GroupResource, finish func(P, keys.Location)) *decoder {
+func newPlainDecoder[T any, P pointerTo[T]](source Source, resource schema.GroupResource, finish func(P, keys.Location)) *decoder {
 	return &decoder{
 		mirror: source.Mirror, resource: resource, transformer: source.transformerOf(resource), codec: asStored,
 		newObject: func() runtime.Object { return P(new(T)) },
@@ -97,7 +97,7 @@ type Feed[P any] struct {
 // ListWatch feeds an informer every tenant's objects, with no request and no encoding in between.
 func ListWatch[T any, P pointerTo[T]](source Source, feed Feed[P]) *cache.ListWatch {
 	root := source.Mirror.Root
-	own := newOwnDecoder[T, P](source, feed.Resource, feed.Trim)
+	own := newPlainDecoder[T, P](source, feed.Resource, feed.Trim)
 	own.private = true
 	store := &Store{
 		decoder: own, source: source, prefix: string(root), held: true, alive: context.Background(),
@@ -132,7 +132,7 @@ func ListWatch[T any, P pointerTo[T]](source Source, feed Feed[P]) *cache.ListWa
 // ListOwn returns a project's own definitions of one kind, which are shared. It fails if any cannot be read.
 func ListOwn[T any, P pointerTo[T]](ctx context.Context, source Source, resource schema.GroupResource, project string) ([]P, error) {
 	records, _ := source.Mirror.List(mirror.Prefix(source.Mirror.Root.OwnPrefix(resource, project, "")))
-	own := newOwnDecoder[T, P](source, resource, func(P, keys.Location) {})
+	own := newPlainDecoder[T, P](source, resource, func(P, keys.Location) {})
 	found := make([]P, len(records))
 	for i, record := range records {
 		budget.Yield(ctx)

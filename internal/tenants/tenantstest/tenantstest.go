@@ -21,6 +21,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -28,7 +29,7 @@ import (
 
 // Directory returns a directory of the Organizations and Projects among objects.
 // It hears of the Projects that are OnlyStored once it asks for the last change.
-func Directory(t testing.TB, objects ...runtime.Object) *tenants.Directory {
+func Directory(t testing.TB, objects ...runtime.Object) *directory.Directory {
 	projects := fcache.NewFakeControllerSource()
 	var lastChange int64
 	add := func(project runtime.Object) {
@@ -47,7 +48,7 @@ func Directory(t testing.TB, objects ...runtime.Object) *tenants.Directory {
 			}
 		}
 	})
-	directory := tenants.NewDirectory(Client(t, objects...), tenants.Feeds{
+	directory := directory.New(Client(t, objects...), directory.Feeds{
 		Projects: projects,
 		LastProjectChange: func(context.Context) (int64, error) {
 			catchUp()
@@ -62,14 +63,14 @@ func Directory(t testing.TB, objects ...runtime.Object) *tenants.Directory {
 }
 
 // Client returns clients that read tenantplane's own kinds from objects.
-func Client(t testing.TB, objects ...runtime.Object) *clients.Own {
-	client, err := clients.NewOwn(platformConfig(objects))
+func Client(t testing.TB, objects ...runtime.Object) *clients.Tenantplane {
+	client, err := clients.NewTenantplane(platformConfig(objects))
 	require.NoError(t, err)
 	return client
 }
 
 // Context returns the context of an authenticated request to a server that has synced.
-func Context(t testing.TB, directory *tenants.Directory, s scope.Scope, caller user.Info) context.Context {
+func Context(t testing.TB, directory *directory.Directory, s scope.Scope, caller user.Info) context.Context {
 	ctx := request.WithUser(scope.WithScope(t.Context(), s), caller)
 	if s.Type == scope.Platform {
 		return ctx // The guard pins only a tenant's requests.

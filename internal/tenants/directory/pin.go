@@ -1,4 +1,4 @@
-package tenants
+package directory
 
 import (
 	"context"
@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -16,7 +17,7 @@ type pin struct {
 	directory *Directory
 
 	once   sync.Once
-	tenant *Tenant
+	tenant *tenants.Tenant
 	err    error
 }
 
@@ -32,7 +33,7 @@ func Unpinned(ctx context.Context) context.Context { return context.WithValue(ct
 
 // Pinned returns the tenant of an authenticated request, looking it up on the first
 // call. It is nil for scopes that have no object. An error is the request's answer.
-func Pinned(ctx context.Context) (*Tenant, error) {
+func Pinned(ctx context.Context) (*tenants.Tenant, error) {
 	p, ok := ctx.Value(pinKey{}).(*pin)
 	if !ok {
 		return nil, nil
@@ -41,13 +42,13 @@ func Pinned(ctx context.Context) (*Tenant, error) {
 	return p.tenant, p.err
 }
 
-func (p *pin) resolve(ctx context.Context) (*Tenant, error) {
+func (p *pin) resolve(ctx context.Context) (*tenants.Tenant, error) {
 	s, _ := scope.From(ctx)
 	caller, _ := request.UserFrom(ctx)
 	switch {
-	case !HasObject(s):
+	case !tenants.HasObject(s):
 		return nil, nil
-	case IsServer(caller):
+	case tenants.IsServer(caller):
 		// The controllers work in tenants that are not ready, from this same informer.
 		if tenant := p.directory.Cached(s); tenant != nil {
 			return tenant, nil

@@ -1,4 +1,4 @@
-package tenants
+package directory
 
 import (
 	"context"

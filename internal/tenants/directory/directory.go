@@ -1,4 +1,5 @@
-package tenants
+// Package directory knows which organizations and projects exist.
+package directory
 
 import (
 	"context"
@@ -17,6 +18,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
+	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -38,7 +40,7 @@ type Directory struct {
 	Organizations clients.Informer[*resourcemanager.Organization]
 	Plans         clients.Informer[*tenantplane.Plan]
 
-	client   *clients.Own
+	client   *clients.Tenantplane
 	deleting *utilcache.LRUExpireCache
 	counts   *projectCounts
 }
@@ -52,8 +54,8 @@ type Feeds struct {
 	LastProjectChange func(context.Context) (int64, error)
 }
 
-// NewDirectory returns a directory whose informers the caller runs.
-func NewDirectory(client *clients.Own, feeds Feeds) *Directory {
+// New returns a directory whose informers the caller runs.
+func New(client *clients.Tenantplane, feeds Feeds) *Directory {
 	projects := clients.NewInformer(feeds.Projects, &resourcemanager.Project{}, kinds.Projects, cache.TypedIndexers[*resourcemanager.Project]{
 		byOrganization: func(p *resourcemanager.Project) ([]string, error) { return []string{p.Spec.OwnerRef.Name}, nil },
 	})
@@ -72,61 +74,61 @@ func NewDirectory(client *clients.Own, feeds Feeds) *Directory {
 func Trim(tenant *metav1.ObjectMeta) {
 	tenant.GenerateName = ""
 	var organization []metav1.OwnerReference
-	if at := slices.IndexFunc(tenant.OwnerReferences, IsOrganizationReference); at >= 0 {
+	if at := slices.IndexFunc(tenant.OwnerReferences, tenants.IsOrganizationReference); at >= 0 {
 		organization = []metav1.OwnerReference{{UID: tenant.OwnerReferences[at].UID}}
 	}
 	tenant.OwnerReferences = organization
-	maps.DeleteFunc(tenant.Annotations, func(key, _ string) bool { return !strings.HasPrefix(key, ReservedPrefix) })
+	maps.DeleteFunc(tenant.Annotations, func(key, _ string) bool { return !strings.HasPrefix(key, tenants.ReservedPrefix) })
 	// A map keeps its size when keys are deleted.
 	tenant.Annotations = maps.Collect(maps.All(tenant.Annotations))
 }
 
 // Cached returns the tenant as the informers last saw it, or nil.
-func (d *Directory) Cached(s scope.Scope) *Tenant {
+func (d *Directory) Cached(s scope.Scope) *tenants.Tenant {
 	switch s.Type {
 	case scope.Project:
 		if project, err := d.Projects.Get(s.Name); err == nil {
-			return d.complete(FromProject(project))
+			return d.complete(tenants.FromProject(project))
 		}
 	case scope.Organization:
 		if organization, err := d.Organizations.Get(s.Name); err == nil {
-			return d.complete(FromOrganization(organization))
+			return d.complete(tenants.FromOrganization(organization))
 		}
 	}
 	return nil
 }
 
 // complete adds what a tenant has from its organization and its plans. A plan that does not exist gives nothing.
-func (d *Directory) complete(t *Tenant) *Tenant {
+func (d *Directory) complete(t *tenants.Tenant) *tenants.Tenant {
 	if t.Scope.Type == scope.Project {
 		if organization, err := d.Organizations.Get(t.Organization); err == nil {
-			t.organizationLabels = organization.Labels
+			t.OrganizationLabels = organization.Labels
 		}
 	}
-	for _, name := range [...]string{t.Labels[tenantplane.PlanLabel], t.organizationLabels[tenantplane.PlanLabel]} {
+	for _, name := range [...]string{t.Labels[tenantplane.PlanLabel], t.OrganizationLabels[tenantplane.PlanLabel]} {
 		if name == "" {
 			continue
 		}
 		if plan, err := d.Plans.Get(name); err == nil {
-			t.plans = append(t.plans, plan)
+			t.Plans = append(t.Plans, plan)
 		}
 	}
 	return t
 }
 
 // AllProjects returns every project, in no order.
-func (d *Directory) AllProjects() []*Tenant { return d.tenantsOf(d.Projects.All()) }
+func (d *Directory) AllProjects() []*tenants.Tenant { return d.tenantsOf(d.Projects.All()) }
 
 // ProjectsOf returns an organization's projects, in no order.
-func (d *Directory) ProjectsOf(organization string) []*Tenant {
+func (d *Directory) ProjectsOf(organization string) []*tenants.Tenant {
 	projects, _ := d.Projects.GetTypedIndexer().ByTypedIndex(byOrganization, organization) // It fails only for an unknown index.
 	return d.tenantsOf(projects)
 }
 
-func (d *Directory) tenantsOf(projects []*resourcemanager.Project) []*Tenant {
-	found := make([]*Tenant, len(projects))
+func (d *Directory) tenantsOf(projects []*resourcemanager.Project) []*tenants.Tenant {
+	found := make([]*tenants.Tenant, len(projects))
 	for i, project := range projects {
-		found[i] = d.complete(FromProject(project))
+		found[i] = d.complete(tenants.FromProject(project))
 	}
 	return found
 }
@@ -170,8 +172,8 @@ func (d *Directory) CheckPlanExists(ctx context.Context, name string) error {
 func (d *Directory) NoteDeletion(s scope.Scope) { d.deleting.Add(s, nil, distrustFor) }
 
 // Lookup returns the tenant, or a NotFound error.
-func (d *Directory) Lookup(ctx context.Context, s scope.Scope) (*Tenant, error) {
-	if tenant := d.Cached(s); tenant != nil && tenant.Phase == Active {
+func (d *Directory) Lookup(ctx context.Context, s scope.Scope) (*tenants.Tenant, error) {
+	if tenant := d.Cached(s); tenant != nil && tenant.Phase == tenants.Active {
 		if _, distrusted := d.deleting.Get(s); !distrusted {
 			return tenant, nil
 		}
@@ -181,18 +183,18 @@ func (d *Directory) Lookup(ctx context.Context, s scope.Scope) (*Tenant, error) 
 		if err != nil {
 			return nil, err
 		}
-		return d.complete(FromOrganization(organization)), nil
+		return d.complete(tenants.FromOrganization(organization)), nil
 	}
 	project, err := d.client.Projects.Get(ctx, s.Name, metav1.GetOptions{})
 	if err != nil {
 		return nil, err
 	}
-	return d.complete(FromProject(project)), nil
+	return d.complete(tenants.FromProject(project)), nil
 }
 
 // AwaitReady is Lookup, but waits while a new tenant is being set up. That is what
 // lets a creator's very next request succeed, on any replica.
-func (d *Directory) AwaitReady(ctx context.Context, s scope.Scope) (*Tenant, error) {
+func (d *Directory) AwaitReady(ctx context.Context, s scope.Scope) (*tenants.Tenant, error) {
 	tenant, err := d.Lookup(ctx, s)
 	if err != nil {
 		return nil, err
