@@ -53,10 +53,7 @@ type Dependencies struct {
 	CRDOf func(schema.GroupResource) (*apiextensionsv1.CustomResourceDefinition, error)
 	// CheckSuspended refuses a write in a suspended project.
 	CheckSuspended func(ctx context.Context, caller user.Info, resource schema.GroupResource, name string) error
-	// MaxProjects caps each organization's projects.
-	MaxProjects  int64
-	OwnAPIs      *projectapis.Index
-	OwnAPILimits projectapis.Limits
+	OwnAPIs        *projectapis.Index
 	// ProjectPolicies mutates first and validates last, so that the platform has the last word on what is stored.
 	ProjectPolicies *policies.Plugin
 	// Features have folders of their own. They run just before the platform's webhooks and policies.

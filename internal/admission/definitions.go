@@ -92,8 +92,8 @@ func (d *definitions) checkCRD(ctx context.Context, a admission.Attributes, tena
 		return fmt.Errorf("the platform serves the group %s, so a project cannot define kinds in it", group)
 	}
 	resource := schema.ParseGroupResource(crd.Name)
-	cost, patterns, err := projectapis.Measure(crd, d.OwnAPILimits.MaxRulesIn(tenant, own, resource))
-	if err := cmp.Or(err, d.OwnAPILimits.CheckCRD(tenant, own, resource, cost)); err != nil {
+	cost, patterns, err := projectapis.Measure(crd, projectapis.MaxRulesIn(tenant, own, resource))
+	if err := cmp.Or(err, projectapis.CheckCRD(tenant, own, resource, cost)); err != nil {
 		return err
 	}
 	if _, old := changedCRD(a); old != nil {
@@ -138,7 +138,7 @@ func asItWouldBeStored(a admission.Attributes) *apiextensions.CustomResourceDefi
 
 func (d *definitions) checkPolicy(a admission.Attributes, tenant *tenants.Tenant) error {
 	if resource := a.GetResource().GroupResource(); a.GetOperation() == admission.Create {
-		if err := d.OwnAPILimits.CheckPolicyCount(tenant, resource, d.OwnAPIs.Count(tenant.Scope, resource)); err != nil {
+		if err := projectapis.CheckPolicyCount(tenant, resource, d.OwnAPIs.Count(tenant.Scope, resource)); err != nil {
 			return err
 		}
 	}

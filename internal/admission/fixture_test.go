@@ -79,13 +79,13 @@ func newFixture(t *testing.T, objects ...runtime.Object) fixture {
 
 	d := Dependencies{
 		Directory:  tenantstest.Directory(t, objects...),
-		Namespaces: namespaces, RBAC: stores, Catalog: catalog.New(), MaxProjects: 3,
+		Namespaces: namespaces, RBAC: stores, Catalog: catalog.New(),
 		CheckSuspended: func(context.Context, user.Info, schema.GroupResource, string) error { return nil },
 		CRDOf: func(schema.GroupResource) (*apiextensionsv1.CustomResourceDefinition, error) {
 			return &apiextensionsv1.CustomResourceDefinition{}, nil
 		},
 	}
-	d.Authorizer = newAuthorizer(t, auth.NewRBAC(stores, d.Directory, noBackends{}, 100))
+	d.Authorizer = newAuthorizer(t, auth.NewRBAC(stores, d.Directory, noBackends{}))
 	d.Policy = policySelectingOn(t, d, "tier")
 	return fixture{Dependencies: d, client: client, informers: factory}
 }

@@ -171,34 +171,6 @@ func TestWhoMayChangeWhatInAProject(t *testing.T) {
 	}
 }
 
-func TestAnOrganizationsProjectsAreLimited(t *testing.T) {
-	for name, test := range map[string]struct {
-		seen, unseen      int
-		override, refusal string
-	}{
-		"below the limit":                       {seen: 2},
-		"at the limit":                          {seen: 3, refusal: "limit of 3 projects"},
-		"at it, before the informer knows":      {seen: 1, unseen: 2, refusal: "limit of 3 projects"},
-		"an operator has raised the limit":      {seen: 3, override: "4"},
-		"an operator has lowered it to nothing": {override: "0", refusal: "limit of 0 projects"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			organization := tenantstest.Organization("busy", tenants.Active)
-			organization.Annotations = with(organization.Annotations, tenants.MaxProjectsAnnotation, test.override)
-			objects := []runtime.Object{organization}
-			for i := range test.seen {
-				objects = append(objects, tenantstest.Project(fmt.Sprint("seen-", i), "busy", tenants.Active))
-			}
-			for i := range test.unseen {
-				objects = append(objects, tenantstest.OnlyStored(tenantstest.Project(fmt.Sprint("unseen-", i), "busy", tenants.Initializing)))
-			}
-			newFixture(t, objects...).admit(t, write{
-				in: scope.ForOrganization("busy"), by: alice, resource: kinds.Projects, object: manifest("new"),
-			}).requireRefusal(t, test.refusal)
-		})
-	}
-}
-
 func TestTheRequestAfterADeletionSeesIt(t *testing.T) {
 	cached := tenantstest.Project("p", "acme", tenants.Active)
 	f := newFixture(t, tenantstest.OnlyCached(cached), tenantstest.OnlyStored(tenantstest.Project("p", "acme", tenants.Terminating)))

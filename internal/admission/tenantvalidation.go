@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/admission"
 
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -24,9 +24,6 @@ const (
 	maxOrganizationName = 50
 	// maxTenantBytes is small because every replica holds every Project, and no other limit counts them.
 	maxTenantBytes = 32 << 10
-
-	// Within nearProjects of its limit, the count of an organization's projects waits for the latest writes.
-	nearProjects = 10
 )
 
 var ownerPath = field.NewPath("spec", "ownerRef", "name")
@@ -54,7 +51,7 @@ func (d Dependencies) validateTenant(ctx context.Context, a admission.Attributes
 		return err
 	}
 	if c.isProject && a.GetOperation() == admission.Create {
-		if err := cmp.Or(d.checkNotATemplate(ctx, c), d.checkOrganizationHasRoom(ctx, c)); err != nil {
+		if err := cmp.Or(d.checkNotATemplate(ctx, c), d.checkOrganization(ctx, c)); err != nil {
 			return err
 		}
 	}
@@ -76,7 +73,7 @@ func validateFields(ctx context.Context, c tenantChange) (errs field.ErrorList) 
 	if encoded, err := c.object.MarshalJSON(); err != nil || len(encoded) > maxTenantBytes {
 		errs = append(errs, field.TooLong(metadata, "", maxTenantBytes))
 	}
-	if err := tenants.ValidateOverrides(c.object.GetAnnotations()); err != nil {
+	if err := limits.ValidateAnnotations(c.object.GetAnnotations()); err != nil {
 		errs = append(errs, field.Invalid(metadata.Child("annotations"), field.OmitValueType{}, err.Error()))
 	}
 	if !c.isProject {
@@ -94,7 +91,7 @@ func validateFields(ctx context.Context, c tenantChange) (errs field.ErrorList) 
 	return errs
 }
 
-func (d Dependencies) checkOrganizationHasRoom(ctx context.Context, c tenantChange) error {
+func (d Dependencies) checkOrganization(ctx context.Context, c tenantChange) error {
 	owner := scope.ForOrganization(ownerOf(c.object))
 	organization, err := d.Directory.Lookup(ctx, owner)
 	switch {
@@ -104,19 +101,6 @@ func (d Dependencies) checkOrganizationHasRoom(ctx context.Context, c tenantChan
 		return err
 	case organization.Phase.IsDeleting():
 		return forbidden(c, fmt.Sprintf("%s is being deleted, and takes no new projects", owner))
-	}
-	// This spares the webhooks, and answers a dry run. Storage counts again, with the writes that are in progress.
-	limit := organization.Limit(tenants.MaxProjectsAnnotation, d.MaxProjects)
-	count := d.Directory.CountProjects(owner.Name)
-	if count+nearProjects >= limit.Value {
-		count, err = d.Directory.CountProjectsExactly(ctx, owner.Name)
-		if err != nil {
-			return err
-		}
-	}
-	if count >= limit.Value {
-		budget.CountRefusal(ctx, "max-projects")
-		return forbidden(c, fmt.Sprintf("%s has reached its limit of %d projects (%s), with %d in use", owner, limit.Value, limit.Source(), count))
 	}
 	return nil
 }

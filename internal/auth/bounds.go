@@ -3,11 +3,11 @@ package auth
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 )
@@ -25,7 +25,7 @@ const (
 // tooManyRulesError means that some of a subject's rules were not read.
 type tooManyRulesError struct {
 	tenant *tenants.Tenant
-	limit  tenants.Limit
+	limit  limits.InForce
 }
 
 func (e tooManyRulesError) Error() string {
@@ -34,8 +34,8 @@ func (e tooManyRulesError) Error() string {
 }
 
 // visitWithin visits a tenant's grants up to its limit. It reports false if the visitor asked to stop.
-func (g grants) visitWithin(ctx context.Context, tenant *tenants.Tenant, fallback int64, visit visitor) (more bool) {
-	limit := tenant.Limit(tenants.MaxRulesAnnotation, fallback)
+func (g grants) visitWithin(ctx context.Context, tenant *tenants.Tenant, visit visitor) (more bool) {
+	limit := tenant.Limit(limits.Rules)
 	left, problems := limit.Value, 0
 	more = true
 	g.source = eachRoleOnce{rbacSource: g.source, seen: sets.New[rbacv1.RoleRef]()}
@@ -48,7 +48,7 @@ func (g grants) visitWithin(ctx context.Context, tenant *tenants.Tenant, fallbac
 		}
 		left -= int64(rule.Size()+ruleBytes-1) / ruleBytes
 		if left < 0 {
-			budget.CountRefusal(ctx, strings.TrimPrefix(tenants.MaxRulesAnnotation, tenants.ReservedPrefix))
+			budget.CountRefusal(ctx, limit.Name)
 			more = visit(nil, nil, tooManyRulesError{tenant: tenant, limit: limit})
 			return false
 		}

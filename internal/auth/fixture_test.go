@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	kubeauthorizer "k8s.io/kubernetes/pkg/kubeapiserver/authorizer"
 
+	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
@@ -67,7 +68,8 @@ func newFixture(t *testing.T, objects ...runtime.Object) fixture {
 		clusterRole("reader", rule("get", "secrets")),
 	}, objects...)
 	directory := tenantstest.Directory(t, objects...)
-	rbac := NewRBAC(newStores(t, objects), directory, twoBackends{}, maxRulesInTests)
+	directory.Defaults[limits.Rules].Quantity.Set(maxRulesInTests)
+	rbac := NewRBAC(newStores(t, objects), directory, twoBackends{})
 	chain, err := NewChain(t.Context(), listing("RBAC"), rbac, "test")
 	require.NoError(t, err)
 	return fixture{Authorizer: NewAuthorizer(chain), rbac: rbac, directory: directory}

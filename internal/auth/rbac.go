@@ -28,7 +28,6 @@ type RBAC struct {
 	stores    *Stores
 	directory *directory.Directory
 	backends  Backends
-	maxRules  int64
 }
 
 // Backends knows the aggregated APIs.
@@ -37,9 +36,9 @@ type Backends interface {
 	KeepsProjectsApart(schema.GroupVersion) bool
 }
 
-// NewRBAC returns an authorizer for an Authorizer to wrap. It reads at most maxRules of one user's rules in one tenant.
-func NewRBAC(stores *Stores, directory *directory.Directory, backends Backends, maxRules int64) *RBAC {
-	r := &RBAC{stores: stores, directory: directory, backends: backends, maxRules: maxRules}
+// NewRBAC returns an authorizer for an Authorizer to wrap.
+func NewRBAC(stores *Stores, directory *directory.Directory, backends Backends) *RBAC {
+	r := &RBAC{stores: stores, directory: directory, backends: backends}
 	r.AuthorizerFunc = r.authorize
 	return r
 }
@@ -130,7 +129,7 @@ func (r *RBAC) visitTenantGrants(ctx context.Context, s scope.Scope, u user.Info
 	}
 	if s.Type == scope.Project {
 		source := r.withOwnKinds(s, projectSource{Stores: r.stores, project: s})
-		if !(grants{source: source, user: asKnownInProject(u), namespace: namespace}).visitWithin(ctx, tenant, r.maxRules, visit) {
+		if !(grants{source: source, user: asKnownInProject(u), namespace: namespace}).visitWithin(ctx, tenant, visit) {
 			return
 		}
 		visit = unnamed(ctx, "a grant in the project's organization", visit)
@@ -138,7 +137,7 @@ func (r *RBAC) visitTenantGrants(ctx context.Context, s scope.Scope, u user.Info
 	}
 	if tenant != nil && tenant.Phase.IsServed() {
 		source := r.withOwnKinds(s, organizationSource{platformSource: platformSource{Stores: r.stores, user: u}})
-		grants{source: source, user: u, namespace: tenants.Namespace(tenant.Name)}.visitWithin(ctx, tenant, r.maxRules, visit)
+		grants{source: source, user: u, namespace: tenants.Namespace(tenant.Name)}.visitWithin(ctx, tenant, visit)
 	}
 }
 

@@ -26,7 +26,6 @@ import (
 	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
-	"github.com/tenantplane/tenantplane/internal/storage"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -97,7 +96,6 @@ type API struct {
 	CRDOf       func(schema.GroupResource) (*apiextensionsv1.CustomResourceDefinition, error)
 	Mirror      *mirror.Mirror
 	Usage       *usage.Ledger
-	Limits      storage.Limits
 	// Reaches is false for a kind that an enforced policy keeps from the caller in a project.
 	Reaches func(context.Context, scope.Scope, schema.GroupVersionResource) bool
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/storage/names"
 
+	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -37,10 +38,10 @@ func (a API) newPlans(options generic.RESTOptionsGetter) (*registry.Store, error
 
 func describeLimits(plan *tenantplane.Plan) []string {
 	var set []string
-	for _, limit := range tenants.PlanLimits {
-		if quantity := limit.Get(&plan.Spec.Limits); quantity != nil {
+	for _, limit := range limits.All {
+		if quantity := limit.In(plan); quantity != nil {
 			own := quantity.DeepCopy() // String keeps its result in the quantity, which others may share.
-			set = append(set, limit.Field+"="+own.String())
+			set = append(set, limit.PlanField+"="+own.String())
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(plan.Spec.Limits.Objects)) {
@@ -102,19 +103,19 @@ func validatePlan(plan *tenantplane.Plan) (errs field.ErrorList) {
 	if template := plan.Spec.Template; template != "" && len(content.IsDNS1123Label(template)) > 0 {
 		errs = append(errs, field.Invalid(field.NewPath("spec", "template"), template, "must be the name of a project"))
 	}
-	limits := field.NewPath("spec", "limits")
-	for _, limit := range tenants.PlanLimits {
-		switch quantity := limit.Get(&plan.Spec.Limits); {
+	limitsPath := field.NewPath("spec", "limits")
+	for _, limit := range limits.All {
+		switch quantity := limit.In(plan); {
 		case quantity == nil:
-		case quantity.Sign() < 0, quantity.IsZero() && !limit.MayBeZero():
-			errs = append(errs, field.Invalid(limits.Child(limit.Field), quantity.String(), "must be more than zero"))
+		case quantity.Sign() < 0, quantity.IsZero() && limit.Table == limits.Budgets:
+			errs = append(errs, field.Invalid(limitsPath.Child(limit.PlanField), quantity.String(), "must be more than zero"))
 		case strings.HasSuffix(quantity.String(), "m"):
-			errs = append(errs, field.Invalid(limits.Child(limit.Field), quantity.String(), "is not a whole number of bytes: m means a thousandth, and Mi a mebibyte"))
+			errs = append(errs, field.Invalid(limitsPath.Child(limit.PlanField), quantity.String(), "is not a whole number of bytes: m means a thousandth, and Mi a mebibyte"))
 		}
 	}
 	seen := map[schema.GroupResource]string{}
 	for _, name := range slices.Sorted(maps.Keys(plan.Spec.Limits.Objects)) {
-		path, count, stored := limits.Child("objects").Key(name), plan.Spec.Limits.Objects[name], tenants.PlannedResource(name)
+		path, count, stored := limitsPath.Child("objects").Key(name), plan.Spec.Limits.Objects[name], tenants.PlannedResource(name)
 		switch {
 		case len(content.IsDNS1123Subdomain(name)) > 0:
 			errs = append(errs, field.Invalid(path, name, "must be a resource in lower case, such as secrets or widgets.example.com"))

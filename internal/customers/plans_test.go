@@ -1,7 +1,6 @@
 package customers
 
 import (
-	"reflect"
 	"strings"
 	"testing"
 
@@ -10,7 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tenantplane/tenantplane/internal/tenants"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 )
 
@@ -34,19 +32,4 @@ func TestValidatePlan(t *testing.T) {
 		}
 	}
 	assert.NotEmpty(t, validatePlan(&tenantplane.Plan{ObjectMeta: metav1.ObjectMeta{Name: strings.Repeat("p", 64)}}))
-}
-
-func TestEveryLimitOfAPlanHasAnEffect(t *testing.T) {
-	var fields []string
-	for field := range reflect.TypeFor[tenantplane.PlanLimits]().Fields() {
-		fields = append(fields, strings.TrimSuffix(field.Tag.Get("json"), ",omitempty"))
-	}
-	known := []string{"objects"}
-	for _, limit := range tenants.PlanLimits {
-		known = append(known, limit.Field)
-		var limits tenantplane.PlanLimits
-		require.NoError(t, yaml.UnmarshalStrict([]byte(limit.Field+": 7"), &limits))
-		assert.EqualValues(t, 7, limit.Get(&limits).Value(), limit.Field)
-	}
-	assert.ElementsMatch(t, fields, known)
 }

@@ -107,7 +107,7 @@ func (s *Suspensions) Of(ctx context.Context, tenant *tenants.Tenant) (active []
 // CheckWrite refuses a create or an update in the request's project, if that is suspended.
 // The caller must let through an update of an object that is being deleted.
 func (s *Suspensions) CheckWrite(ctx context.Context, caller user.Info, resource schema.GroupResource, name string) error {
-	if kinds.ClassOf(resource) == kinds.Unstored || slices.Contains(caller.GetGroups(), user.SystemPrivilegedGroup) {
+	if kinds.ClassOf(resource) == kinds.Unstored || tenants.IsMaster(caller) {
 		return nil
 	}
 	project, _ := directory.Pinned(ctx)

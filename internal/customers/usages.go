@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -72,8 +73,8 @@ func (a API) usages(ctx context.Context, name string) (found []*tenantplane.Usag
 				Annotations: map[string]string{scope.ProjectAnnotation: project.Name},
 			},
 			Organization: project.Organization, Plan: project.Plan(), State: state,
-			BytesLimit:   project.Limit(tenants.MaxBytesAnnotation, a.Limits.Bytes).Value,
-			ObjectsLimit: project.Limit(tenants.MaxObjectsAnnotation, a.Limits.ObjectsPerKind).Value,
+			BytesLimit:   project.Limit(limits.Bytes).Value,
+			ObjectsLimit: project.Limit(limits.Objects).Value,
 			Resources:    []tenantplane.ResourceUsage{}, Backends: inBackends,
 		}
 		a.count(ctx, project, served, used)
@@ -135,7 +136,7 @@ func (a API) count(ctx context.Context, project *tenants.Tenant, served map[sche
 		}
 		into.Resources = append(into.Resources, tenantplane.ResourceUsage{
 			ServedResource: where, Objects: amount.Objects, Bytes: amount.Bytes,
-			ObjectsLimit: project.ObjectLimit(resource, a.Limits.ObjectsPerKind).Value,
+			ObjectsLimit: project.ObjectLimit(resource).Value,
 		})
 	}
 	slices.SortFunc(into.Resources, func(a, b tenantplane.ResourceUsage) int { return cmp.Compare(a.Resource, b.Resource) })

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -75,7 +76,7 @@ func TestAWaiterNeverGetsTheBuildersFailure(t *testing.T) {
 func TestBuildingTakesMemoryFromItsOwnTenantAlone(t *testing.T) {
 	const limit = 1 << 20
 	synctest.Test(t, func(t *testing.T) {
-		c, book := NewCache(4*limit), budget.NewBook(budget.Unlimited)
+		c, book := NewCache(4*limit), budget.NewBook(limits.Unlimited)
 		requestIn := func(project string) context.Context {
 			ctx, request := book.Open(t.Context(), true)
 			share := budget.Share{Name: scope.ForProject(project), Limits: budget.Limits{budget.Turns: 4, budget.Requests: 4, budget.RequestBytes: limit}}

@@ -5,6 +5,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 )
@@ -18,17 +19,9 @@ const (
 	maxValidationSteps = 1_000_000_000
 )
 
-// Limits cap a project's definitions, unless its plan or its annotations say otherwise.
-type Limits struct {
-	// CRDs is their number, and Bytes and Rules are the sums of their costs.
-	CRDs, Bytes, Rules int64
-	// Policies is the number of each kind of admission policy. There may be twice as many of each kind of binding.
-	Policies int64
-}
-
 // MaxRulesIn returns a number of rules above which CheckCRD refuses a CRD.
-func (l Limits) MaxRulesIn(tenant *tenants.Tenant, apis *APIs, resource schema.GroupResource) int64 {
-	limit := tenant.Limit(tenants.MaxCRDRulesAnnotation, l.Rules).Value / rulesShare
+func MaxRulesIn(tenant *tenants.Tenant, apis *APIs, resource schema.GroupResource) int64 {
+	limit := tenant.Limit(limits.CRDRules).Value / rulesShare
 	if kind := apis.Kind(resource); kind != nil {
 		return max(limit, kind.Cost.Rules)
 	}
@@ -36,7 +29,7 @@ func (l Limits) MaxRulesIn(tenant *tenants.Tenant, apis *APIs, resource schema.G
 }
 
 // CheckCRD refuses a CRD that would take its project past a limit. One that grows in no way always passes.
-func (l Limits) CheckCRD(tenant *tenants.Tenant, apis *APIs, resource schema.GroupResource, cost Cost) error {
+func CheckCRD(tenant *tenants.Tenant, apis *APIs, resource schema.GroupResource, cost Cost) error {
 	var before, others Cost
 	for _, kind := range apis.Kinds {
 		if kind.Resource == resource {
@@ -45,7 +38,7 @@ func (l Limits) CheckCRD(tenant *tenants.Tenant, apis *APIs, resource schema.Gro
 			others.Bytes, others.Rules = others.Bytes+kind.Cost.Bytes, others.Rules+kind.Cost.Rules
 		}
 	}
-	count, size, rules := tenant.Limit(tenants.MaxCRDsAnnotation, l.CRDs), tenant.Limit(tenants.MaxCRDBytesAnnotation, l.Bytes), tenant.Limit(tenants.MaxCRDRulesAnnotation, l.Rules)
+	count, size, rules := tenant.Limit(limits.CRDs), tenant.Limit(limits.CRDBytes), tenant.Limit(limits.CRDRules)
 	const rulesAre = "rules (CEL expressions, fields, patterns and versions)"
 	switch isLarger, isCostlier := cost.Bytes > before.Bytes, cost.Rules > before.Rules; {
 	case apis.Kind(resource) == nil && int64(len(apis.Kinds)) >= count.Value:
@@ -70,8 +63,8 @@ func (l Limits) CheckCRD(tenant *tenants.Tenant, apis *APIs, resource schema.Gro
 }
 
 // CheckPolicyCount refuses a new policy or binding, given how many of its kind the project holds.
-func (l Limits) CheckPolicyCount(tenant *tenants.Tenant, resource schema.GroupResource, held int64) error {
-	limit := tenant.Limit(tenants.MaxPoliciesAnnotation, l.Policies)
+func CheckPolicyCount(tenant *tenants.Tenant, resource schema.GroupResource, held int64) error {
+	limit := tenant.Limit(limits.AdmissionPolicies)
 	if resource == kinds.ValidatingBindings || resource == kinds.MutatingBindings {
 		limit.Value *= 2
 	}

@@ -44,10 +44,10 @@ func (a *assembly) newAdmission(
 	}
 	return admission.NewChain(admission.Dependencies{
 		Directory: a.directory, Namespaces: a.namespaces, Authorizer: a.authorizer, RBAC: a.rbacStores,
-		Policy: a.policy, Catalog: a.catalog, Survey: a.source.Survey, MaxProjects: a.options.limits.Projects,
+		Policy: a.policy, Catalog: a.catalog, Survey: a.source.Survey,
 		CountInProjects: a.tenancy.CountInProjects, CheckLimits: a.tenancy.CheckLimits,
 		CRDOf: a.crdOf, CheckSuspended: a.suspensions.CheckWrite,
-		OwnAPIs: a.ownAPIs, OwnAPILimits: a.options.ownAPIs.limits(), ProjectPolicies: a.newProjectPolicies(),
+		OwnAPIs: a.ownAPIs, ProjectPolicies: a.newProjectPolicies(),
 		Features: []upstreamadmission.Interface{a.protection, heldnames.Plugin{Holds: a.heldNames, Authorizer: a.authorizer}},
 	}, a.lanes), nil
 }

@@ -19,7 +19,7 @@ func (a *assembly) configureAuth() error {
 	a.generic.Authentication.Authenticator = auth.WithProjectTokens(a.generic.Authentication.Authenticator, a.directory)
 	a.completed.ServiceAccountIssuer = auth.TokenIssuer{TokenGenerator: a.completed.ServiceAccountIssuer}
 
-	a.rbac = auth.NewRBAC(a.rbacStores, a.directory, a.backends, orUnlimited(a.options.budgets.rules))
+	a.rbac = auth.NewRBAC(a.rbacStores, a.directory, a.backends)
 	a.rbac.OwnAPIs = a.ownAPIs
 	chain, err := auth.NewChain(wait.ContextForChannel(a.generic.DrainedNotify()), a.loadAuthorizers, a.rbac, a.generic.APIServerID)
 	if err != nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/controllers/garbage"
 	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/kube/stack"
+	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/serving/fairness"
 	"github.com/tenantplane/tenantplane/internal/serving/gate"
 	"github.com/tenantplane/tenantplane/internal/serving/guard"
@@ -90,8 +91,8 @@ func (a *assembly) newFairness(config *genericapiserver.Config) *fairness.Contro
 	if seats == nil {
 		seats = fairness.PlainSeats(config.MaxRequestsInFlight, config.MaxMutatingRequestsInFlight)
 	}
-	options := a.options.budgets.forFairness()
-	if !a.options.given.Changed(writeRateFlag) {
+	options := fairness.Options{OrganizationFactor: a.options.organizationFactor, StallTimeout: a.options.stallTimeout}
+	if !a.options.given.Changed(limits.WriteRate.Flag) {
 		options.WriteRate = a.room.WriteRate
 	}
 	return fairness.New(seats, options, fairness.Dependencies{

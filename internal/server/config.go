@@ -189,7 +189,7 @@ func (a *assembly) configureGeneric() (storageFactory *serverstorage.DefaultStor
 	}
 	a.generic.EffectiveVersion = version.Effective{EffectiveVersion: a.generic.EffectiveVersion}
 	listener := a.connections.Listen(a.generic.SecureServing.Listener)
-	a.generic.SecureServing.Listener = withHangUp(a.stopping, listener, a.generic.ShutdownSendRetryAfter, a.options.budgets.stallTimeout)
+	a.generic.SecureServing.Listener = withHangUp(a.stopping, listener, a.generic.ShutdownSendRetryAfter, a.options.stallTimeout)
 	// Tokens in Secrets are never issued here, so there are none to track.
 	a.generic.DisabledPostStartHooks.Insert("start-legacy-token-tracking-controller")
 	return storageFactory, nil
@@ -228,8 +228,8 @@ func (a *assembly) createComponents(files *livepolicy.Files) error {
 	a.policy = livepolicy.New(gates.Enabled(featuregates.DiscoveryContextFilter), files, a.tenantplane, a.catalog, a.directory)
 	a.policy.OwnAPIs = a.ownAPIs
 	a.tenancy = &storage.Tenancy{
-		Source: a.source, Current: a.directory.Cached, Sees: a.policy.Sees, CRDOf: a.crdOf, CheckNamespace: a.namespaces.CheckTakes,
-		Usage: a.usage, Room: a.room, Projects: a.directory, Limits: a.options.limits, OwnAPIs: a.ownAPIs,
+		Source: a.source, Directory: a.directory, Sees: a.policy.Sees, CRDOf: a.crdOf, CheckNamespace: a.namespaces.CheckTakes,
+		Usage: a.usage, Room: a.room, OwnAPIs: a.ownAPIs,
 	}
 
 	a.backends = &backends.Registry{}

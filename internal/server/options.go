@@ -23,8 +23,8 @@ import (
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/backends/readcache"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
+	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
-	"github.com/tenantplane/tenantplane/internal/storage"
 	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 )
 
@@ -35,20 +35,19 @@ type options struct {
 	// given is the command line.
 	given *pflag.FlagSet
 
-	dataDir, pkiDir      string
-	demo                 bool
-	policyPaths          []string
-	endpoints            backends.Endpoints
-	etcdQuota            resource.QuantityValue
-	assumedQuota         resource.QuantityValue
-	historyBytes         resource.QuantityValue
-	limits               storage.Limits
-	maxProjectBytes      resource.QuantityValue
-	maxOrganizationBytes resource.QuantityValue
-	budgets              budgetOptions
-	ownAPIs              ownAPIOptions
-	backups              embeddedetcd.Schedule
-	readCache            readcache.Options
+	dataDir, pkiDir    string
+	demo               bool
+	policyPaths        []string
+	endpoints          backends.Endpoints
+	etcdQuota          resource.QuantityValue
+	assumedQuota       resource.QuantityValue
+	historyBytes       resource.QuantityValue
+	limits             limits.Defaults
+	organizationFactor int64
+	stallTimeout       time.Duration
+	ownAPIs            ownAPIOptions
+	backups            embeddedetcd.Schedule
+	readCache          readcache.Options
 }
 
 func newOptions() *options {
@@ -71,13 +70,12 @@ func newOptions() *options {
 	upstream.GenericServerRunOptions.ShutdownWatchTerminationGracePeriod = 3 * time.Second
 	upstream.GenericServerRunOptions.ShutdownSendRetryAfter = true
 	o := &options{
-		upstream:             upstream,
-		endpoints:            backends.Endpoints{},
-		etcdQuota:            resource.QuantityValue{Quantity: resource.MustParse("8Gi")},
-		assumedQuota:         resource.QuantityValue{Quantity: *resource.NewQuantity(etcdclient.DefaultQuota, resource.BinarySI)},
-		historyBytes:         resource.QuantityValue{Quantity: resource.MustParse("64Mi")},
-		maxProjectBytes:      resource.QuantityValue{Quantity: resource.MustParse("256Mi")},
-		maxOrganizationBytes: resource.QuantityValue{Quantity: resource.MustParse("2Gi")},
+		upstream:     upstream,
+		endpoints:    backends.Endpoints{},
+		etcdQuota:    resource.QuantityValue{Quantity: resource.MustParse("8Gi")},
+		assumedQuota: resource.QuantityValue{Quantity: *resource.NewQuantity(etcdclient.DefaultQuota, resource.BinarySI)},
+		historyBytes: resource.QuantityValue{Quantity: resource.MustParse("64Mi")},
+		limits:       limits.NewDefaults(),
 	}
 	admission.LimitPlugins(upstream.Admission.GenericAdmission, &o.ownAPIs.converters)
 	return o
@@ -96,12 +94,10 @@ func (o *options) flags() (sections cliflag.NamedFlagSets) {
 	fs.DurationVar(&o.backups.Interval, "backup-interval", 6*time.Hour, "How often to take a backup, with --backup-dir.")
 	fs.IntVar(&o.backups.Keep, "backup-keep", 8, "How many scheduled backups to keep.")
 	fs.Var(&o.historyBytes, "watch-history-bytes", "How much memory holds recent changes, from which watches resume. The tenant that writes most loses its history first.")
-	fs.Int64Var(&o.limits.ObjectsPerKind, "max-objects-per-kind", 20_000, "How many objects of one kind a project may hold.")
-	fs.Var(&o.maxProjectBytes, "max-project-bytes", "How many bytes a project may store.")
-	fs.Var(&o.maxOrganizationBytes, "max-organization-bytes", "How many bytes all of an organization's projects may store together.")
-	fs.Int64Var(&o.limits.Projects, "max-projects-per-organization", 10_000, "How many projects an organization may hold.")
-	fs.Int64Var(&o.limits.OrganizationGrants, "max-bindings-per-organization", 1000, "How many RoleBindings, and how many Roles, an organization may hold.")
-	o.budgets.addFlags(fs)
+	o.limits.AddFlags(fs)
+	fs.Int64Var(&o.organizationFactor, "organization-budget-factor", 4,
+		"How many times a project's requests, watches and writes an organization may use, over all its projects. For memory it is half of this.")
+	fs.DurationVar(&o.stallTimeout, "client-stall-timeout", 30*time.Second, "How long a client may read nothing of its answer before it is cut off.")
 	o.ownAPIs.addFlags(fs)
 	fs.IntVar(&o.readCache.MaxInformers, "backend-read-cache-max-informers", 256, "How many pairs of tenant and resource the backend read cache may follow.")
 	fs.DurationVar(&o.readCache.IdleTimeout, "backend-read-cache-idle-timeout", 5*time.Minute, "How long the backend read cache keeps an informer that nobody reads.")
@@ -120,7 +116,7 @@ func (o *options) flags() (sections cliflag.NamedFlagSets) {
 
 // validate reports every mistake in the flags that upstream does not know to be one.
 func (o *options) validate() error {
-	errs := []error{o.budgets.validate(), o.validateUpstream()}
+	errs := []error{o.limits.Validate(), o.validateUpstream()}
 	check := func(bad bool, format string, args ...any) {
 		if bad {
 			errs = append(errs, fmt.Errorf(format, args...))
@@ -134,18 +130,9 @@ func (o *options) validate() error {
 		{flag: "etcd-quota", value: o.assumedQuota.Value()},
 		{flag: "backup-keep", value: int64(o.backups.Keep)},
 		{flag: "watch-history-bytes", value: o.historyBytes.Value()},
-		{flag: "max-objects-per-kind", value: o.limits.ObjectsPerKind},
-		{flag: "max-project-bytes", value: o.maxProjectBytes.Value()},
-		{flag: "max-organization-bytes", value: o.maxOrganizationBytes.Value()},
-		{flag: "max-projects-per-organization", value: o.limits.Projects},
-		{flag: "max-bindings-per-organization", value: o.limits.OrganizationGrants},
 		{flag: "project-apis-cache-bytes", value: o.ownAPIs.cacheBytes.Value()},
-		{flag: "max-crds-per-project", value: o.ownAPIs.crds},
-		{flag: "max-crd-bytes-per-project", value: o.ownAPIs.crdBytes.Value()},
-		{flag: "max-crd-rules-per-project", value: o.ownAPIs.rules},
-		{flag: "max-admission-policies-per-project", value: o.ownAPIs.policies},
-		{flag: "organization-budget-factor", value: o.budgets.organizationFactor},
-		{flag: "client-stall-timeout", value: int64(o.budgets.stallTimeout)},
+		{flag: "organization-budget-factor", value: o.organizationFactor},
+		{flag: "client-stall-timeout", value: int64(o.stallTimeout)},
 		{flag: "backend-read-cache-max-informers", value: int64(o.readCache.MaxInformers)},
 		{flag: "backend-read-cache-idle-timeout", value: int64(o.readCache.IdleTimeout)},
 	} {
@@ -164,7 +151,6 @@ func (o *options) validate() error {
 
 // applyDefaults sets those of upstream's options whose default depends on other flags.
 func (o *options) applyDefaults() {
-	o.limits.Bytes, o.limits.OrganizationBytes = o.maxProjectBytes.Value(), o.maxOrganizationBytes.Value()
 	if authorization := o.upstream.Authorization; len(authorization.Modes) == 0 && authorization.AuthorizationConfigurationFile == "" {
 		authorization.Modes = []string{modes.ModeRBAC}
 	}

@@ -26,23 +26,14 @@ import (
 
 // ownAPIOptions are the flags of projects' own APIs.
 type ownAPIOptions struct {
-	cacheBytes, crdBytes  resource.QuantityValue
-	crds, rules, policies int64
+	cacheBytes resource.QuantityValue
 	// converters is shared with upstream's admission options, which are made before the server is.
 	converters policies.Converters
 }
 
 func (o *ownAPIOptions) addFlags(fs *pflag.FlagSet) {
-	o.cacheBytes.Quantity, o.crdBytes.Quantity = resource.MustParse("256Mi"), resource.MustParse("8Mi")
+	o.cacheBytes.Quantity = resource.MustParse("256Mi")
 	fs.Var(&o.cacheBytes, "project-apis-cache-bytes", "How much memory holds what is compiled from projects' own CRDs and admission policies.")
-	fs.Int64Var(&o.crds, "max-crds-per-project", 100, "How many CRDs of its own a project may hold.")
-	fs.Var(&o.crdBytes, "max-crd-bytes-per-project", "How many bytes of JSON a project's CRDs may have together. One may have an eighth.")
-	fs.Int64Var(&o.rules, "max-crd-rules-per-project", 8000, "How many rules (CEL expressions, fields, patterns and versions) a project's CRDs may have together. One may have a quarter.")
-	fs.Int64Var(&o.policies, "max-admission-policies-per-project", 50, "How many admission policies of each kind a project may hold. It may hold twice as many bindings.")
-}
-
-func (o *ownAPIOptions) limits() projectapis.Limits {
-	return projectapis.Limits{CRDs: o.crds, Bytes: o.crdBytes.Value(), Rules: o.rules, Policies: o.policies}
 }
 
 // createRouter comes after configureAuth. The router's storage is set once upstream has made its options for custom resources.

@@ -130,7 +130,7 @@ func (a *assembly) installCustomersAPI(server *genericapiserver.GenericAPIServer
 	stored.Codec, stored.EncodeVersioner, stored.StorageObjectCountTracker = customers.StorageCodec(), tenantplane.SchemeGroupVersion, a.generic.StorageObjectCountTracker
 	options := a.completed.Etcd.CreateRESTOptionsGetter(&genericoptions.SimpleStorageFactory{StorageConfig: stored}, a.generic.ResourceTransformers)
 	group, err := customers.API{
-		Directory: a.directory, Catalog: a.catalog, Bindings: a.bindings, Suspensions: a.suspensions, Usage: a.usage, Limits: a.options.limits,
+		Directory: a.directory, Catalog: a.catalog, Bindings: a.bindings, Suspensions: a.suspensions, Usage: a.usage,
 		Backends: a.backends, CRDOf: a.crdOf, Mirror: a.source.Mirror, OwnAPIs: a.ownAPIs, Reaches: a.truth.Reaches,
 	}.Group(a.tenancy.Wrap(options))
 	if err != nil {

@@ -22,7 +22,7 @@ const (
 
 // ofEvents is the room that Events have to themselves. Otherwise a controller that reports a fault could leave none for the fix.
 func (t *Tenancy) ofEvents(project scope.Scope) usage.Allowance {
-	room := t.ofTenant(project, kinds.Events, t.Limits.ObjectsPerKind)
+	room := t.ofTenant(project, kinds.Events)
 	room.Bytes.Value = min(max(room.Bytes.Value/4, minEventBytes), maxEventBytes)
 	room.Used = func() usage.Amount {
 		events, _ := t.Usage.Totals(project, kinds.Events)

@@ -37,7 +37,7 @@ func (t *Tenancy) currentFor(ctx context.Context) (*tenants.Tenant, error) {
 	if pinned == nil {
 		return nil, err
 	}
-	current := t.Current(pinned.Scope)
+	current := t.Directory.Cached(pinned.Scope)
 	if current == nil || current.UID != pinned.UID {
 		return nil, apistatus.Errorf(http.StatusNotFound, "%s has been deleted", pinned.Scope)
 	}

@@ -2,13 +2,11 @@ package storage
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/storage"
 
@@ -129,7 +127,7 @@ func (w *limitedWrite) check(ctx context.Context, put objects.Put, more usage.Am
 func (w *limitedWrite) checkEtcdHasRoom(ctx context.Context, put objects.Put, more usage.Amount) error {
 	s, _ := scope.From(ctx)
 	caller, _ := request.UserFrom(ctx)
-	write := usage.Write{Size: put.Size, Growth: more, IsOperators: s.Type == scope.Platform || slices.Contains(caller.GetGroups(), user.SystemPrivilegedGroup)}
+	write := usage.Write{Size: put.Size, Growth: more, IsOperators: s.Type == scope.Platform || tenants.IsMaster(caller)}
 	if tenant, _ := directory.Pinned(ctx); tenant != nil {
 		write.Organization = tenant.Organization
 	}
@@ -171,16 +169,16 @@ func (w *limitedWrite) allowancesFor(key string) []usage.Allowance {
 	t := w.tenancy
 	at := t.Source.Mirror.Root.Parse(key)
 	organization, inOrganization := tenants.OrganizationOf(at.Namespace)
-	switch project := t.Current(at.Scope()); {
+	switch project := t.Directory.Cached(at.Scope()); {
 	case w.resource == kinds.Projects:
 		return []usage.Allowance{t.ofProjectCount(w.object.GetLabels()[resourcemanager.OrganizationLabel])}
 	case project != nil && at.Resource == kinds.Events:
 		return []usage.Allowance{t.ofEvents(project.Scope)}
 	case project != nil:
-		own := t.ofTenant(project.Scope, at.Resource, t.Limits.ObjectsPerKind)
+		own := t.ofTenant(project.Scope, at.Resource)
 		return []usage.Allowance{own, t.ofAllProjects(project.Organization, own.Bytes.Value)}
 	case inOrganization && !at.Scope().IsProject() && (at.Resource == kinds.Roles || at.Resource == kinds.RoleBindings):
-		return []usage.Allowance{t.ofTenant(scope.ForOrganization(organization), at.Resource, t.Limits.OrganizationGrants)}
+		return []usage.Allowance{t.ofTenant(scope.ForOrganization(organization), at.Resource)}
 	default:
 		return nil
 	}

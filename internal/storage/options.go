@@ -23,15 +23,13 @@ import (
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
-	"github.com/tenantplane/tenantplane/internal/tenants"
-	"github.com/tenantplane/tenantplane/pkg/scope"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 )
 
 // Tenancy is what storage needs to know about tenants.
 type Tenancy struct {
-	Source objects.Source
-	// Current returns the tenant that has this name now, or nil.
-	Current func(scope.Scope) *tenants.Tenant
+	Source    objects.Source
+	Directory *directory.Directory
 	// Sees reports whether the tenant of a request is shown a resource.
 	Sees func(context.Context, schema.GroupResource) bool
 	// CRDOf returns a custom resource's definition.
@@ -41,11 +39,9 @@ type Tenancy struct {
 	// OwnAPIs knows the projects' own kinds.
 	OwnAPIs OwnAPIs
 
-	Usage    *usage.Ledger
-	Room     *usage.Room
-	Projects ProjectCounts
-	Limits   Limits
-	claims   usage.Claims
+	Usage  *usage.Ledger
+	Room   *usage.Room
+	claims usage.Claims
 	// codecs maps a built-in resource to the runtime.Codec that stores it.
 	codecs sync.Map
 }

@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
@@ -18,7 +19,7 @@ func TestWhichLimitWins(t *testing.T) {
 	plan := func(name string, limits tenantplane.PlanLimits) *tenantplane.Plan {
 		return &tenantplane.Plan{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: tenantplane.PlanSpec{Limits: limits}}
 	}
-	const flag = 1000
+	flag := limits.Objects.Default
 	for name, test := range map[string]struct {
 		annotation, ofProject, ofOrganization string
 		want                                  int64
@@ -36,16 +37,16 @@ func TestWhichLimitWins(t *testing.T) {
 			project, organization := tenantstest.Project("a", "acme", tenants.Active), tenantstest.Organization("acme", tenants.Active)
 			project.Labels[tenantplane.PlanLabel], organization.Labels[tenantplane.PlanLabel] = test.ofProject, test.ofOrganization
 			if test.annotation != "" {
-				project.Annotations[tenants.MaxObjectsAnnotation] = test.annotation
+				project.Annotations[limits.Objects.Annotation()] = test.annotation
 			}
 			directory := tenantstest.Directory(t, project, organization,
 				plan("silent", tenantplane.PlanLimits{}),
 				plan("kinds", tenantplane.PlanLimits{ObjectsPerKind: new(int64(20))}),
 				plan("leases", tenantplane.PlanLimits{ObjectsPerKind: new(int64(50)), Objects: map[string]int64{"leases": 3}}))
 
-			want := tenants.Limit{Value: test.want, Annotation: tenants.MaxObjectsAnnotation, Plan: test.wantPlan}
-			assert.Equal(t, want, directory.Cached(scope.ForProject("a")).ObjectLimit(kinds.Leases, flag))
-			assert.EqualValues(t, flag, directory.Cached(scope.ForOrganization("acme")).ObjectLimit(kinds.RoleBindings, flag).Value, "a plan does not limit an organization's own grants")
+			want := limits.InForce{Limit: limits.Objects, Value: test.want, Plan: test.wantPlan}
+			assert.Equal(t, want, directory.Cached(scope.ForProject("a")).ObjectLimit(kinds.Leases))
+			assert.Equal(t, limits.Grants.Default, directory.Cached(scope.ForOrganization("acme")).ObjectLimit(kinds.RoleBindings).Value, "a plan does not limit an organization's own grants")
 		})
 	}
 }

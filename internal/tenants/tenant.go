@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 
+	"github.com/tenantplane/tenantplane/internal/limits"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -53,8 +54,11 @@ func OrganizationOf(platformNamespace string) (string, bool) {
 }
 
 // IsServer reports whether u is the server itself, as its controllers are.
-func IsServer(u user.Info) bool {
-	return u != nil && u.GetName() == user.APIServerUser && slices.Contains(u.GetGroups(), user.SystemPrivilegedGroup)
+func IsServer(u user.Info) bool { return IsMaster(u) && u.GetName() == user.APIServerUser }
+
+// IsMaster reports whether u is in system:masters, and so needs no grant.
+func IsMaster(u user.Info) bool {
+	return u != nil && slices.Contains(u.GetGroups(), user.SystemPrivilegedGroup)
 }
 
 // Tenant is an organization or a project. It is shared, and must not be changed.
@@ -68,6 +72,7 @@ type Tenant struct {
 	// The directory fills these in. Plans has the tenant's own, and then its organization's.
 	Plans              []*tenantplane.Plan
 	OrganizationLabels map[string]string
+	Defaults           limits.Defaults
 }
 
 // IsTemplate reads the project's own label. Its organization's would make a template of every project there.

@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 
+	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
@@ -47,17 +48,16 @@ const (
 // Holds finds holds by their organization. The caller runs the index.
 type Holds struct {
 	*objects.Index
-	source      objects.Source
-	stored      objects.Reader[*coordinationv1.Lease]
-	platform    kubernetes.Interface
-	directory   *directory.Directory
-	maxProjects int64
+	source    objects.Source
+	stored    objects.Reader[*coordinationv1.Lease]
+	platform  kubernetes.Interface
+	directory *directory.Directory
 }
 
 // New must be called before the mirror runs.
-func New(source objects.Source, platform kubernetes.Interface, directory *directory.Directory, maxProjects int64) *Holds {
+func New(source objects.Source, platform kubernetes.Interface, directory *directory.Directory) *Holds {
 	h := &Holds{
-		source: source, stored: objects.NewReader[coordinationv1.Lease](source, kinds.Leases), platform: platform, directory: directory, maxProjects: maxProjects,
+		source: source, stored: objects.NewReader[coordinationv1.Lease](source, kinds.Leases), platform: platform, directory: directory,
 	}
 	h.Index = objects.NewIndex(source, isProjectsHold, func(ctx context.Context, at keys.Location) ([]string, error) {
 		hold, err := h.get(ctx, at.Name)
@@ -143,7 +143,7 @@ func (h *Holds) dropOldest(ctx context.Context, organization *tenants.Tenant) er
 		return err
 	}
 	found, err := h.Find(ctx, organization.Name)
-	limit := int(max(minHeld, organization.Limit(tenants.MaxProjectsAnnotation, h.maxProjects).Value))
+	limit := int(max(minHeld, organization.Limit(limits.Projects).Value))
 	if err != nil || len(found) <= limit {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -28,7 +29,7 @@ func inBubble(t *testing.T, test func(*testing.T, *fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		f := &fixture{
-			Book: NewBook(Unlimited), t: t, ctx: ctx,
+			Book: NewBook(limits.Unlimited), t: t, ctx: ctx,
 			own:   Limits{Turns: 1, Requests: 64, RequestBytes: 10 * mebibyte, Watches: 12, WatchBytes: 10 * mebibyte, WriteRate: mebibyte},
 			group: Limits{Turns: 1, Requests: 128, RequestBytes: 20 * mebibyte, Watches: 24, WatchBytes: 20 * mebibyte, WriteRate: 2 * mebibyte},
 		}

@@ -8,11 +8,11 @@ package budget
 
 import (
 	"fmt"
-	"math"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/metrics"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -38,26 +38,19 @@ const (
 	kindCount
 )
 
-// Unlimited is a limit that nobody reaches, and that can be added to without overflow.
-const Unlimited = math.MaxInt64 / 4
-
 // Limits has a limit of each kind.
 type Limits [kindCount]int64
 
-var descriptions = [kindCount]struct{ name, unit string }{
-	Turns:        {name: "concurrency", unit: "requests computing at once"},
-	Requests:     {name: "max-requests-inflight", unit: "requests in progress"},
-	RequestBytes: {name: "max-inflight-bytes", unit: "bytes of memory for requests in progress"},
-	Watches:      {name: "max-watches", unit: "open watches"},
-	WatchBytes:   {name: "max-watch-bytes", unit: "bytes of memory for watches"},
-	WriteRate:    {name: "max-write-bytes-per-second", unit: "bytes written each second"},
+var limitOf = [kindCount]*limits.Limit{
+	Turns: limits.Turns, Requests: limits.Requests, RequestBytes: limits.RequestBytes,
+	Watches: limits.Watches, WatchBytes: limits.WatchBytes, WriteRate: limits.WriteRate,
 }
 
-// String is the budget's name in metrics.
-func (k Kind) String() string { return descriptions[k].name }
+// Limit is the budget's row in the table of limits.
+func (k Kind) Limit() *limits.Limit { return limitOf[k] }
 
-// Annotation is the one that overrides the budget, on a Project or an Organization.
-func (k Kind) Annotation() string { return "tenantplane.io/" + k.String() }
+// String is the budget's name in metrics.
+func (k Kind) String() string { return k.Limit().Name }
 
 // Share is one of the two accounts that a request is charged to.
 type Share struct {
@@ -65,14 +58,6 @@ type Share struct {
 	Limits Limits
 	// Plans names, for each limit, the plan that set it, if any did.
 	Plans [kindCount]string
-}
-
-// Source says, for a refusal, where a limit comes from.
-func Source(annotation, plan string) string {
-	if plan == "" {
-		return annotation
-	}
-	return annotation + ", set by the plan " + plan
 }
 
 // Payer says who pays for a request.
@@ -106,7 +91,7 @@ func (r *Request) overLimit(kind Kind, share Share, retryAfter time.Duration) er
 		inUse = fmt.Sprintf(", with %d in use", payer.inUse[kind])
 	}
 	message := fmt.Sprintf("%s has reached its limit of %d %s (%s)%s: try again later, or ask the platform's operators to raise it",
-		share.Name, share.Limits[kind], descriptions[kind].unit, Source(kind.Annotation(), share.Plans[kind]), inUse)
+		share.Name, share.Limits[kind], kind.Limit().Of, limits.InForce{Limit: kind.Limit(), Plan: share.Plans[kind]}.Source(), inUse)
 	return apierrors.NewTooManyRequests(message, int(max(time.Second, retryAfter).Seconds()))
 }
 

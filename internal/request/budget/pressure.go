@@ -7,6 +7,8 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/tenantplane/tenantplane/internal/limits"
 )
 
 const (
@@ -38,7 +40,7 @@ func (a *account) weight() int64 { return a.stored + max(a.peak, a.memory()) }
 // CheckGrowth refuses a write that adds to what a tenant stores, however little, if that tenant is filling the server's memory.
 func CheckGrowth(ctx context.Context) error {
 	r := from(ctx)
-	if r == nil || r.book.memoryLimit >= Unlimited {
+	if r == nil || r.book.memoryLimit >= limits.Unlimited {
 		return nil
 	}
 	r.book.mu.Lock()
@@ -53,7 +55,7 @@ func CheckGrowth(ctx context.Context) error {
 func (r *Request) checkServerHasMemory(more int64) error {
 	b := r.book
 	// The server's own work in a tenant is mostly deletion.
-	if b.memoryLimit >= Unlimited || r.payer.IsServer {
+	if b.memoryLimit >= limits.Unlimited || r.payer.IsServer {
 		return nil
 	}
 	full := float64(b.memoryInUse()+more) / float64(b.memoryLimit)

@@ -36,9 +36,7 @@ const flowLimitName = "flow-limit"
 
 // Options are the flags' limits.
 type Options struct {
-	// Limits are those of a project that overrides none.
-	Limits budget.Limits
-	// WriteRate, if set, takes the place of the one in Limits.
+	// WriteRate, if set, takes the place of the flag.
 	WriteRate func() int64
 	// OrganizationFactor is how many times as much an organization gets, of requests, watches and writes.
 	OrganizationFactor int64

@@ -1,12 +1,12 @@
 package fairness
 
 import (
-	"slices"
 	"time"
 
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
+	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -43,41 +43,42 @@ func (c *Controller) isMember(s scope.Scope, u user.Info) bool {
 
 // payerOf reports false for a request that no budget applies to.
 func (c *Controller) payerOf(s scope.Scope, u user.Info, isMember bool) (budget.Payer, bool) {
-	isServer, tenant, limits := tenants.IsServer(u), c.Directory.Cached(s), c.Limits
-	if c.WriteRate != nil {
-		limits[budget.WriteRate] = c.WriteRate()
-	}
+	isServer, tenant := tenants.IsServer(u), c.Directory.Cached(s)
 	switch {
 	case tenant != nil && isServer:
-	case slices.Contains(u.GetGroups(), user.SystemPrivilegedGroup):
+	case tenants.IsMaster(u):
 		return budget.Payer{}, false
 	case tenant == nil || !isMember:
-		alone := budget.Share{Name: scope.Scope{Type: scope.User, Name: u.GetName()}, Limits: limits}
+		alone := c.shareOf(c.Directory.LimitsOf(scope.ForUser(u.GetName())))
 		return budget.Payer{Own: alone, Group: alone}, true
 	}
-	payer := budget.Payer{Own: tenant.Share(limits), Stored: c.Usage.BytesOfProjects(tenant.Organization), IsServer: isServer}
-	organization := c.Directory.Cached(scope.ForOrganization(tenant.Organization))
-	payer.Group = budget.Share{Limits: limits}
-	if organization != nil {
-		payer.Group = organization.NewProject("").Share(limits)
-	}
-	payer.Group.Name = scope.ForOrganization(tenant.Organization)
-	for kind, limit := range payer.Group.Limits {
+	organization := c.Directory.LimitsOf(scope.ForOrganization(tenant.Organization))
+	own, group := c.shareOf(tenant), c.shareOf(organization.NewProject(""))
+	group.Name = organization.Scope
+	for kind, ofOneProject := range group.Limits {
 		factor := c.factorOf(budget.Kind(kind))
-		payer.Group.Limits[kind] = min(limit, budget.Unlimited/factor) * factor
+		group.Limits[kind] = min(ofOneProject, limits.Unlimited/factor) * factor
 		// Raising one project's limit would do nothing if its organization's stayed below it.
-		if payer.Own.Limits[kind] > payer.Group.Limits[kind] {
-			payer.Group.Limits[kind], payer.Group.Plans[kind] = payer.Own.Limits[kind], payer.Own.Plans[kind]
+		if own.Limits[kind] > group.Limits[kind] {
+			group.Limits[kind], group.Plans[kind] = own.Limits[kind], own.Plans[kind]
+		}
+		if annotated := organization.LimitOr(budget.Kind(kind).Limit(), group.Limits[kind]); annotated.Value != group.Limits[kind] {
+			group.Limits[kind], group.Plans[kind] = annotated.Value, ""
 		}
 	}
-	if organization != nil {
-		for kind, limit := range organization.Share(payer.Group.Limits).Limits {
-			if limit != payer.Group.Limits[kind] {
-				payer.Group.Limits[kind], payer.Group.Plans[kind] = limit, ""
-			}
+	return budget.Payer{Own: own, Group: group, Stored: c.Usage.BytesOfProjects(tenant.Organization), IsServer: isServer}, true
+}
+
+func (c *Controller) shareOf(tenant *tenants.Tenant) budget.Share {
+	share := budget.Share{Name: tenant.Scope}
+	for kind := range share.Limits {
+		limit := tenant.Limit(budget.Kind(kind).Limit())
+		if limit.Limit == limits.WriteRate && c.WriteRate != nil {
+			limit = tenant.LimitOr(limits.WriteRate, c.WriteRate())
 		}
+		share.Limits[kind], share.Plans[kind] = limit.Value, limit.Plan
 	}
-	return payer, true
+	return share
 }
 
 // factorOf is how many times a project's budget an organization gets.

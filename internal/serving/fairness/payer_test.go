@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"k8s.io/apiserver/pkg/authentication/user"
 
+	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -16,10 +17,12 @@ import (
 
 func TestWhoPays(t *testing.T) {
 	raised, capped := tenantstest.Project("raised", "acme", tenants.Active), tenantstest.Organization("capped", tenants.Active)
-	raised.Annotations[budget.Watches.Annotation()], capped.Annotations[budget.Watches.Annotation()] = "1k", "15"
-	c := New(nil, Options{Limits: budget.Limits{budget.Turns: 1, budget.Watches: 10}, OrganizationFactor: 4}, Dependencies{Usage: usage.NewLedger(), Directory: tenantstest.Directory(t,
+	raised.Annotations[limits.Watches.Annotation()], capped.Annotations[limits.Watches.Annotation()] = "1k", "15"
+	c := New(nil, Options{OrganizationFactor: 4}, Dependencies{Usage: usage.NewLedger(), Directory: tenantstest.Directory(t,
 		tenantstest.Organization("acme", tenants.Active), tenantstest.Project("a", "acme", tenants.Active), raised,
 		capped, tenantstest.Project("c", "capped", tenants.Active))})
+	c.Directory.Defaults[limits.Turns].Quantity.Set(1)
+	c.Directory.Defaults[limits.Watches].Quantity.Set(10)
 	alice, a := tenantstest.User("alice"), scope.ForProject("a")
 	for _, s := range []scope.Scope{a, scope.ForProject("raised"), scope.ForProject("c"), scope.ForOrganization("acme")} {
 		c.noteMember(s, alice)

@@ -5,18 +5,18 @@ import (
 	"context"
 	"iter"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
-	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/util/flowcontrol"
 	"k8s.io/apiserver/pkg/util/flowcontrol/fairqueuing"
 	flowrequest "k8s.io/apiserver/pkg/util/flowcontrol/request"
 
+	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -110,7 +110,7 @@ const plainSeatWait = time.Second
 // each of --max-requests-inflight and --max-mutating-requests-inflight. Zero is no limit.
 func PlainSeats(reads, writes int) flowcontrol.Interface {
 	seats := func(count int) *semaphore.Weighted {
-		return semaphore.NewWeighted(cmp.Or(int64(count), budget.Unlimited))
+		return semaphore.NewWeighted(cmp.Or(int64(count), limits.Unlimited))
 	}
 	return plainSeats{reads: seats(reads), writes: seats(writes)}
 }
@@ -128,7 +128,7 @@ func (p plainSeats) Handle(
 	if isWrite(digest.RequestInfo) {
 		seats = p.writes
 	}
-	if digest.RequestInfo.Verb != "watch" && !slices.Contains(digest.User.GetGroups(), user.SystemPrivilegedGroup) {
+	if digest.RequestInfo.Verb != "watch" && !tenants.IsMaster(digest.User) {
 		ctx, cancel := context.WithTimeout(ctx, plainSeatWait)
 		defer cancel()
 		if seats.Acquire(ctx, 1) != nil {

@@ -8,15 +8,14 @@ import (
 	"context"
 	"crypto/subtle"
 	"net/http"
-	"slices"
 	"sync/atomic"
 	"time"
 
 	"k8s.io/apiserver/pkg/authentication/authenticator"
-	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apipath"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -98,5 +97,5 @@ func needsNoGrant(req *http.Request, identify authenticator.Request) bool {
 	ctx, cancel := context.WithTimeout(req.Context(), identifyTimeout)
 	defer cancel()
 	response, ok, err := identify.AuthenticateRequest(req.Clone(ctx))
-	return ok && err == nil && slices.Contains(response.User.GetGroups(), user.SystemPrivilegedGroup)
+	return ok && err == nil && tenants.IsMaster(response.User)
 }

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/audit"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
-	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
@@ -62,7 +61,7 @@ func Authenticator(next authenticator.Request, directory *directory.Directory) a
 		if home, ok := auth.HomeProject(response.User); ok && home != s {
 			return nil, false, nil // An error would be logged for every request.
 		}
-		if response.User.GetName() == pki.AdminUser && !slices.Contains(response.User.GetGroups(), user.SystemPrivilegedGroup) {
+		if response.User.GetName() == pki.AdminUser && !tenants.IsMaster(response.User) {
 			return nil, false, nil
 		}
 		return &authenticator.Response{Audiences: response.Audiences, User: auth.InTenant(response.User, s, organization)}, true, nil

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
+	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -25,7 +26,7 @@ func (s *Strangers) View(ctx context.Context) discovery.View {
 	}
 	view := s.Policy.View(ctx)
 	caller, _ := request.UserFrom(ctx)
-	if in.Type != scope.Platform && !in.IsAllProjects() || isMaster(caller) || s.hasGrantAtPlatform(ctx, caller) {
+	if in.Type != scope.Platform && !in.IsAllProjects() || tenants.IsMaster(caller) || s.hasGrantAtPlatform(ctx, caller) {
 		return view
 	}
 	// A customer would otherwise read every hidden API by dropping the prefix.

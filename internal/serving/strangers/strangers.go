@@ -68,13 +68,9 @@ func (s *Strangers) IsStranger(ctx context.Context) bool {
 		return true
 	}
 	_, isProjectsAccount := auth.HomeProject(caller) // It can sign in nowhere else.
-	return !isProjectsAccount && !isMaster(caller) && !s.isMember(ctx, in, caller) &&
+	return !isProjectsAccount && !tenants.IsMaster(caller) && !s.isMember(ctx, in, caller) &&
 		!slices.ContainsFunc(s.ownPlatformRules(ctx, caller), func(rule *rbacv1.PolicyRule) bool { return reachesInto(in, rule) }) &&
 		!s.isLetInToTenant(ctx, in, caller)
-}
-
-func isMaster(caller user.Info) bool {
-	return slices.Contains(caller.GetGroups(), user.SystemPrivilegedGroup)
 }
 
 func (s *Strangers) isMember(ctx context.Context, in scope.Scope, caller user.Info) bool {

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/limits"
 )
 
 func TestWhichVersionsOfEtcdAreSound(t *testing.T) {
@@ -21,7 +21,7 @@ func TestWhichVersionsOfEtcdAreSound(t *testing.T) {
 }
 
 func TestTheQuotaIsEtcdsOwnIfItSays(t *testing.T) {
-	for said, want := range map[int64]int64{0: DefaultQuota, 8 << 30: 8 << 30, -1: budget.Unlimited} {
+	for said, want := range map[int64]int64{0: DefaultQuota, 8 << 30: 8 << 30, -1: limits.Unlimited} {
 		status := &etcdserverpb.StatusResponse{Header: &etcdserverpb.ResponseHeader{}, DbSizeQuota: said}
 		assert.Equal(t, want, SpaceOf(status, DefaultQuota).Quota)
 	}

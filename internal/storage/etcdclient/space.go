@@ -12,7 +12,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/limits"
 )
 
 // ErrDiskFull refuses a write that embedded etcd's disk may have no room for.
@@ -41,7 +41,7 @@ func SpaceOf(status *etcdserverpb.StatusResponse, assumedQuota int64) Space {
 		}),
 	}
 	if space.Quota < 0 { // Its quota is turned off.
-		space.Quota = budget.Unlimited
+		space.Quota = limits.Unlimited
 	}
 	return space
 }

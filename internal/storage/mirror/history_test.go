@@ -12,6 +12,7 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -200,7 +201,7 @@ func TestEachOrganizationPaysForTheHistoryOfItsProjectsAndGrants(t *testing.T) {
 func TestWatchersThatFallBehindShareTheirTenantsBudget(t *testing.T) {
 	const size, limit = 100 << 10, 1 << 20
 	s := newScript(t, 1)
-	ctx, request := budget.NewBook(budget.Unlimited).Open(t.Context(), true)
+	ctx, request := budget.NewBook(limits.Unlimited).Open(t.Context(), true)
 	share := budget.Share{Name: scope.ForProject("a"), Limits: budget.Limits{budget.Watches: 1, budget.WatchBytes: limit}}
 	request.Charge(budget.Payer{Own: share, Group: share})
 	require.NoError(t, request.OpenWatch(false))

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
 
+	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 )
@@ -27,7 +28,7 @@ func (s *Store) GetList(ctx context.Context, key string, opts storage.ListOption
 	}
 	var snapshot mirror.Snapshot
 	pages, _ := ctx.Value(pagesKey{}).(*Pages)
-	maxHeap := int64(budget.Unlimited)
+	maxHeap := int64(limits.Unlimited)
 	if pages != nil {
 		// The only limit here is the one that upstream gives the deletion of a collection.
 		maxHeap, opts.Predicate.Limit = pageHeap, 0

@@ -3,14 +3,13 @@ package usage
 import (
 	"context"
 	"net/http"
-	"strings"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
-	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -22,7 +21,7 @@ type Allowance struct {
 	Account  scope.Scope
 	Resource schema.GroupResource
 	// The limits, and Used, are for the objects of this resource and the bytes of all.
-	Objects, Bytes tenants.Limit
+	Objects, Bytes limits.InForce
 	Used           func() Amount
 	// CatchUp waits until Used includes every write that was acknowledged before the call.
 	CatchUp func(context.Context) error
@@ -44,14 +43,14 @@ func (a Allowance) Check(ctx context.Context, more Amount) error {
 }
 
 // check returns the refusal of more, on top of used.
-func (a Allowance) check(used, more Amount) (annotation string, refusal error) {
+func (a Allowance) check(used, more Amount) (limit string, refusal error) {
 	const advice = "delete something, or ask the platform's operators to raise it"
 	switch {
 	case more.Objects > 0 && used.Objects+more.Objects > a.Objects.Value:
-		return a.Objects.Annotation, apistatus.Errorf(http.StatusForbidden, "%s has reached its limit of %d %s (%s), with %d in use: %s",
+		return a.Objects.Name, apistatus.Errorf(http.StatusForbidden, "%s has reached its limit of %d %s (%s), with %d in use: %s",
 			a.Account, a.Objects.Value, a.Resource, a.Objects.Source(), used.Objects, advice)
 	case used.Bytes+more.Bytes > a.Bytes.Value:
-		return a.Bytes.Annotation, apistatus.Errorf(http.StatusForbidden, "%s stores %d bytes, and %d more would pass its limit of %d (%s): %s",
+		return a.Bytes.Name, apistatus.Errorf(http.StatusForbidden, "%s stores %d bytes, and %d more would pass its limit of %d (%s): %s",
 			a.Account, used.Bytes, more.Bytes, a.Bytes.Value, a.Bytes.Source(), advice)
 	default:
 		return "", nil
@@ -80,7 +79,7 @@ func (c *Claims) Claim(ctx context.Context, allowance Allowance, more Amount) (*
 	claim := &Claim{claims: c, allowance: allowance, amount: more, ended: make(chan struct{})}
 	for {
 		wasNear := claim.isNear
-		inTheWay, annotation, refusal := c.try(claim)
+		inTheWay, limit, refusal := c.try(claim)
 		switch {
 		case claim.isNear && !wasNear:
 			if err := allowance.CatchUp(ctx); err != nil {
@@ -91,7 +90,7 @@ func (c *Claims) Claim(ctx context.Context, allowance Allowance, more Amount) (*
 				return nil, err
 			}
 		case refusal != nil:
-			budget.CountRefusal(ctx, strings.TrimPrefix(annotation, tenants.ReservedPrefix))
+			budget.CountRefusal(ctx, limit)
 			return nil, refusal
 		case inTheWay == nil:
 			return claim, nil
@@ -104,7 +103,7 @@ func (c *Claims) Claim(ctx context.Context, allowance Allowance, more Amount) (*
 }
 
 // try opens the claim if it can. The first time that it finds the tenant near a limit, it only marks the claim so.
-func (c *Claims) try(claim *Claim) (inTheWay *Claim, annotation string, refusal error) {
+func (c *Claims) try(claim *Claim) (inTheWay *Claim, limit string, refusal error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	a, used := claim.allowance, claim.allowance.Used()
@@ -124,8 +123,8 @@ func (c *Claims) try(claim *Claim) (inTheWay *Claim, annotation string, refusal 
 		claim.isNear = true
 		return nil, "", nil
 	}
-	if annotation, refusal := a.check(used, claim.amount); refusal != nil {
-		return nil, annotation, refusal
+	if limit, refusal := a.check(used, claim.amount); refusal != nil {
+		return nil, limit, refusal
 	}
 	if _, wouldRefuse := a.check(promised, claim.amount); wouldRefuse != nil {
 		return inTheWay, "", nil // The claims in the way may come to nothing.

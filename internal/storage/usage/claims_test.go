@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -26,7 +26,8 @@ func TestTheLastRoomGoesToExactlyOneWrite(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				// The count lags behind what is stored until it is asked to catch up.
 				var stored, counted Amount
-				allowance := Allowance{Account: scope.ForProject("a"), Objects: tenants.Limit{Value: test.max.Objects}, Bytes: tenants.Limit{Value: test.max.Bytes},
+				allowance := Allowance{Account: scope.ForProject("a"),
+					Objects: limits.InForce{Limit: limits.Objects, Value: test.max.Objects}, Bytes: limits.InForce{Limit: limits.Bytes, Value: test.max.Bytes},
 					Used: func() Amount { return counted }, CatchUp: func(context.Context) error {
 						counted = stored
 						return nil

@@ -75,12 +75,6 @@ func (d *Directory) CountProjects(organization string) int64 {
 	return count
 }
 
-// CountProjectsExactly includes every write that was acknowledged before the call.
-func (d *Directory) CountProjectsExactly(ctx context.Context, organization string) (int64, error) {
-	err := d.CatchUp(ctx)
-	return d.CountProjects(organization), err
-}
-
 // CatchUp waits until the mirror, and the informer of Projects, have every write that was acknowledged before the call.
 func (d *Directory) CatchUp(ctx context.Context) error {
 	lastChange, err := d.counts.lastChange(ctx)

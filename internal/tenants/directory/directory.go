@@ -16,6 +16,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -39,6 +40,7 @@ type Directory struct {
 	Projects      clients.Informer[*resourcemanager.Project]
 	Organizations clients.Informer[*resourcemanager.Organization]
 	Plans         clients.Informer[*tenantplane.Plan]
+	Defaults      limits.Defaults
 
 	client   *clients.Tenantplane
 	deleting *utilcache.LRUExpireCache
@@ -55,7 +57,7 @@ type Feeds struct {
 }
 
 // New returns a directory whose informers the caller runs.
-func New(client *clients.Tenantplane, feeds Feeds) *Directory {
+func New(client *clients.Tenantplane, feeds Feeds, defaults limits.Defaults) *Directory {
 	projects := clients.NewInformer(feeds.Projects, &resourcemanager.Project{}, kinds.Projects, cache.TypedIndexers[*resourcemanager.Project]{
 		byOrganization: func(p *resourcemanager.Project) ([]string, error) { return []string{p.Spec.OwnerRef.Name}, nil },
 	})
@@ -63,6 +65,7 @@ func New(client *clients.Tenantplane, feeds Feeds) *Directory {
 		Projects:      projects,
 		Organizations: clients.NewInformer(feeds.Organizations, &resourcemanager.Organization{}, kinds.Organizations, nil),
 		Plans:         clients.NewInformer(feeds.Plans, &tenantplane.Plan{}, kinds.Plans, nil),
+		Defaults:      defaults,
 		client:        client,
 		deleting:      utilcache.NewLRUExpireCache(1024),
 		counts:        countProjects(projects, feeds.LastProjectChange),
@@ -98,8 +101,17 @@ func (d *Directory) Cached(s scope.Scope) *tenants.Tenant {
 	return nil
 }
 
+// LimitsOf is Cached, but gives a tenant that the informers lack the default limits.
+func (d *Directory) LimitsOf(s scope.Scope) *tenants.Tenant {
+	if tenant := d.Cached(s); tenant != nil {
+		return tenant
+	}
+	return &tenants.Tenant{ObjectMeta: &metav1.ObjectMeta{Name: s.Name}, Scope: s, Defaults: d.Defaults}
+}
+
 // complete adds what a tenant has from its organization and its plans. A plan that does not exist gives nothing.
 func (d *Directory) complete(t *tenants.Tenant) *tenants.Tenant {
+	t.Defaults = d.Defaults
 	if t.Scope.Type == scope.Project {
 		if organization, err := d.Organizations.Get(t.Organization); err == nil {
 			t.OrganizationLabels = organization.Labels

@@ -20,6 +20,7 @@ import (
 	fcache "k8s.io/client-go/tools/cache/testing"
 
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
@@ -54,7 +55,7 @@ func Directory(t testing.TB, objects ...runtime.Object) *directory.Directory {
 			catchUp()
 			return lastChange, nil
 		},
-	})
+	}, limits.NewDefaults())
 	Fill[*resourcemanager.Organization](t, directory.Organizations.GetStore(), objects)
 	Fill[*tenantplane.Plan](t, directory.Plans.GetStore(), objects)
 	go directory.Projects.RunWithContext(t.Context())
