@@ -12,8 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
+	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 // Hash stands for some content.
@@ -24,8 +26,9 @@ type APIs struct {
 	// Kinds has one for each CRD, served or not.
 	Kinds []*Kind
 
-	changed <-chan struct{}
-	expires time.Time // Set if some CRD could not be read.
+	resources []resources.Resource
+	changed   <-chan struct{}
+	expires   time.Time // Set if some CRD could not be read.
 }
 
 var none = &APIs{}
@@ -57,25 +60,43 @@ func (a *APIs) Established() []*Kind {
 	return slices.DeleteFunc(slices.Clone(a.Kinds), func(k *Kind) bool { return !k.IsEstablished() })
 }
 
+// Resources is for the resolver.
+func (a *APIs) Resources() []resources.Resource { return a.resources }
+
+// Extend adds the project's kinds to the platform's admin, edit or view. Aggregation cannot,
+// since those roles are shared, and would tell every project of every other's groups.
+func (a *APIs) Extend(role *rbacv1.ClusterRole) *rbacv1.ClusterRole {
+	verbs := verbsOfRoles[role.Name]
+	if isProjects := role.Annotations[scope.ProjectAnnotation] != ""; isProjects || verbs == nil || len(a.Kinds) == 0 {
+		return role
+	}
+	var added []rbacv1.PolicyRule
+	for _, kind := range a.Established() {
+		name := kind.Resource.Resource
+		added = append(added, rbacv1.PolicyRule{APIGroups: []string{kind.Resource.Group}, Resources: []string{name, name + "/status", name + "/scale"}, Verbs: verbs})
+	}
+	return &rbacv1.ClusterRole{ObjectMeta: role.ObjectMeta, Rules: append(added, role.Rules...)}
+}
+
 // Over returns what the project is served: its own kinds, and those of the platform's resources whose group it does not own.
 func (a *APIs) Over(platform []catalog.Resource) []catalog.Resource {
 	if len(a.Kinds) == 0 {
 		return platform
 	}
-	var resources []catalog.Resource
+	var listed []catalog.Resource
 	for _, kind := range a.Established() {
 		for _, version := range kind.Versions {
 			if version.IsServed {
-				resources = append(resources, kind.resourceIn(version))
+				listed = append(listed, kind.resourceIn(version))
 			}
 		}
 	}
 	for _, r := range platform {
 		if !a.Owns(r.Group) {
-			resources = append(resources, r)
+			listed = append(listed, r)
 		}
 	}
-	return resources
+	return listed
 }
 
 // RulesFor returns what a project's kinds add to one of the platform's roles, whose own rules never name a tenant's groups.
@@ -98,6 +119,8 @@ func (a *APIs) RulesFor(role string) (rules []rbacv1.PolicyRule) {
 var (
 	readVerbs = []string{"get", "list", "watch"}
 	allVerbs  = []string{"delete", "deletecollection", "get", "list", "patch", "create", "update", "watch"}
+
+	verbsOfRoles = map[string][]string{"admin": allVerbs, "edit": allVerbs, "view": readVerbs}
 )
 
 // Kind is the summary of one CRD. If it has a Problem, only Resource is set.
@@ -189,4 +212,22 @@ func (k *Kind) resourceIn(version Version) catalog.Resource {
 		GroupVersionResource: k.Resource.WithVersion(version.Name), Kind: k.Accepted.Kind, Singular: k.Accepted.Singular, ShortNames: k.Accepted.ShortNames,
 		Namespaced: k.IsNamespaced, Verbs: k.Verbs(), HasStatus: version.HasStatus, IsOwn: true,
 	}
+}
+
+// resolved returns the kind in each version, the stored one first.
+func (k *Kind) resolved() (versions []resources.Resource) {
+	if !k.IsEstablished() {
+		return []resources.Resource{{Resource: catalog.Resource{GroupVersionResource: k.Resource.WithVersion("")}, Origin: resources.Project, Exists: true}}
+	}
+	for _, version := range k.Versions {
+		r := resources.Resource{
+			Resource: k.resourceIn(version), Origin: resources.Project, IsListed: version.IsServed, Exists: true, StorageVersion: k.AsStored().Version,
+		}
+		if version.IsStorage {
+			versions = slices.Insert(versions, 0, r)
+		} else {
+			versions = append(versions, r)
+		}
+	}
+	return versions
 }

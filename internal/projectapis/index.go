@@ -24,6 +24,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
@@ -135,6 +136,9 @@ func (i *Index) Of(ctx context.Context, s scope.Scope) *APIs {
 	return apis
 }
 
+// DefinedIn is Of, for the resolver.
+func (i *Index) DefinedIn(ctx context.Context, s scope.Scope) resources.Defined { return i.Of(ctx, s) }
+
 func (i *Index) stateOf(p *project) (last *APIs, changed <-chan struct{}) {
 	i.mu.RLock()
 	defer i.mu.RUnlock()
@@ -157,7 +161,7 @@ func (i *Index) read(ctx context.Context, name string, last *APIs) *APIs {
 		if kind.Problem != nil {
 			apis.expires = time.Now().Add(retryUnreadAfter)
 		}
-		apis.Kinds[at] = kind
+		apis.Kinds[at], apis.resources = kind, append(apis.resources, kind.resolved()...)
 	}
 	return apis
 }

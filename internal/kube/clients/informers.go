@@ -66,6 +66,13 @@ func NewInformer[T Object](source cache.ListerWatcher, example T, resource schem
 	return Typed[T](informer, resource)
 }
 
+// Find is Get, and spares the making of an error.
+func (i Informer[T]) Find(name string) (T, bool) {
+	stored, _, _ := i.GetStore().GetByKey(name) // It never fails.
+	object, found := stored.(T)
+	return object, found
+}
+
 // All returns every object that the informer holds.
 func (i Informer[T]) All() []T {
 	objects, _ := i.List(labels.Everything()) // A lister fails only to read an object's labels.

@@ -49,13 +49,14 @@ type Snapshot struct {
 	// Unknown lists the versions of dead backends that have not answered since the server started.
 	Unknown []schema.GroupVersion
 
+	versions    map[schema.GroupResource][]Resource
 	buildMapper sync.Once
 	builtMapper meta.RESTMapper
 }
 
 // NewSnapshot reads aggregated discovery. It remembers a stale version's resources from previous, if any.
 func NewSnapshot(served discovery.Served, previous *Snapshot) *Snapshot {
-	s := &Snapshot{Served: served}
+	s := &Snapshot{Served: served, versions: map[schema.GroupResource][]Resource{}}
 	for _, group := range served.Groups {
 		for _, version := range group.Versions {
 			gv := schema.GroupVersion{Group: group.Name, Version: version.Version}
@@ -69,6 +70,9 @@ func NewSnapshot(served discovery.Served, previous *Snapshot) *Snapshot {
 				}
 			}
 		}
+	}
+	for _, r := range s.Resources {
+		s.versions[r.GroupResource()] = append(s.versions[r.GroupResource()], r)
 	}
 	return s
 }
@@ -98,6 +102,14 @@ func (s *Snapshot) remember(gv schema.GroupVersion, previous *Snapshot) {
 	if len(s.Resources) == known {
 		s.Unknown = append(s.Unknown, gv)
 	}
+}
+
+// VersionsOf returns a resource in each of its versions, the preferred one first.
+func (s *Snapshot) VersionsOf(resource schema.GroupResource) []Resource { return s.versions[resource] }
+
+// Knows reports whether a version's resources are known. Just after a start, a backend's version is not even listed.
+func (s *Snapshot) Knows(gv schema.GroupVersion) bool {
+	return !slices.Contains(s.Unknown, gv) && s.Lists(gv)
 }
 
 // Lists reports whether discovery has a version, fresh or stale.
