@@ -11,12 +11,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/metadata"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
-	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 )
 
 // BackendWrites does for backends what the plugins here do for stored kinds, where it takes no look at the object:
@@ -34,7 +34,7 @@ type BackendWrites struct {
 // Wrap must sit inside authorization, and outside the proxy.
 func (b BackendWrites) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		info, _ := request.RequestInfoFrom(req.Context())
+		info := request.Info(req.Context())
 		resource := schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}
 		isUpdate := req.Method == http.MethodPut || req.Method == http.MethodPatch
 		if (req.Method == http.MethodPost || isUpdate) && b.IsBackend(resource.GroupVersion()) {
@@ -47,8 +47,8 @@ func (b BackendWrites) Wrap(next http.Handler) http.Handler {
 	})
 }
 
-func (b BackendWrites) check(ctx context.Context, info *request.RequestInfo, resource schema.GroupVersionResource, isUpdate bool) error {
-	caller, _ := request.UserFrom(ctx)
+func (b BackendWrites) check(ctx context.Context, info *apirequest.RequestInfo, resource schema.GroupVersionResource, isUpdate bool) error {
+	caller := request.Caller(ctx)
 	suspended, homeless := b.CheckSuspended(ctx, caller, resource.GroupResource(), info.Name), b.checkHome(ctx, info, resource)
 	refusal := cmp.Or(suspended, homeless)
 	if refusal == nil || !isUpdate || info.Name == "" {
@@ -67,14 +67,14 @@ func (b BackendWrites) check(ctx context.Context, info *request.RequestInfo, res
 }
 
 // checkHome passes a resource that cannot be read back, since that is a question, like an access review.
-func (b BackendWrites) checkHome(ctx context.Context, info *request.RequestInfo, resource schema.GroupVersionResource) error {
+func (b BackendWrites) checkHome(ctx context.Context, info *apirequest.RequestInfo, resource schema.GroupVersionResource) error {
 	isQuestion := slices.ContainsFunc(b.Catalog.Current().Resources, func(r catalog.Resource) bool {
 		return r.GroupVersionResource == resource && !r.Supports("get") && !r.Supports("list")
 	})
 	if isQuestion || info.Subresource != "" {
 		return nil
 	}
-	if tenant, _ := directory.Pinned(ctx); tenant != nil && tenant.Phase.IsDeleting() {
+	if tenant := request.Tenant(ctx); tenant != nil && tenant.Phase.IsDeleting() {
 		return apierrors.NewForbidden(resource.GroupResource(), info.Name, fmt.Errorf("%s is being deleted, and takes no new objects", tenant.Scope))
 	}
 	if info.Namespace == "" {

@@ -26,13 +26,12 @@ import (
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
 	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/projectapis/policies"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants/directory"
-	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 // Dependencies is what tenantplane's own plugins need.
@@ -138,7 +137,7 @@ func (v validator) Validate(ctx context.Context, a admission.Attributes, _ admis
 
 // takeTurn comes between two of a write's longest computations: its managed fields, and its policies.
 func takeTurn(ctx context.Context, _ admission.Attributes) error {
-	budget.Yield(ctx)
+	request.Yield(ctx)
 	if ctx.Err() != nil {
 		return apierrors.NewTimeoutError("the request ended before it was admitted", 0)
 	}
@@ -149,7 +148,7 @@ func takeTurn(ctx context.Context, _ admission.Attributes) error {
 func stamp(ctx context.Context, a admission.Attributes) error {
 	object, ok := a.GetObject().(metav1.Object)
 	if ok && a.GetSubresource() == "" && kinds.ClassOf(a.GetResource().GroupResource()) == kinds.PerProject {
-		s, _ := scope.From(ctx)
+		s := request.Scope(ctx)
 		objects.Stamp(object, s)
 	}
 	return nil
@@ -167,7 +166,7 @@ func nameOf(a admission.Attributes) string {
 }
 
 func inProject(ctx context.Context) bool {
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	return s.IsProject()
 }
 

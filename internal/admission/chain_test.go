@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/warning"
 
 	"github.com/tenantplane/tenantplane/internal/admission/lanes"
@@ -88,7 +88,7 @@ func (f fixture) admit(t *testing.T, w write) *outcome {
 	if operation == admission.Update && !w.replaces {
 		verb = "patch"
 	}
-	ctx := request.WithRequestInfo(tenantstest.Context(t, f.Directory, w.in, w.by), &request.RequestInfo{Verb: verb})
+	ctx := apirequest.WithRequestInfo(tenantstest.Context(t, f.Directory, w.in, w.by), &apirequest.RequestInfo{Verb: verb})
 	ctx = warning.WithWarningRecorder(ctx, result)
 
 	result.err = chain.(admission.MutationInterface).Admit(ctx, a, nil)

@@ -12,9 +12,9 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/warning"
 
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
-	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 func isShippedCRD(ctx context.Context, a admission.Attributes) bool {
@@ -79,7 +79,7 @@ func (d Dependencies) checkStoredVersions(ctx context.Context, a admission.Attri
 	}
 	resource := schema.ParseGroupResource(old.Name)
 	survey, remedy := d.Survey(ctx, resource), "apiserver migrate "+old.Name
-	if s, _ := scope.From(ctx); s.IsProject() {
+	if s := request.Scope(ctx); s.IsProject() {
 		survey, remedy = d.OwnAPIs.Survey(ctx, s.Name, resource), fmt.Sprintf("kubectl get %s -A -o json | kubectl replace -f -", old.Name)
 	}
 	for stored, err := range survey {

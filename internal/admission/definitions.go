@@ -20,9 +20,9 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/projectapis/policies"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
-	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -38,7 +38,7 @@ func (d *definitions) check(ctx context.Context, a admission.Attributes) error {
 	if !kinds.IsDefinition(resource) || !inProject(ctx) || a.GetOperation() == admission.Delete {
 		return nil
 	}
-	tenant, err := directory.Pinned(ctx)
+	tenant, err := request.FindTenant(ctx)
 	if err != nil {
 		return err
 	}

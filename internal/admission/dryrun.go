@@ -6,9 +6,9 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 
 	"github.com/tenantplane/tenantplane/internal/projectapis"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
-	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 // limitDryRun holds a dry run to the limits on storage, which it would otherwise never reach. It comes last, as storage does.
@@ -21,7 +21,7 @@ func (d Dependencies) limitDryRun(ctx context.Context, a admission.Attributes) e
 	if resource == kinds.EventsV1 {
 		resource = kinds.Events
 	}
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	at := keys.Location{
 		Resource: resource, Segment: keys.SegmentOf(s), Name: nameOf(a),
 		IsOwn: s.IsProject() && (kinds.IsDefinition(resource) || projectapis.Pinned(ctx).Owns(resource.Group)),

@@ -12,10 +12,10 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
-	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -29,7 +29,7 @@ type Namespaces struct {
 // Get asks etcd about a namespace that the mirror lacks, as another replica may have just made it.
 func (n *Namespaces) Get(ctx context.Context, name string) (*corev1.Namespace, error) {
 	s := scope.ForPlatform()
-	if tenant, _ := scope.From(ctx); tenant.Type == scope.Project {
+	if tenant := request.Scope(ctx); tenant.Type == scope.Project {
 		s = tenant
 	}
 	namespace, err := n.Stored.Get(ctx, s, "", name)
@@ -43,7 +43,7 @@ func (n *Namespaces) Get(ctx context.Context, name string) (*corev1.Namespace, e
 func (d Dependencies) checkNamespace(ctx context.Context, a admission.Attributes) error {
 	resource := a.GetResource().GroupResource()
 	creating := a.GetOperation() == admission.Create && a.GetSubresource() == "" && kinds.ClassOf(resource) != kinds.Unstored
-	if tenant, _ := directory.Pinned(ctx); creating && tenant != nil && tenant.Phase.IsDeleting() {
+	if tenant := request.Tenant(ctx); creating && tenant != nil && tenant.Phase.IsDeleting() {
 		return forbidden(a, fmt.Sprintf("%s is being deleted, and takes no new objects", tenant.Scope))
 	}
 	if resource == kinds.Namespaces {
@@ -97,7 +97,7 @@ func (d Dependencies) checkChangeToNamespace(ctx context.Context, a admission.At
 	if _, reserved := reservedFor(ctx, name); reserved {
 		return forbidden(a, "an organization's namespace comes and goes with the Organization")
 	}
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	immortal := name == metav1.NamespaceDefault ||
 		s.Type != scope.Project && slices.Contains([]string{metav1.NamespaceSystem, metav1.NamespacePublic}, name)
 	if immortal && a.GetOperation() == admission.Delete {
@@ -108,7 +108,7 @@ func (d Dependencies) checkChangeToNamespace(ctx context.Context, a admission.At
 
 // reservedFor returns the organization that a namespace's name is kept for. Projects have no such names.
 func reservedFor(ctx context.Context, namespace string) (string, bool) {
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	organization, ok := tenants.OrganizationOf(namespace)
 	return organization, ok && s.Type != scope.Project
 }

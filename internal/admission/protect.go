@@ -13,6 +13,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/kube/jsonshape"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -21,7 +22,7 @@ import (
 // ClusterRole hides the platform's of the same name, so someone could make an empty
 // "cluster-admin", bind it, and then delete it.
 func (d Dependencies) protectPlatformRoleNames(ctx context.Context, a admission.Attributes) error {
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	if s.Type != scope.Project || a.GetResource().GroupResource() != kinds.ClusterRoles || a.GetOperation() == admission.Update ||
 		!d.RBAC.IsPlatformClusterRole(nameOf(a)) {
 		return nil
@@ -57,7 +58,7 @@ const maxPermissions = 20_000
 // boundRoles keeps a tenant's roles cheap to evaluate. It runs with the mutating plugins
 // because upstream's escalation check, which multiplies every rule out, comes before validation.
 func boundRoles(ctx context.Context, a admission.Attributes) error {
-	if s, _ := scope.From(ctx); s.Type == scope.Platform {
+	if s := request.Scope(ctx); s.Type == scope.Platform {
 		return nil
 	}
 	var rules []rbac.PolicyRule

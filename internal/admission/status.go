@@ -16,6 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 
 	"github.com/tenantplane/tenantplane/internal/projectapis"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -23,7 +24,7 @@ import (
 // keepGuardedStatus is for a version with no status subresource, whose status is written with the rest. As upstream
 // does where there is one, it ignores the change. It cannot refuse, since the schema's defaults look like a change too.
 func (d Dependencies) keepGuardedStatus(ctx context.Context, a admission.Attributes) error {
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	object, isCustom := a.GetObject().(*unstructured.Unstructured)
 	if s.Type == scope.Platform || !isCustom || a.GetSubresource() != "" || projectapis.Pinned(ctx).Owns(a.GetResource().Group) {
 		return nil

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 	"k8s.io/kubernetes/pkg/apis/rbac"
 
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -71,7 +72,7 @@ func (d Dependencies) prepareSuspension(ctx context.Context, a admission.Attribu
 	if suspension == nil {
 		return nil
 	}
-	if s, _ := scope.From(ctx); s.IsProject() {
+	if s := request.Scope(ctx); s.IsProject() {
 		warning.AddWarning(ctx, "", "a ProjectSuspension that is stored in a project has no effect: only the platform's suspend anything")
 		return nil
 	}

@@ -12,8 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/admission"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
@@ -77,7 +78,7 @@ func (d Dependencies) prepareTenant(ctx context.Context, a admission.Attributes)
 	if !ok || a.GetOperation() == admission.Delete || a.GetSubresource() != "" {
 		return nil
 	}
-	if info, _ := request.RequestInfoFrom(ctx); info != nil && info.Verb == "update" {
+	if info := request.Info(ctx); info.Verb == "update" {
 		d.keepWhatAManifestLacks(ctx, c)
 	}
 	creator := c.old.GetAnnotations()[tenants.CreatorAnnotation]
@@ -164,7 +165,7 @@ func with(set map[string]string, key, value string) map[string]string {
 
 func setOwner(ctx context.Context, c tenantChange) error {
 	owner := ownerOf(c.object)
-	if s, _ := scope.From(ctx); s.Type == scope.Organization {
+	if s := request.Scope(ctx); s.Type == scope.Organization {
 		owner = s.Name
 	}
 	if owner == "" {
@@ -209,7 +210,7 @@ func (d Dependencies) maySetReservedKeys(ctx context.Context, c tenantChange) bo
 }
 
 func (d Dependencies) hasPlatformGrant(ctx context.Context, a admission.Attributes) bool {
-	info, ok := request.RequestInfoFrom(ctx)
+	info, ok := apirequest.RequestInfoFrom(ctx)
 	return ok && d.Authorizer.HasPlatformGrant(ctx, a.GetUserInfo(), info.Verb, a.GetResource().GroupResource(), a.GetName())
 }
 

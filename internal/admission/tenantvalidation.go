@@ -14,6 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 
 	"github.com/tenantplane/tenantplane/internal/limits"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -79,7 +80,7 @@ func validateFields(ctx context.Context, c tenantChange) (errs field.ErrorList) 
 	if !c.isProject {
 		return errs
 	}
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	switch owner, label := ownerOf(c.object), c.object.GetLabels()[resourcemanager.OrganizationLabel]; {
 	case owner == "":
 		errs = append(errs, field.Required(ownerPath, "name the project's organization, or use that organization's URL"))

@@ -14,10 +14,10 @@ import (
 	"k8s.io/kubernetes/pkg/apis/rbac"
 
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyfile"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
-	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 // warnOfUnknownContexts catches a typo that would otherwise hide an API in silence.
@@ -79,7 +79,7 @@ func (d Dependencies) warnOfMissingRole(ctx context.Context, a admission.Attribu
 	default:
 		return nil
 	}
-	if s, _ := scope.From(ctx); a.IsDryRun() && !d.RBAC.HasRole(ctx, s, a.GetNamespace(), rbacv1.RoleRef(role)) {
+	if s := request.Scope(ctx); a.IsDryRun() && !d.RBAC.HasRole(ctx, s, a.GetNamespace(), rbacv1.RoleRef(role)) {
 		warning.AddWarning(ctx, "", fmt.Sprintf("%s: %s %q does not exist, so this binding grants nothing", tenants.NoSuchRole, role.Kind, role.Name))
 	}
 	return nil

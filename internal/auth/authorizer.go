@@ -11,11 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
-	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/kubernetes/pkg/kubeapiserver/authorizer/modes"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apipath"
 	"github.com/tenantplane/tenantplane/internal/projectapis"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -80,10 +80,10 @@ func IsImpersonation(verb string) bool { return strings.HasPrefix(verb, "imperso
 // backend asks about a tenant and takes a platform grant to create.
 func scopeOf(ctx context.Context, u user.Info) (scope.Scope, error) {
 	s, ok := scope.From(ctx)
-	info, _ := request.RequestInfoFrom(ctx)
-	reviewing := info != nil && info.APIGroup == kinds.SubjectAccessReviews.Group && info.Resource == kinds.SubjectAccessReviews.Resource
+	info := request.Info(ctx)
+	reviewing := info.APIGroup == kinds.SubjectAccessReviews.Group && info.Resource == kinds.SubjectAccessReviews.Resource
 	// The request to create the review is itself authorized with the caller's own extras.
-	if caller, _ := request.UserFrom(ctx); ok && (s.Type != scope.Platform || !reviewing || caller == u) {
+	if caller := request.Caller(ctx); ok && (s.Type != scope.Platform || !reviewing || caller == u) {
 		return s, nil
 	}
 	return scope.FromExtras(u.GetExtra())
@@ -154,8 +154,8 @@ func reasonFor(ctx context.Context, s scope.Scope, decision authorizer.Decision,
 
 // isReviewing reports whether the caller will be shown the reason for a decision that allows.
 func isReviewing(ctx context.Context) bool {
-	info, _ := request.RequestInfoFrom(ctx)
-	return info != nil && info.APIGroup == kinds.SubjectAccessReviews.Group
+	info := request.Info(ctx)
+	return info.APIGroup == kinds.SubjectAccessReviews.Group
 }
 
 func (a *Authorizer) mayEnter(ctx context.Context, u user.Info, s scope.Scope) bool {

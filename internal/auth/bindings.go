@@ -10,7 +10,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
@@ -129,7 +129,7 @@ func (b *Bindings) Naming(ctx context.Context, u user.Info) (found []Binding, _ 
 		candidates.Insert(slices.DeleteFunc(holders, func(at keys.Location) bool { return !isTenantsBinding(at) })...)
 	}
 	for at := range candidates {
-		budget.Yield(ctx)
+		request.Yield(ctx)
 		words := inOrganizations
 		if at.Scope().IsProject() {
 			words = inProjects

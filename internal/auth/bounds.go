@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tenantplane/tenantplane/internal/limits"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 )
 
@@ -48,7 +48,7 @@ func (g grants) visitWithin(ctx context.Context, tenant *tenants.Tenant, visit v
 		}
 		left -= int64(rule.Size()+ruleBytes-1) / ruleBytes
 		if left < 0 {
-			budget.CountRefusal(ctx, limit.Name)
+			request.Budget(ctx).CountRefusal(limit.Name)
 			more = visit(nil, nil, tooManyRulesError{tenant: tenant, limit: limit})
 			return false
 		}

@@ -18,7 +18,7 @@ import (
 	kubeauthorizer "k8s.io/kubernetes/pkg/kubeapiserver/authorizer"
 	"k8s.io/kubernetes/pkg/kubeapiserver/authorizer/modes"
 
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 )
 
 // Chain is the configured authorizers, with our RBAC in the place of upstream's.
@@ -124,7 +124,7 @@ func (c *Chain) use(ctx context.Context, config *kubeauthorizer.Config) error {
 // pausing gives the request's turn back, since these authorizers may call a webhook.
 func pausing(next authorizer.Authorizer) authorizer.Authorizer {
 	return authorizer.AuthorizerFunc(func(ctx context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
-		defer budget.Pause(ctx)()
+		defer request.Pause(ctx)()
 		return next.Authorize(ctx, attrs)
 	})
 }

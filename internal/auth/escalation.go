@@ -19,6 +19,7 @@ import (
 	role "k8s.io/kubernetes/pkg/registry/rbac/role/policybased"
 	rolebinding "k8s.io/kubernetes/pkg/registry/rbac/rolebinding/policybased"
 
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -62,7 +63,7 @@ func (p StorageProvider) withOurResolver(store rest.Storage) rest.Storage {
 type heldRules struct{ *RBAC }
 
 func (h heldRules) VisitRulesFor(ctx context.Context, u user.Info, namespace string, visit visitor) {
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	if h.visitPlatformGrants(ctx, s, u, namespace, visit) {
 		h.visitTenantGrants(ctx, s, u, namespace, visit)
 	}
@@ -81,7 +82,7 @@ func (h heldRules) RulesFor(ctx context.Context, u user.Info, namespace string) 
 
 // GetRoleReferenceRules reads storage, since a role is often made just before its binding.
 func (h heldRules) GetRoleReferenceRules(ctx context.Context, ref rbacv1.RoleRef, namespace string) ([]rbacv1.PolicyRule, error) {
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	atPlatform := scope.WithScope(ctx, scope.ForPlatform())
 	if s.Type != scope.Project {
 		ctx = atPlatform

@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/kubernetes/pkg/apis/rbac"
 	clusterrole "k8s.io/kubernetes/pkg/registry/rbac/clusterrole/policybased"
@@ -43,7 +43,7 @@ func (f fixture) create(t *testing.T, in scope.Scope, object runtime.Object) err
 		store, resource = clusterrolebinding.NewStorage(accepting{}, nil, nil), kinds.ClusterRoleBindings
 	}
 	namespace := object.(metav1.Object).GetNamespace()
-	ctx := request.WithRequestInfo(request.WithNamespace(tenantstest.Context(t, f.directory, in, alice), namespace), &request.RequestInfo{
+	ctx := apirequest.WithRequestInfo(apirequest.WithNamespace(tenantstest.Context(t, f.directory, in, alice), namespace), &apirequest.RequestInfo{
 		IsResourceRequest: true, Verb: "create", APIGroup: resource.Group, Resource: resource.Resource, Namespace: namespace,
 	})
 	provider := StorageProvider{RBAC: f.rbac}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/kubernetes/plugin/pkg/auth/authorizer/rbac"
 
 	"github.com/tenantplane/tenantplane/internal/projectapis"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/internal/tenants/directory"
@@ -119,8 +120,8 @@ func (r *RBAC) visitTenantGrants(ctx context.Context, s scope.Scope, u user.Info
 	if !tenants.HasObject(s) {
 		return
 	}
-	tenant, err := directory.Pinned(ctx)
-	if tenant == nil && err == nil {
+	tenant, err := request.FindTenant(ctx)
+	if tenant == nil && (err == nil || errors.Is(err, request.ErrNoState)) {
 		// A review at the platform is about a tenant other than its own.
 		tenant, _ = r.directory.Lookup(ctx, s)
 	}
@@ -161,7 +162,7 @@ func (r *RBAC) tenantMayGrant(ctx context.Context, s scope.Scope, attrs authoriz
 }
 
 func (r *RBAC) authorize(ctx context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	var allowedBy string
 	var problems []error
 	check := func(source fmt.Stringer, rule *rbacv1.PolicyRule, err error) bool {
@@ -205,7 +206,7 @@ func (r *RBAC) RulesFor(
 			return true
 		}
 	}
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	r.visitPlatformGrants(ctx, s, u, namespace, collect(true))
 	r.visitTenantGrants(ctx, s, u, namespace, collect(false))
 	return resources, urls, errors.As(err, &tooManyRulesError{}), err

@@ -12,9 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
-	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -165,7 +165,7 @@ func TestRulesAreListedForTheRequestsContext(t *testing.T) {
 func TestARequestsOwnTenantLendsNoGrantsToAnother(t *testing.T) {
 	f := newFixture(t, adminOfAcme)
 	ctx := tenantstest.Context(t, f.directory, projectA, alice)
-	_, err := directory.Pinned(ctx)
+	_, err := request.FindTenant(ctx)
 	require.NoError(t, err)
 
 	decision, _, err := f.Authorize(scope.WithScope(ctx, theirs), to(alice, "get", "secrets", ""))

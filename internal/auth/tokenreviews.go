@@ -14,7 +14,7 @@ import (
 	authenticationrest "k8s.io/kubernetes/pkg/registry/authentication/rest"
 	"k8s.io/kubernetes/pkg/registry/authentication/tokenreview"
 
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -40,13 +40,13 @@ func (p ReviewProvider) NewRESTStorage(
 type ownTokensOnly struct{ *tokenreview.REST }
 
 func (r ownTokensOnly) Create(ctx context.Context, obj runtime.Object, validate rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	if s.Type == scope.Platform {
 		return r.REST.Create(ctx, obj, validate, options)
 	}
 	obj.(*authentication.TokenReview).Status = authentication.TokenReviewStatus{}
 	// The authenticator may call the server, and that call may need this request's turn.
-	resume := budget.Pause(ctx)
+	resume := request.Pause(ctx)
 	reviewed, err := r.REST.Create(ctx, obj, validate, options)
 	resume()
 	if err != nil {

@@ -18,11 +18,12 @@ import (
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/warning"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	kubeserviceaccount "k8s.io/kubernetes/pkg/serviceaccount"
 
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -56,10 +57,10 @@ func (i TokenIssuer) GenerateToken(ctx context.Context, public *jwt.Claims, priv
 	if public.Expiry != nil && time.Until(public.Expiry.Time()) > longLived {
 		warning.AddWarning(ctx, "", "this token lasts for over a year, and will outlive your own access: to end it, run `kubectl project rotate ACCOUNT`")
 	}
-	if s, _ := scope.From(ctx); s.Type == scope.Platform {
+	if s := request.Scope(ctx); s.Type == scope.Platform {
 		return i.TokenGenerator.GenerateToken(ctx, public, private)
 	}
-	project, err := directory.Pinned(ctx)
+	project, err := request.FindTenant(ctx)
 	if project == nil || !project.Scope.IsProject() {
 		return "", errors.Join(errors.New("tokens are issued only at the platform and in a project"), err)
 	}
@@ -75,7 +76,7 @@ func (i TokenIssuer) GenerateToken(ctx context.Context, public *jwt.Claims, priv
 	if err := json.Unmarshal(encoded, &edited); err != nil {
 		return "", err
 	}
-	claim := namespaceClaim{project: project.Name, projectUID: string(project.UID), namespace: request.NamespaceValue(ctx)}
+	claim := namespaceClaim{project: project.Name, projectUID: string(project.UID), namespace: apirequest.NamespaceValue(ctx)}
 	if err := unstructured.SetNestedField(edited, claim.String(), "kubernetes.io", "namespace"); err != nil {
 		return "", err
 	}

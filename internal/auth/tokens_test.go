@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
@@ -50,7 +50,7 @@ func TestATokenNamesTheProjectThatIssuedIt(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			public := &jwt.Claims{Subject: "system:serviceaccount:default:robot"}
 			private := map[string]any{"kubernetes.io": map[string]any{"namespace": "default", "serviceaccount": "kept"}}
-			ctx := request.WithNamespace(tenantstest.Context(t, directory, test.in, alice), "default")
+			ctx := apirequest.WithNamespace(tenantstest.Context(t, directory, test.in, alice), "default")
 			token, err := TokenIssuer{TokenGenerator: unsigned{}}.GenerateToken(ctx, public, private)
 			if test.subject == "" {
 				require.ErrorContains(t, err, "issued only at the platform and in a project")

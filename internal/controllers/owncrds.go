@@ -13,6 +13,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/projectapis"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
@@ -97,7 +98,7 @@ func (c *Controllers) keepOwnCRD(ctx context.Context, own *projectapis.APIs, kin
 
 // deleteObjectsOf returns those that are still there.
 func (c *Controllers) deleteObjectsOf(ctx context.Context, kind *projectapis.Kind) (blockers []string, _ error) {
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	d := doomed{scope: s, key: c.Source.Mirror.Root.OwnPrefix(kinds.CRDs, s.Name, "") + kind.Resource.String()}
 	resources := []catalog.Resource{kind.AsStored()}
 	if !kind.IsEstablished() || len(c.storedIn(d, resources[0])) == 0 {

@@ -18,6 +18,7 @@ import (
 	"k8s.io/kube-openapi/pkg/validation/spec"
 
 	"github.com/tenantplane/tenantplane/internal/controllers/fairqueue"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
@@ -86,7 +87,7 @@ func (c *Controllers) checkTypesIn(ctx context.Context, project *resourcemanager
 
 // checkTypes takes the schemas from the OpenAPI of the scope of ctx, so a warning tells a project of no kind that is hidden from it.
 func (c *Controllers) checkTypes(ctx context.Context, policy *admissionPolicy) error {
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	config := rest.CopyConfig(c.Loopback)
 	config.Host, config.Timeout = config.Host+s.Prefix(), 5*typeCheckLimit
 	schemas, err := clientdiscovery.NewDiscoveryClientForConfig(config)

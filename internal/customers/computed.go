@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/registry/rest"
 
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
@@ -100,8 +100,8 @@ func (c computed[T]) List(ctx context.Context, options *metainternalversion.List
 
 // makeRoom is called before each piece of an answer is made, since a tenant chooses how many there are.
 func makeRoom(ctx context.Context, items int) error {
-	budget.Yield(ctx)
-	return cmp.Or(ctx.Err(), budget.Hold(ctx, int64(items)*heapPerItem))
+	request.Yield(ctx)
+	return cmp.Or(ctx.Err(), request.Hold(ctx, int64(items)*heapPerItem))
 }
 
 // table has the columns after the name.

@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
-	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -36,7 +36,7 @@ func (a API) newMembers() computed[*tenantplane.Member] {
 
 // members has none at the platform, whose own bindings are not a tenant's.
 func (a API) members(ctx context.Context, name string) ([]*tenantplane.Member, error) {
-	tenant, err := directory.Pinned(ctx)
+	tenant, err := request.FindTenant(ctx)
 	if tenant == nil {
 		return nil, err
 	}

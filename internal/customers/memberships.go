@@ -7,8 +7,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -28,7 +28,7 @@ func (a API) newMemberships() computed[*tenantplane.Membership] {
 }
 
 func (a API) memberships(ctx context.Context, _ string) (found []*tenantplane.Membership, _ error) {
-	caller, _ := request.UserFrom(ctx)
+	caller := request.Caller(ctx)
 	bindings, err := a.Bindings.Naming(ctx, caller)
 	if err != nil {
 		return nil, err

@@ -17,10 +17,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"k8s.io/apiserver/pkg/endpoints/request"
 	"sigs.k8s.io/yaml"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 )
@@ -31,7 +31,7 @@ const maxPlanBytes = 3 << 20
 // left out, and a size that does not parse has lost its field's name. It must sit inside authorization.
 func WithPlanChecks(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		info, _ := request.RequestInfoFrom(req.Context())
+		info := request.Info(req.Context())
 		if info.APIGroup != kinds.Plans.Group || info.Resource != kinds.Plans.Resource || !slices.Contains([]string{"create", "update", "patch"}, info.Verb) {
 			next.ServeHTTP(w, req)
 			return

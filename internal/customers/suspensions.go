@@ -14,11 +14,11 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
-	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -110,7 +110,7 @@ func (s *Suspensions) CheckWrite(ctx context.Context, caller user.Info, resource
 	if kinds.ClassOf(resource) == kinds.Unstored || tenants.IsMaster(caller) {
 		return nil
 	}
-	project, _ := directory.Pinned(ctx)
+	project := request.Tenant(ctx)
 	if project != nil && project.Phase.IsDeleting() && resource == kinds.Leases {
 		return nil // A controller removes its finalizers only while it holds its Lease.
 	}

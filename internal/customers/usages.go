@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenantplane/tenantplane/internal/limits"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -56,7 +57,7 @@ func (a API) projectsIn(s scope.Scope, name string) (projects []*tenants.Tenant)
 }
 
 func (a API) usages(ctx context.Context, name string) (found []*tenantplane.Usage, _ error) {
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	projects := a.projectsIn(s, name)
 	if organization := a.Directory.Cached(s); name == tenantplane.NewProjectUsage && s.Type == scope.Organization && organization != nil {
 		projects = append(projects, organization.NewProject(name))

@@ -5,8 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tenantplane/tenantplane/internal/request/budget"
-	"github.com/tenantplane/tenantplane/pkg/scope"
+	"github.com/tenantplane/tenantplane/internal/request"
 )
 
 // maxServedWait ends a wait for a controller that is not running, as while the replicas elect a leader.
@@ -14,14 +13,14 @@ const maxServedWait = 5 * time.Second
 
 // AwaitServed waits until this replica serves what the project of ctx has defined so far, or has waited too long.
 func (i *Index) AwaitServed(ctx context.Context) {
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	waiting, cancel := context.WithTimeout(ctx, maxServedWait)
 	defer cancel()
 	if _, err := i.source.Mirror.CatchUp(waiting); err != nil {
 		return
 	}
 	for apis := i.Of(ctx, s); apis.awaitsNames(i.PlatformHasGroup) && waiting.Err() == nil; apis = i.Of(ctx, s) {
-		resume := budget.StandAside(ctx)
+		resume := request.StandAside(ctx)
 		select {
 		case <-apis.Changed():
 		case <-waiting.Done():

@@ -11,8 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/tenantplane/tenantplane/internal/metrics"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
-	"github.com/tenantplane/tenantplane/internal/tenants/directory"
+	"github.com/tenantplane/tenantplane/internal/request"
 )
 
 const (
@@ -81,7 +80,7 @@ type Lease[T any] struct {
 // Use returns the value under a key, and builds it in the caller's own turn if there is none.
 func Use[T any](ctx context.Context, c *Cache, key any, size Size, build func() (T, error)) (Lease[T], error) {
 	var organization string
-	if tenant, _ := directory.Pinned(ctx); tenant != nil {
+	if tenant := request.Tenant(ctx); tenant != nil {
 		organization = tenant.Organization
 	}
 	for {
@@ -96,7 +95,7 @@ func Use[T any](ctx context.Context, c *Cache, key any, size Size, build func() 
 			held = min(reserved, size.Kept)
 		}
 		if reserved > held {
-			budget.Release(ctx, reserved-held)
+			request.Budget(ctx).Release(reserved - held)
 		}
 		err = e.await(ctx)
 		if err == nil {
@@ -128,7 +127,7 @@ func (c *Cache) reserve(ctx context.Context, key any, size Size) (bytes int64, _
 	if found {
 		return 0, nil
 	}
-	return size.Kept + size.Building, budget.Hold(ctx, size.Kept+size.Building)
+	return size.Kept + size.Building, request.Hold(ctx, size.Kept+size.Building)
 }
 
 func (c *Cache) take(key any, heap int64, organization string) (_ *entry, isNew bool) {
@@ -168,7 +167,7 @@ func (e *entry) await(ctx context.Context) error {
 		return e.err
 	default:
 	}
-	defer budget.Pause(ctx)()
+	defer request.Pause(ctx)()
 	select {
 	case <-e.built:
 		return e.err

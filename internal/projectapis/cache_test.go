@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tenantplane/tenantplane/internal/limits"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -78,17 +79,18 @@ func TestBuildingTakesMemoryFromItsOwnTenantAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, book := NewCache(4*limit), budget.NewBook(limits.Unlimited)
 		requestIn := func(project string) context.Context {
-			ctx, request := book.Open(t.Context(), true)
+			ctx, taken := request.Sources{}.Open(t.Context()), book.Open(true)
+			request.From(ctx).Budget = taken
 			share := budget.Share{Name: scope.ForProject(project), Limits: budget.Limits{budget.Turns: 4, budget.Requests: 4, budget.RequestBytes: limit}}
-			request.Charge(budget.Payer{Own: share, Group: share})
-			t.Cleanup(request.Close)
+			taken.Charge(budget.Payer{Own: share, Group: share})
+			t.Cleanup(taken.Close)
 			return ctx
 		}
 		get := func(project string) error {
 			_, err := Get(requestIn(project), c, "key", Size{Kept: limit, Building: limit}, func() (int, error) { return 1, nil })
 			return err
 		}
-		require.NoError(t, budget.Hold(requestIn("full"), limit))
+		require.NoError(t, request.Hold(requestIn("full"), limit))
 		require.ErrorContains(t, get("full"), "max-inflight-bytes")
 
 		waiting := make(chan error, 1)

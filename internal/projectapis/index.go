@@ -23,7 +23,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
@@ -120,7 +120,7 @@ func (i *Index) Of(ctx context.Context, s scope.Scope) *APIs {
 	if last, changed := i.stateOf(p); last.isCurrent(changed) {
 		return last
 	}
-	resume := budget.Pause(ctx)
+	resume := request.Pause(ctx)
 	p.reading.Lock()
 	defer p.reading.Unlock()
 	resume()
@@ -154,7 +154,7 @@ func (i *Index) read(ctx context.Context, name string, last *APIs) *APIs {
 		resource := schema.ParseGroupResource(root.Parse(record.Key).Name)
 		kind := last.Kind(resource)
 		if kind == nil || kind.record != record || kind.Problem != nil {
-			budget.Yield(ctx)
+			request.Yield(ctx)
 			kind = &Kind{Resource: resource, record: record}
 			kind.Problem = i.summarize(ctx, kind)
 		}
@@ -295,13 +295,13 @@ func (i *Index) Survey(ctx context.Context, project string, resource schema.Grou
 
 // OwnsGroup speaks of the project of ctx, as it is now.
 func (i *Index) OwnsGroup(ctx context.Context, group string) bool {
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	return i.Of(ctx, s).Owns(group)
 }
 
 // CheckTakesObjects refuses a new object of a kind whose CRD, in the project of ctx, has gone or is being deleted.
 func (i *Index) CheckTakesObjects(ctx context.Context, resource schema.GroupResource) error {
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	if kind := i.Of(ctx, s).Kind(resource); kind == nil || kind.IsDeleting {
 		// Upstream's words.
 		return apierrors.NewForbidden(resource, "", errors.New("create not allowed while custom resource definition is terminating"))

@@ -6,7 +6,7 @@ import (
 
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 
 	"github.com/tenantplane/tenantplane/featuregates"
@@ -17,6 +17,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/kube/stack"
 	"github.com/tenantplane/tenantplane/internal/limits"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/serving/fairness"
 	"github.com/tenantplane/tenantplane/internal/serving/gate"
 	"github.com/tenantplane/tenantplane/internal/serving/guard"
@@ -66,13 +67,13 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 		handler = guard.WithGuard(handler, a.backends.Serves)
 		handler = a.strangers.Wrap(handler)
 
-		signIn := gate.Authenticator(guard.Authenticator(access, a.directory), fairness.RefuseWith)
+		signIn := gate.Authenticator(guard.Authenticator(access, a.directory))
 		config.Authentication.Authenticator = withGrownStack(a.connections.Authenticator(signIn, a.holderOf), config.LongRunningFunc)
-		config.Authorization.Authorizer = fair.Authorize(a.truth.ForRequests(fairness.RefuseWith))
+		config.Authorization.Authorizer = fair.Authorize(a.truth.ForRequests())
 		handler = stock(handler, &config)
 
-		handler = guard.WithPin(a.ownAPIs.WithPin(guard.WithNotes(handler)), a.directory)
 		handler = fair.WithAnswers(handler)
+		handler = request.Chain(handler, request.Step{Name: "state", Serve: request.Sources{FindTenant: a.directory.ForRequest, Resolver: a.resolver}.Serve})
 		handler = a.gate.Wrap(handler, config.LoopbackClientConfig.BearerToken, access.Authenticator)
 		return withGrownOuterStack(a.connections.Wrap(filters.WithScope(handler)))
 	}
@@ -121,9 +122,9 @@ func withGrownOuterStack(next http.Handler) http.Handler {
 
 // withGrownStack uses authentication as the first of our steps in a request's own goroutine.
 // A watch is left alone, since it would keep the larger stack.
-func withGrownStack(next authenticator.Request, longRunning request.LongRunningRequestCheck) authenticator.Request {
+func withGrownStack(next authenticator.Request, longRunning apirequest.LongRunningRequestCheck) authenticator.Request {
 	return authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
-		if info, ok := request.RequestInfoFrom(req.Context()); ok && !longRunning(req, info) {
+		if info, ok := apirequest.RequestInfoFrom(req.Context()); ok && !longRunning(req, info) {
 			stack.Grow()
 		}
 		return next.AuthenticateRequest(req)

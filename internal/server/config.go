@@ -54,7 +54,9 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/projectapis/router"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/server/version"
@@ -118,6 +120,7 @@ type assembly struct {
 
 	// createComponents
 	catalog    *catalog.Catalog
+	resolver   *resources.Resolver
 	policy     *livepolicy.Policy
 	backends   *backends.Registry
 	caller     backends.Caller
@@ -205,7 +208,7 @@ func (noAddresses) ServerAddressByClientCIDRs(net.IP) []metav1.ServerAddressByCl
 func (a *assembly) connect() error {
 	loopback := rest.CopyConfig(a.generic.LoopbackClientConfig)
 	// A request that calls the server gives its turn back, since the call may need that very turn.
-	loopback.Wrap(budget.Transport)
+	loopback.Wrap(request.Transport)
 	routed := scope.RouteByContext(loopback)
 	var errs [7]error
 	a.platform, errs[0] = kubernetes.NewForConfig(loopback)
@@ -225,6 +228,7 @@ func (a *assembly) connect() error {
 func (a *assembly) createComponents(files *livepolicy.Files) error {
 	gates := utilfeature.DefaultFeatureGate
 	a.catalog = catalog.New()
+	a.resolver = &resources.Resolver{Catalog: a.catalog, Projects: a.ownAPIs}
 	a.policy = livepolicy.New(gates.Enabled(featuregates.DiscoveryContextFilter), files, a.tenantplane, a.catalog, a.directory)
 	a.policy.OwnAPIs = a.ownAPIs
 	a.tenancy = &storage.Tenancy{

@@ -11,13 +11,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission/plugin/policy/mutating/patch"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
-	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/projectapis/policies"
 	"github.com/tenantplane/tenantplane/internal/projectapis/router"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
@@ -66,8 +66,8 @@ const staticPolicySuffix = ".static.k8s.io"
 
 // hasGrantInProject is also true for whoever may read the project's CRDs by other means, such as a platform grant.
 func (a *assembly) hasGrantInProject(ctx context.Context) bool {
-	project, _ := scope.From(ctx)
-	caller, _ := request.UserFrom(ctx)
+	project := request.Scope(ctx)
+	caller := request.Caller(ctx)
 	if auth.IsAnonymous(caller) {
 		return false
 	}

@@ -98,6 +98,7 @@ func (a *assembly) createServers(storageFactory *serverstorage.DefaultStorageFac
 	}
 	apiServices := a.aggregator.APIRegistrationInformers.Apiregistration().V1().APIServices()
 	a.backends.APIServices = clients.Typed[*apiregistrationv1.APIService](apiServices.Informer(), kinds.APIServices)
+	a.resolver.CRDs, a.resolver.APIServices = a.crds, a.backends.APIServices
 	a.catalog.Follow(builtInServer.AggregatedLegacyDiscoveryGroupManager, a.aggregator.GenericAPIServer.AggregatedDiscoveryGroupManager)
 	return nil
 }

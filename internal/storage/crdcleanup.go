@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/storage"
 
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
@@ -62,7 +62,7 @@ func (t *Tenancy) CountInProjects(ctx context.Context, resource schema.GroupReso
 }
 
 func (s *projectStore) listForCRDCleanup(ctx context.Context, key string, opts storage.ListOptions, list *unstructured.UnstructuredList) error {
-	if request.NamespaceValue(ctx) == "" {
+	if apirequest.NamespaceValue(ctx) == "" {
 		return s.listNamespacesForCRDCleanup(ctx, list)
 	}
 	key, _, err := s.locate(ctx, key, opts.Recursive)
@@ -97,7 +97,7 @@ func (s *projectStore) listNamespacesForCRDCleanup(ctx context.Context, list *un
 }
 
 func (s *projectStore) locateForCRDCleanup(ctx context.Context, key string) (string, scope.Scope, error) {
-	segment, namespace, qualified := strings.Cut(request.NamespaceValue(ctx), "/")
+	segment, namespace, qualified := strings.Cut(apirequest.NamespaceValue(ctx), "/")
 	if !qualified || ctx.Value(crdCleanupKey{}) == nil {
 		return "", scope.Scope{}, fmt.Errorf("refusing to touch %s for a caller with no scope", s.resource)
 	}

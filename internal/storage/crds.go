@@ -13,9 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/storage"
 
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
@@ -52,13 +52,13 @@ func hideOthersObjects(object metav1.Object, at keys.Location) {
 }
 
 func inProject(ctx context.Context) bool {
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	return s.IsProject()
 }
 
 // ownSpan returns the project's own keys that match a key which upstream made.
 func (s visibleCRDs) ownSpan(ctx context.Context, key string, recursive bool) mirror.Span {
-	project, _ := scope.From(ctx)
+	project := request.Scope(ctx)
 	prefix := s.own.tenancy.Source.Mirror.Root.OwnPrefix(kinds.CRDs, project.Name, "")
 	if recursive {
 		return mirror.Prefix(prefix)
@@ -93,7 +93,7 @@ func (s visibleCRDs) Get(ctx context.Context, key string, opts storage.GetOption
 
 // GetList gives a project that has CRDs of its own everything in one page, as a server may.
 func (s visibleCRDs) GetList(ctx context.Context, key string, opts storage.ListOptions, list runtime.Object) error {
-	if info, _ := request.RequestInfoFrom(ctx); !inProject(ctx) || info != nil && info.Verb == "deletecollection" {
+	if info := request.Info(ctx); !inProject(ctx) || info.Verb == "deletecollection" {
 		return s.Interface.GetList(ctx, key, opts, list)
 	}
 	ctx = objects.WithoutPages(ctx)

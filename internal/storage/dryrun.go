@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -18,7 +18,7 @@ import (
 
 // CheckLimits returns the refusal that a write would get, and claims nothing. On a create, old is nil.
 func (t *Tenancy) CheckLimits(ctx context.Context, at keys.Location, object, old runtime.Object) error {
-	caller, _ := request.UserFrom(ctx)
+	caller := request.Caller(ctx)
 	if !isLimited(at.Resource) && !at.IsOwn || tenants.IsServer(caller) {
 		return nil
 	}

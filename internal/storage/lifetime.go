@@ -11,9 +11,9 @@ import (
 	"k8s.io/apiserver/pkg/storage"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
-	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 )
 
 const undoTimeout = 10 * time.Second
@@ -33,7 +33,7 @@ func (t *Tenancy) checkAcceptsObjects(ctx context.Context) error {
 }
 
 func (t *Tenancy) currentFor(ctx context.Context) (*tenants.Tenant, error) {
-	pinned, err := directory.Pinned(ctx)
+	pinned, err := request.FindTenant(ctx)
 	if pinned == nil {
 		return nil, err
 	}
@@ -68,7 +68,7 @@ func (s *projectStore) undoIfHomeLeft(ctx context.Context, key string, created r
 	if refusal == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(directory.Unpinned(context.WithoutCancel(ctx)), undoTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), undoTimeout) // The request's own would be refused once its tenant has gone.
 	defer cancel()
 	sameObject := storage.NewUIDPreconditions(string(created.(metav1.Object).GetUID()))
 	err := s.Interface.Delete(ctx, key, s.newObject(), sameObject, storage.ValidateAllObjectFunc, nil, storage.DeleteOptions{})

@@ -7,15 +7,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/storage"
 
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
-	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -84,11 +82,11 @@ func (s limited) GuaranteedUpdate(
 }
 
 func (w *limitedWrite) claimRoom(ctx context.Context, put objects.Put) error {
-	if err := budget.Write(ctx, int64(len(put.Key))+put.Size, w.startsDeletion); err != nil {
+	if err := request.Budget(ctx).Write(ctx, int64(len(put.Key))+put.Size, w.startsDeletion); err != nil {
 		return err
 	}
 	// The server's own writes in a tenant count toward its rate, since the tenant can cause any number of them.
-	if caller, _ := request.UserFrom(ctx); caller == nil || tenants.IsServer(caller) {
+	if caller := request.Caller(ctx); caller == nil || tenants.IsServer(caller) {
 		return nil
 	}
 	more, err := w.growthOf(ctx, put)
@@ -121,19 +119,19 @@ func (w *limitedWrite) check(ctx context.Context, put objects.Put, more usage.Am
 	if len(allowances) == 0 || more.Objects == 0 && more.Bytes <= 0 {
 		return nil, nil
 	}
-	return allowances, budget.CheckGrowth(ctx)
+	return allowances, request.Budget(ctx).CheckGrowth()
 }
 
 func (w *limitedWrite) checkEtcdHasRoom(ctx context.Context, put objects.Put, more usage.Amount) error {
-	s, _ := scope.From(ctx)
-	caller, _ := request.UserFrom(ctx)
+	s := request.Scope(ctx)
+	caller := request.Caller(ctx)
 	write := usage.Write{Size: put.Size, Growth: more, IsOperators: s.Type == scope.Platform || tenants.IsMaster(caller)}
-	if tenant, _ := directory.Pinned(ctx); tenant != nil {
+	if tenant := request.Tenant(ctx); tenant != nil {
 		write.Organization = tenant.Organization
 	}
 	refusal := w.tenancy.Room.Check(write)
 	if refusal != nil {
-		budget.CountRefusal(ctx, "etcd")
+		request.Budget(ctx).CountRefusal("etcd")
 	}
 	return refusal
 }

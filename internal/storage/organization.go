@@ -13,6 +13,7 @@ import (
 	"k8s.io/apiserver/pkg/storage"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
@@ -22,7 +23,7 @@ import (
 )
 
 func organizationFrom(ctx context.Context) (string, bool) {
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	return s.Name, s.Type == scope.Organization
 }
 

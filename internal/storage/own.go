@@ -12,6 +12,7 @@ import (
 	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
@@ -72,7 +73,7 @@ type definitions struct {
 }
 
 func (s definitions) of(ctx context.Context) storage.Interface {
-	if tenant, _ := scope.From(ctx); tenant.Type == scope.Project {
+	if tenant := request.Scope(ctx); tenant.Type == scope.Project {
 		return s.own
 	}
 	return s.Interface

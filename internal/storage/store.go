@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/storage"
 
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
-	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 // projectStore stores one per-project resource for every tenant. The embedded
@@ -100,7 +100,7 @@ func (s *projectStore) GetList(ctx context.Context, key string, opts storage.Lis
 	if custom, isCustom := list.(*unstructured.UnstructuredList); isCustom && isCRDCleanup(ctx) {
 		return s.listForCRDCleanup(ctx, key, opts, custom)
 	}
-	if tenant, _ := scope.From(ctx); tenant.IsAllProjects() {
+	if tenant := request.Scope(ctx); tenant.IsAllProjects() {
 		view := s.inAllProjects(key, opts.Recursive)
 		opts.Recursive = true
 		return view.GetList(ctx, s.storedPrefix(), opts, list)
@@ -113,7 +113,7 @@ func (s *projectStore) GetList(ctx context.Context, key string, opts storage.Lis
 }
 
 func (s *projectStore) Watch(ctx context.Context, key string, opts storage.ListOptions) (watch.Interface, error) {
-	if tenant, _ := scope.From(ctx); tenant.IsAllProjects() {
+	if tenant := request.Scope(ctx); tenant.IsAllProjects() {
 		view := s.inAllProjects(key, opts.Recursive)
 		opts.Recursive = true
 		return view.Watch(ctx, s.storedPrefix(), opts)

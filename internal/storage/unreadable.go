@@ -4,12 +4,11 @@ import (
 	"context"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
-	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -17,10 +16,10 @@ import (
 // The object's own tenant hears of it. Everybody else, and every deletion, goes on.
 // isOwn is true for a project's own APIs.
 func treatment(ctx context.Context, resource schema.GroupResource, isOwn, many bool) objects.Treatment {
-	s, _ := scope.From(ctx)
-	caller, _ := request.UserFrom(ctx)
-	info, _ := request.RequestInfoFrom(ctx)
-	deleting := info != nil && info.Resource == resource.Resource && (info.Verb == "delete" || info.Verb == "deletecollection")
+	s := request.Scope(ctx)
+	caller := request.Caller(ctx)
+	info := request.Info(ctx)
+	deleting := info.Resource == resource.Resource && (info.Verb == "delete" || info.Verb == "deletecollection")
 	switch {
 	case isCRDCleanup(ctx):
 		return objects.StandIn
@@ -30,7 +29,7 @@ func treatment(ctx context.Context, resource schema.GroupResource, isOwn, many b
 		return objects.Conceal
 	case tenants.IsServer(caller) && s.IsProject() && (many || deleting):
 		// The controllers list in one project only to delete.
-		if project, _ := directory.Pinned(ctx); project != nil && project.Phase.IsDeleting() {
+		if project := request.Tenant(ctx); project != nil && project.Phase.IsDeleting() {
 			return objects.BareStandIn
 		}
 		return objects.StandIn

@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
@@ -41,8 +41,8 @@ func TestTreatmentOfAnUnreadableObject(t *testing.T) {
 		"the server follows webhooks": {scope: platform, caller: server, verb: "watch", resource: webhooks, want: objects.Fail},
 	} {
 		t.Run(name, func(t *testing.T) {
-			ctx := request.WithUser(scope.WithScope(t.Context(), test.scope), test.caller)
-			ctx = request.WithRequestInfo(ctx, &request.RequestInfo{Verb: test.verb, Resource: test.resource.Resource})
+			ctx := apirequest.WithUser(scope.WithScope(t.Context(), test.scope), test.caller)
+			ctx = apirequest.WithRequestInfo(ctx, &apirequest.RequestInfo{Verb: test.verb, Resource: test.resource.Resource})
 			assert.Equal(t, test.want, treatment(ctx, test.resource, false, test.verb != "get" && test.verb != "delete"))
 		})
 	}

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/storage"
 
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -33,7 +34,7 @@ type usersOwn struct {
 }
 
 func userFrom(ctx context.Context) (string, bool) {
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	return s.Name, s.Type == scope.User
 }
 

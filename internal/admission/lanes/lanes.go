@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -174,7 +175,7 @@ func (l *Lanes) identityOf(ctx context.Context, name string) (identity, error) {
 	needed := l.needs()
 	l.manifests.addTo(&needed)
 	who := identity{project: scope.ForPlatform(), projectMatters: needed.serviceAccounts, namespace: name}
-	if s, _ := scope.From(ctx); s.IsProject() {
+	if s := request.Scope(ctx); s.IsProject() {
 		who.project = s
 	}
 	if name == "" || len(needed.labels) == 0 {

@@ -23,6 +23,7 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes/fake"
 
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -63,7 +64,7 @@ var inTeam = admission.NewAttributesRecord(nil, nil, schema.GroupVersionKind{}, 
 
 // teamOf gives the project COLOUR or COLOUR-N a namespace of that colour. Three names are special.
 func teamOf(ctx context.Context, name string) (*corev1.Namespace, error) {
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	colour, _, _ := strings.Cut(s.Name, "-")
 	switch colour {
 	case "missing":

@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/informers/admissionregistration"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/tenantplane/tenantplane/pkg/scope"
+	"github.com/tenantplane/tenantplane/internal/request"
 )
 
 // A tenant names and labels its own namespaces. So in a project, the part of a namespaceSelector that exempts a namespace is dropped.
@@ -51,7 +51,7 @@ func (f withRegistrations) Admissionregistration() admissionregistration.Interfa
 }
 
 func (b *ByPlace) of(ctx context.Context) *Lanes {
-	if s, _ := scope.From(ctx); s.IsProject() {
+	if s := request.Scope(ctx); s.IsProject() {
 		return b.projects
 	}
 	return b.platform

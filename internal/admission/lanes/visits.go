@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 )
 
 type place int
@@ -40,7 +40,7 @@ func (v *visit) enter() error {
 		if vacated == nil {
 			return nil
 		}
-		resume := budget.Pause(v.ctx)
+		resume := request.Pause(v.ctx)
 		select {
 		case <-vacated:
 			resume()

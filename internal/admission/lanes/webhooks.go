@@ -9,7 +9,7 @@ import (
 	"k8s.io/apiserver/pkg/util/webhook"
 	"k8s.io/client-go/rest"
 
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 )
 
 // CallingFromOutside makes a request give up its lane and its turn while it calls a webhook.
@@ -36,7 +36,7 @@ func (waitingOutside) wrap(config *rest.Config, err error) (*rest.Config, error)
 	config = rest.CopyConfig(config)
 	// In this order it has its turn back before its lane, and so never waits for a turn inside one.
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return wholeAnswers{next: next} })
-	config.Wrap(budget.Transport)
+	config.Wrap(request.Transport)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return steppingOut{next: next} })
 	return config, nil
 }

@@ -14,12 +14,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/warning"
 	"k8s.io/client-go/tools/pager"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -30,7 +30,7 @@ const backendsTimeout = 5 * time.Second
 // WrapBackends guards backends' objects, which admission never sees. It must sit inside authorization, and outside the proxy.
 func (g *Guard) WrapBackends(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		info, _ := request.RequestInfoFrom(req.Context())
+		info := request.Info(req.Context())
 		resource := schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}
 		if req.Method == http.MethodDelete && info.IsResourceRequest && info.Subresource == "" && g.Backends.Serves(resource.GroupVersion()) {
 			if err := g.checkBackendDeletion(req, info, resource); err != nil {
@@ -42,16 +42,16 @@ func (g *Guard) WrapBackends(next http.Handler) http.Handler {
 	})
 }
 
-func (g *Guard) checkBackendDeletion(req *http.Request, info *request.RequestInfo, resource schema.GroupVersionResource) error {
+func (g *Guard) checkBackendDeletion(req *http.Request, info *apirequest.RequestInfo, resource schema.GroupVersionResource) error {
 	ctx := req.Context()
-	caller, _ := request.UserFrom(ctx)
+	caller := request.Caller(ctx)
 	if err := g.CheckSuspended(ctx, caller, resource.GroupResource()); err != nil {
 		return err
 	}
 	if g.goesWithItsTenant(ctx, resource.GroupResource(), &metav1.ObjectMeta{Namespace: info.Namespace}) {
 		return nil
 	}
-	defer budget.Pause(ctx)()
+	defer request.Pause(ctx)()
 	var protected metav1.Object
 	var err error
 	if info.Name == "" {
@@ -89,7 +89,7 @@ func (g *Guard) firstProtected(ctx context.Context, resource schema.GroupVersion
 
 // findInBackends only warns of a backend that does not answer, or no project could be deleted while any backend was down.
 func (g *Guard) findInBackends(ctx context.Context, in scope.Scope, namespace string) string {
-	defer budget.Pause(ctx)()
+	defer request.Pause(ctx)()
 	// The request's own context has a budget, which only one goroutine may use.
 	asking, cancel := context.WithTimeout(scope.WithScope(context.Background(), in), backendsTimeout)
 	defer cancel()

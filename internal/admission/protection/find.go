@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
@@ -62,7 +62,7 @@ func (g *Guard) findStored(ctx context.Context, prefixes []string, isHeld func(k
 	for _, prefix := range prefixes {
 		records, _ := g.Source.Mirror.List(mirror.Prefix(prefix))
 		for _, record := range records {
-			budget.Yield(ctx)
+			request.Yield(ctx)
 			at := g.Source.Mirror.Root.Parse(record.Key)
 			if !isHeld(at) || !objects.MayMention(record, []byte(tenants.ProtectAnnotation)) {
 				continue

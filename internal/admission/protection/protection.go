@@ -13,13 +13,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/warning"
 	"k8s.io/client-go/metadata"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/customers"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage"
@@ -70,7 +70,7 @@ func (g *Guard) Admit(ctx context.Context, a admission.Attributes, _ admission.O
 	}
 	// An operator makes a tenant's protection the platform's by removing the record.
 	if isProtected(project) != isProtected(old) || by != project.GetAnnotations()[tenants.ProtectedByAnnotation] {
-		info, _ := request.RequestInfoFrom(ctx)
+		info := request.Info(ctx)
 		switch isOperator := g.Authorizer.HasPlatformGrant(ctx, a.GetUserInfo(), info.Verb, kinds.Projects, project.GetName()); {
 		case isOperator:
 			by = ""
@@ -126,7 +126,7 @@ func (g *Guard) checkDeletion(ctx context.Context, caller user.Info, resource sc
 	if err := g.checkNotCollected(ctx, caller, resource, object); err != nil {
 		return err
 	}
-	in, _ := scope.From(ctx)
+	in := request.Scope(ctx)
 	if !in.IsProject() {
 		in = scope.ForPlatform()
 	}
@@ -153,7 +153,7 @@ func (g *Guard) checkDeletion(ctx context.Context, caller user.Info, resource sc
 
 // goesWithItsTenant lets a tenant's deletion, once it has been allowed, run to its end.
 func (g *Guard) goesWithItsTenant(ctx context.Context, resource schema.GroupResource, object metav1.Object) bool {
-	if tenant, _ := directory.Pinned(ctx); tenant != nil {
+	if tenant := request.Tenant(ctx); tenant != nil {
 		return tenant.Phase.IsDeleting()
 	}
 	organization, inOrganization := tenants.OrganizationOf(object.GetNamespace())

@@ -12,10 +12,10 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/tenantplane/tenantplane/internal/customers"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
-	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 )
 
@@ -27,7 +27,7 @@ var access = []schema.GroupResource{kinds.RoleBindings, kinds.ClusterRoleBinding
 
 // CheckSuspended refuses a deletion in the request's project, if a suspension keeps its data.
 func (g *Guard) CheckSuspended(ctx context.Context, caller user.Info, resource schema.GroupResource) error {
-	project, _ := directory.Pinned(ctx)
+	project := request.Tenant(ctx)
 	if slices.Contains(access, resource) {
 		return nil
 	}
@@ -43,7 +43,7 @@ func (g *Guard) checkNotCollected(ctx context.Context, caller user.Info, resourc
 	if !tenants.IsServer(caller) || len(object.GetOwnerReferences()) == 0 || slices.Contains(access, resource) {
 		return nil
 	}
-	project, _ := directory.Pinned(ctx)
+	project := request.Tenant(ctx)
 	refusal := g.checkNotKept(ctx, project, resource, object.GetName())
 	if refusal == nil || object.GetNamespace() == "" {
 		return refusal

@@ -14,14 +14,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/metrics"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
-	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -118,7 +117,7 @@ func (e *entry) pause(length time.Duration) {
 // Wrap must sit inside authorization, since a hit never reaches the backend's own.
 func (c *Cache) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		info, _ := request.RequestInfoFrom(req.Context())
+		info := request.Info(req.Context())
 		gv := schema.GroupVersion{Group: info.APIGroup, Version: info.APIVersion}
 		service := c.registry.Lookup(gv)
 		if service == nil {
@@ -141,15 +140,15 @@ func (c *Cache) Wrap(next http.Handler) http.Handler {
 	})
 }
 
-func (c *Cache) tryServe(w http.ResponseWriter, req *http.Request, info *request.RequestInfo, service *apiregistrationv1.APIService) bypass {
+func (c *Cache) tryServe(w http.ResponseWriter, req *http.Request, info *apirequest.RequestInfo, service *apiregistrationv1.APIService) bypass {
 	r, reason := parseRead(req, info, service.Annotations[excludeAnnotation], c.catalog.Current())
 	if reason != "" {
 		return reason
 	}
 	k := key{resource: r.resource, backend: backendIdentity{uid: service.UID, spec: service.Spec.String(), excluded: service.Annotations[excludeAnnotation]}}
-	k.tenant, _ = scope.From(req.Context())
+	k.tenant = request.Scope(req.Context())
 	k.payer = k.tenant
-	if tenant, _ := directory.Pinned(req.Context()); tenant != nil {
+	if tenant := request.Tenant(req.Context()); tenant != nil {
 		k.tenantUID, k.payer = tenant.UID, scope.ForOrganization(tenant.Organization)
 	}
 	running, reason := c.informerFor(k, service)
@@ -157,7 +156,7 @@ func (c *Cache) tryServe(w http.ResponseWriter, req *http.Request, info *request
 		return reason
 	}
 	// A list is a copy. With no room for one, the backend streams it instead.
-	if r.name == "" && budget.Hold(req.Context(), running.size()) != nil {
+	if r.name == "" && request.Hold(req.Context(), running.size()) != nil {
 		return bypassFull
 	}
 	body, reason := running.answer(r)
@@ -217,7 +216,7 @@ func (c *Cache) hasRoomFor(payer scope.Scope) bool {
 // starting until it ends. Their first list then holds the write, whatever it changed.
 func (c *Cache) beginWrite(ctx context.Context, gv schema.GroupVersion) (end func()) {
 	reach := writeReach{group: gv.Group}
-	if s, _ := scope.From(ctx); s.IsProject() && c.registry.KeepsProjectsApart(gv) {
+	if s := request.Scope(ctx); s.IsProject() && c.registry.KeepsProjectsApart(gv) {
 		reach.project = s.Name
 	}
 	c.mu.Lock()

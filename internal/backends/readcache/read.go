@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 )
@@ -46,7 +46,7 @@ type read struct {
 	fields          fields.Selector
 }
 
-func parseRead(req *http.Request, info *request.RequestInfo, excluded string, served *catalog.Snapshot) (read, bypass) {
+func parseRead(req *http.Request, info *apirequest.RequestInfo, excluded string, served *catalog.Snapshot) (read, bypass) {
 	r := read{
 		resource:  schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource},
 		namespace: info.Namespace, labels: labels.Everything(), fields: fields.Everything(),
@@ -73,7 +73,7 @@ func parseRead(req *http.Request, info *request.RequestInfo, excluded string, se
 }
 
 // isExcluded reads a list of resources, RESOURCE/status, and path prefixes, separated by commas.
-func isExcluded(excluded, path string, info *request.RequestInfo) bool {
+func isExcluded(excluded, path string, info *apirequest.RequestInfo) bool {
 	for item := range strings.SplitSeq(excluded, ",") {
 		item = strings.TrimSpace(item)
 		if item == info.Resource || item == info.Resource+"/"+info.Subresource || strings.HasPrefix(item, "/") && strings.HasPrefix(path, item) {

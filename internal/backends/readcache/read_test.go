@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog/catalogtest"
 	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
@@ -36,7 +36,7 @@ func served() *catalog.Catalog {
 }
 
 func parse(req *http.Request, excluded string) (read, bypass) {
-	info, _ := request.RequestInfoFrom(req.Context())
+	info := request.Info(req.Context())
 	return parseRead(req, info, excluded, served().Current())
 }
 

@@ -8,10 +8,9 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/klog/v2"
 
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -71,14 +70,14 @@ func WithSweeps(next http.Handler, source objects.Source, backends Backends) htt
 	m := marks{Source: source}
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		ctx := req.Context()
-		info, _ := request.RequestInfoFrom(ctx)
+		info := request.Info(ctx)
 		gv := schema.GroupVersion{Group: info.APIGroup, Version: info.APIVersion}
 		isUpdate := req.Method == http.MethodPut || req.Method == http.MethodPatch
 		if req.Method != http.MethodDelete && !isUpdate || !backends.Serves(gv) {
 			next.ServeHTTP(w, req)
 			return
 		}
-		s, _ := scope.From(ctx)
+		s := request.Scope(ctx)
 		if !backends.KeepsProjectsApart(gv) {
 			s = scope.ForPlatform()
 		}
@@ -88,7 +87,7 @@ func WithSweeps(next http.Handler, source objects.Source, backends Backends) htt
 			if isUpdate && m.revisionOf(s) == 0 {
 				return
 			}
-			_ = budget.Write(ctx, int64(len(m.keyOf(s))), true) // A deletion is never refused.
+			_ = request.Budget(ctx).Write(ctx, int64(len(m.keyOf(s))), true) // A deletion is never refused.
 			if err := m.set(context.WithoutCancel(ctx), s); err != nil {
 				klog.FromContext(ctx).V(2).Info("Garbage in backends will wait for the next delete", "tenant", s, "reason", err)
 			}

@@ -20,6 +20,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyset"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/projectapis"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants/directory"
@@ -73,7 +74,7 @@ func (p *Policy) Served() discovery.Served { return p.catalog.Current().Served }
 
 // View returns what the tenant of a request is shown.
 func (p *Policy) View(ctx context.Context) discovery.View {
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	return p.ViewOf(s)
 }
 

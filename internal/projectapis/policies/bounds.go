@@ -19,7 +19,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/tenantplane/tenantplane/internal/projectapis"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 )
 
 const (
@@ -88,7 +88,7 @@ func resourcesIn(matched *admissionregistration.MatchResources) (count int64) {
 
 // takeTurn comes before each evaluation. CEL itself notices the time limit only inside a loop.
 func takeTurn(ctx context.Context) error {
-	budget.Yield(ctx)
+	request.Yield(ctx)
 	if ctx.Err() != nil {
 		return fmt.Errorf("the project's policies have taken more than their %s", timeLimit)
 	}

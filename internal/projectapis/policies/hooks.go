@@ -13,7 +13,7 @@ import (
 	"k8s.io/apiserver/pkg/admission/plugin/policy/validating"
 
 	"github.com/tenantplane/tenantplane/internal/projectapis"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 )
@@ -92,7 +92,7 @@ func (k policyKind[P, B, E]) hooksFor(ctx context.Context, r *run) (hooks []poli
 		if len(hook.Bindings) == 0 {
 			continue
 		}
-		budget.Yield(ctx)
+		request.Yield(ctx)
 		// The dispatcher meets an error again, and treats it as the policy's failurePolicy says.
 		if matches, _, _, err := policygeneric.NewPolicyMatcher(r.matcher).DefinitionMatches(r.attributes, r.interfaces, accessor); !matches && err == nil {
 			continue

@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tenantplane/tenantplane/internal/projectapis"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -33,7 +34,7 @@ type Parameters struct {
 }
 
 func (p Parameters) informerFor(ctx context.Context, kind admissionv1.ParamKind) (informers.GenericInformer, meta.RESTScope, error) {
-	project, _ := scope.From(ctx)
+	project := request.Scope(ctx)
 	for _, r := range projectapis.Pinned(ctx).Over(p.Catalog.Current().Resources) {
 		if r.Kind != kind.Kind || r.GroupVersion().String() != kind.APIVersion {
 			continue

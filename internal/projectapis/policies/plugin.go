@@ -17,11 +17,12 @@ import (
 	"k8s.io/apiserver/pkg/admission/plugin/policy/validating"
 	auditinternal "k8s.io/apiserver/pkg/apis/audit"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/tenantplane/tenantplane/internal/admission/lanes"
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/projectapis"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -104,7 +105,7 @@ type run struct {
 }
 
 func (p *Plugin) run(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces, dispatch func(context.Context, *run) error) error {
-	project, _ := scope.From(ctx)
+	project := request.Scope(ctx)
 	if !p.Index.HasPolicies(project) || p.isExempt(ctx, a) {
 		return nil
 	}
@@ -123,7 +124,7 @@ func (p *Plugin) isExempt(ctx context.Context, a admission.Attributes) bool {
 	if tenants.IsServer(caller) || kinds.IsAdmissionPolicy(resource) || kinds.ClassOf(resource) == kinds.Unstored {
 		return true
 	}
-	if info, ok := request.RequestInfoFrom(ctx); ok && p.Authorizer.GuardsStatus(a.GetResource()) && !projectapis.Pinned(ctx).Owns(resource.Group) {
+	if info, ok := apirequest.RequestInfoFrom(ctx); ok && p.Authorizer.GuardsStatus(a.GetResource()) && !projectapis.Pinned(ctx).Owns(resource.Group) {
 		if p.Authorizer.IsPlatformGranted(ctx, authorizer.AttributesRecord{
 			User: caller, Verb: info.Verb, ResourceRequest: true,
 			APIGroup: resource.Group, APIVersion: "*", Resource: resource.Resource, Subresource: a.GetSubresource(), Name: a.GetName(),

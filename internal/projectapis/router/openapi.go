@@ -22,7 +22,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kube/apipath"
 	"github.com/tenantplane/tenantplane/internal/kube/openapidoc"
 	"github.com/tenantplane/tenantplane/internal/projectapis"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 )
 
 // A document is cached under the hashes of all that it is made from, so equal projects share it.
@@ -77,7 +77,7 @@ func serveDocument[T any](w http.ResponseWriter, req *http.Request, cache *proje
 		if err != nil || encoding.FromJSON == nil {
 			return encoded, err
 		}
-		budget.Yield(ctx)
+		request.Yield(ctx)
 		return encoding.FromJSON(encoded)
 	})
 	if err == nil {
@@ -185,7 +185,7 @@ func (r *Router) eachVersion(ctx context.Context, kinds []*projectapis.Kind, vis
 			return err
 		}
 		for _, version := range kind.Versions {
-			budget.Yield(ctx)
+			request.Yield(ctx)
 			if !version.IsServed {
 				continue
 			}

@@ -9,17 +9,16 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/registry/generic"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apipath"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/projectapis"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
-	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 // Router needs all of its exported fields.
@@ -43,7 +42,7 @@ var errNotFound = apistatus.Errorf(http.StatusNotFound, "the server could not fi
 func (r *Router) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		ctx := req.Context()
-		info, _ := request.RequestInfoFrom(ctx)
+		info := request.Info(ctx)
 		switch apis := projectapis.Pinned(ctx); {
 		case info.IsResourceRequest && apis.Owns(info.APIGroup):
 			r.serveKind(w, req, apis, info)
@@ -62,9 +61,9 @@ func (r *Router) Wrap(next http.Handler) http.Handler {
 	})
 }
 
-func (r *Router) serveKind(w http.ResponseWriter, req *http.Request, apis *projectapis.APIs, info *request.RequestInfo) {
+func (r *Router) serveKind(w http.ResponseWriter, req *http.Request, apis *projectapis.APIs, info *apirequest.RequestInfo) {
 	ctx := req.Context()
-	caller, _ := request.UserFrom(ctx)
+	caller := request.Caller(ctx)
 	kind := apis.Kind(schema.GroupResource{Group: info.APIGroup, Resource: info.Resource})
 	switch {
 	case kind != nil && kind.Problem != nil:
@@ -91,7 +90,7 @@ func (r *Router) serveKind(w http.ResponseWriter, req *http.Request, apis *proje
 		ctx = objects.WithCopies(ctx, kind.Cost.Columns)
 	}
 	if info.Verb == "watch" {
-		budget.Release(ctx, lease.Held)
+		request.Budget(ctx).Release(lease.Held)
 		var end context.CancelFunc
 		ctx, end = context.WithCancel(ctx)
 		defer end()
@@ -108,7 +107,7 @@ const lastEventsTime = time.Second
 
 // awaitChange returns when a watch must end, because it would go on decoding with a schema that has gone. Its client resumes.
 func (r *Router) awaitChange(ctx context.Context, apis *projectapis.APIs, watched *projectapis.Kind, evicted <-chan struct{}) {
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	for isSame := true; isSame; {
 		select {
 		case <-ctx.Done():

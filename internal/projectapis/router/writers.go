@@ -7,10 +7,10 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -24,20 +24,20 @@ type writers struct {
 	busy map[scope.Scope]chan struct{}
 }
 
-func writesDefinition(ctx context.Context, info *request.RequestInfo) bool {
+func writesDefinition(ctx context.Context, info *apirequest.RequestInfo) bool {
 	if info.Verb != "create" && info.Verb != "update" && info.Verb != "patch" {
 		return false
 	}
-	s, _ := scope.From(ctx)
-	caller, _ := request.UserFrom(ctx)
+	s := request.Scope(ctx)
+	caller := request.Caller(ctx)
 	return s.IsProject() && kinds.IsDefinition(schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}) && !tenants.IsServer(caller)
 }
 
 func (ws *writers) oneAtATime(w http.ResponseWriter, req *http.Request, next http.Handler) {
 	ctx := req.Context()
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	for finished := ws.tryStart(s); finished != nil; finished = ws.tryStart(s) {
-		resume := budget.Pause(ctx)
+		resume := request.Pause(ctx)
 		select {
 		case <-finished:
 		case <-ctx.Done():

@@ -48,9 +48,9 @@ type call struct {
 // open returns a request of a tenant such as "acme/web", which has not started.
 func (f *fixture) open(tenant string) call {
 	organization, project, _ := strings.Cut(tenant, "/")
-	ctx, r := f.Open(f.ctx, true)
+	r := f.Open(true)
 	r.Charge(Payer{Own: Share{Name: scope.ForProject(project), Limits: f.own}, Group: Share{Name: scope.ForOrganization(organization), Limits: f.group}})
-	return call{Request: r, ctx: ctx}
+	return call{Request: r, ctx: f.ctx}
 }
 
 func (f *fixture) start(tenant string) call {

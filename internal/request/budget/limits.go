@@ -2,8 +2,7 @@
 // seats, memory, watches and etcd's log. It makes a tenant that is over a limit wait, or refuses it.
 //
 // Everything is charged twice: to a project, and to its organization, whose owner can make more projects.
-// Code that handles a request reaches its budgets through the Go context. Outside a request, and for
-// members of system:masters, every function here does nothing.
+// Code that handles a request reaches its budgets through package request. Members of system:masters have none.
 package budget
 
 import (

@@ -29,9 +29,8 @@ func (h *holding) wanted() int64 { return max(h.bytes, h.kept) }
 
 // InRounds is for a request that frees all its memory and then needs as much again. Each call of nextRound frees what
 // has been held since InRounds, and keeps the room, so that an answer which has begun does not wait behind others.
-func InRounds(ctx context.Context) (nextRound func()) {
-	r := from(ctx)
-	if r == nil {
+func (r *Request) InRounds() (nextRound func()) {
+	if !r.IsCharged() {
 		return func() {}
 	}
 	r.book.mu.Lock()
@@ -51,17 +50,16 @@ func InRounds(ctx context.Context) (nextRound func()) {
 //
 // It waits while the tenant has no room. The tenant's oldest request never waits, so an answer
 // that is larger than the whole budget is still served, alone.
-func Hold(ctx context.Context, bytes int64) error {
-	r := from(ctx)
-	if r == nil {
+func (r *Request) Hold(ctx context.Context, bytes int64) error {
+	if !r.IsCharged() {
 		return nil
 	}
 	return r.hold(ctx, RequestBytes, bytes)
 }
 
 // Release gives back memory early.
-func Release(ctx context.Context, bytes int64) {
-	if r := from(ctx); r != nil {
+func (r *Request) Release(bytes int64) {
+	if r.IsCharged() {
 		r.book.mu.Lock()
 		defer r.book.mu.Unlock()
 		r.resize(RequestBytes, -bytes)
@@ -74,7 +72,7 @@ func (r *Request) hold(ctx context.Context, kind Kind, bytes int64) error {
 		return err
 	}
 	metrics.BudgetWaits.WithLabelValues(kind.String()).Inc()
-	defer StandAside(ctx)()
+	defer r.StandAside(ctx)()
 	select {
 	case <-granted:
 		return nil

@@ -16,7 +16,7 @@ type amount struct {
 
 func (f *fixture) hold(a amount) (call, attempt) {
 	c := f.open(a.tenant)
-	return c, f.try(func() error { return Hold(c.ctx, int64(a.mebibytes*mebibyte)) })
+	return c, f.try(func() error { return c.Hold(c.ctx, int64(a.mebibytes*mebibyte)) })
 }
 
 func TestWhoGetsMemory(t *testing.T) {
@@ -59,7 +59,7 @@ func TestRequestsThatAllWantMoreFinishOneByOne(t *testing.T) {
 			f.requests.Go(func() {
 				defer c.Close()
 				for range 30 {
-					if err := Hold(c.ctx, mebibyte); err != nil {
+					if err := c.Hold(c.ctx, mebibyte); err != nil {
 						t.Error(err)
 						return
 					}
@@ -105,11 +105,11 @@ func TestAWatchThatNeedsBuffersCrowdsOutThoseThatKeepThem(t *testing.T) {
 		watch := func(tenant string, buffers int64) (call, attempt) {
 			c := f.open(tenant)
 			require.NoError(t, c.OpenWatch(false))
-			return c, f.try(func() error { return AwaitBuffers(c.ctx, buffers) })
+			return c, f.try(func() error { return c.AwaitBuffers(c.ctx, buffers) })
 		}
 		isCrowdedOut := func(c call) bool {
 			select {
-			case <-CrowdedOut(c.ctx):
+			case <-c.CrowdedOut():
 				return true
 			default:
 				return false
@@ -118,7 +118,7 @@ func TestAWatchThatNeedsBuffersCrowdsOutThoseThatKeepThem(t *testing.T) {
 		large, _ := watch("acme/a", 8*mebibyte)
 		small, _ := watch("acme/a", 1000)
 		sibling, _ := watch("acme/b", 8*mebibyte)
-		require.NoError(t, AwaitBuffers(large.ctx, 8*mebibyte), "the same buffers again cost nothing")
+		require.NoError(t, large.AwaitBuffers(large.ctx, 8*mebibyte), "the same buffers again cost nothing")
 		assert.False(t, isCrowdedOut(large))
 
 		_, next := watch("acme/a", 8*mebibyte)
@@ -150,10 +150,10 @@ func TestWritesAreHeldToTheRate(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, func(t *testing.T, f *fixture) {
 				for tenant, mebibytes := range test.written {
-					require.NoError(t, Write(f.open(tenant).ctx, mebibytes*mebibyte, true))
+					require.NoError(t, f.open(tenant).Write(f.ctx, mebibytes*mebibyte, true))
 				}
 				start := time.Now()
-				err := Write(f.open("acme/a").ctx, test.bytes, test.isDeletion)
+				err := f.open("acme/a").Write(f.ctx, test.bytes, test.isDeletion)
 				if test.refusal == "" {
 					require.NoError(t, err)
 				} else {

@@ -1,7 +1,6 @@
 package budget
 
 import (
-	"context"
 	"fmt"
 	"runtime"
 	"time"
@@ -38,9 +37,8 @@ func (a *account) memory() int64 {
 func (a *account) weight() int64 { return a.stored + max(a.peak, a.memory()) }
 
 // CheckGrowth refuses a write that adds to what a tenant stores, however little, if that tenant is filling the server's memory.
-func CheckGrowth(ctx context.Context) error {
-	r := from(ctx)
-	if r == nil || r.book.memoryLimit >= limits.Unlimited {
+func (r *Request) CheckGrowth() error {
+	if !r.IsCharged() || r.book.memoryLimit >= limits.Unlimited {
 		return nil
 	}
 	r.book.mu.Lock()

@@ -13,17 +13,16 @@ const (
 
 // RefuseBody counts a body that is refused, and delays the answer if its organization sends such bodies in a loop.
 // Receiving one costs the server far more than the turn that refuses it, so turns alone would not slow the loop.
-func RefuseBody(ctx context.Context) {
-	CountRefusal(ctx, "body")
-	r := from(ctx)
-	if r == nil {
+func (r *Request) RefuseBody(ctx context.Context) {
+	r.CountRefusal("body")
+	if !r.IsCharged() {
 		return
 	}
 	r.book.mu.Lock()
 	delay := r.own.group.nextRefusal(time.Now())
 	r.book.mu.Unlock()
 	if delay > 0 {
-		defer StandAside(ctx)()
+		defer r.StandAside(ctx)()
 		select {
 		case <-time.After(delay):
 		case <-ctx.Done():

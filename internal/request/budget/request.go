@@ -2,7 +2,6 @@ package budget
 
 import (
 	"container/list"
-	"context"
 	"sync/atomic"
 	"time"
 
@@ -43,29 +42,11 @@ type Request struct {
 	memory [kindCount]*holding
 }
 
-type requestKey struct{}
+// Open is for a request that has just arrived. It is free until Charge says who pays.
+func (b *Book) Open(inTenant bool) *Request { return &Request{book: b, inTenant: inTenant} }
 
-// Open returns the context for a request that has just arrived. It is free until Charge says who pays.
-func (b *Book) Open(ctx context.Context, inTenant bool) (context.Context, *Request) {
-	r := &Request{book: b, inTenant: inTenant}
-	return context.WithValue(ctx, requestKey{}, r), r
-}
-
-// Detach returns a context for work that several requests share, and that must not wait on one's budget.
-func Detach(ctx context.Context) context.Context {
-	return context.WithValue(ctx, requestKey{}, (*Request)(nil))
-}
-
-// from returns nil unless somebody pays for the request.
-func from(ctx context.Context) *Request {
-	if r, _ := ctx.Value(requestKey{}).(*Request); r != nil && r.charged.Load() {
-		return r
-	}
-	return nil
-}
-
-// IsCharged reports whether Charge has been called.
-func (r *Request) IsCharged() bool { return r.charged.Load() }
+// IsCharged reports whether Charge has been called. Until then, and on a nil Request, what takes from a budget does nothing.
+func (r *Request) IsCharged() bool { return r != nil && r.charged.Load() }
 
 // Charge says who pays from now on. It may be called again, until the request holds memory or is a watch.
 func (r *Request) Charge(payer Payer) {
@@ -108,9 +89,8 @@ func (r *Request) MarkDeletion() {
 
 // Keep makes the request keep its turn, its place and its memory until release is called. Upstream runs a write in
 // a goroutine that goes on computing after the request has timed out, and would otherwise do so for free.
-func Keep(ctx context.Context) (release func()) {
-	r := from(ctx)
-	if r == nil {
+func (r *Request) Keep() (release func()) {
+	if !r.IsCharged() {
 		return func() {}
 	}
 	r.book.mu.Lock()
@@ -163,16 +143,16 @@ func (r *Request) close() {
 }
 
 // CountSent notes bytes that went to the client.
-func CountSent(ctx context.Context, bytes int) { count(ctx, Tally{BytesSent: int64(bytes)}) }
+func (r *Request) CountSent(bytes int) { r.count(Tally{BytesSent: int64(bytes)}) }
 
 // CountRefusal notes a refusal by a limit that another package enforces.
-func CountRefusal(ctx context.Context, limit string) {
+func (r *Request) CountRefusal(limit string) {
 	metrics.BudgetRefusals.WithLabelValues(limit).Inc()
-	count(ctx, Tally{Refusals: 1})
+	r.count(Tally{Refusals: 1})
 }
 
-func count(ctx context.Context, more Tally) {
-	if r := from(ctx); r != nil {
+func (r *Request) count(more Tally) {
+	if r.IsCharged() {
 		r.book.mu.Lock()
 		defer r.book.mu.Unlock()
 		r.own.count(more)

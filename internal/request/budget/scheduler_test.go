@@ -57,7 +57,7 @@ func (f *fixture) compute(tenant string, workers int, length time.Duration, unti
 					if time.Now().Before(until) {
 						used.Add(1)
 					}
-					Yield(c.ctx)
+					c.Yield(c.ctx)
 				}
 				c.end()
 			}
@@ -96,11 +96,11 @@ func TestATurnIsGivenBack(t *testing.T) {
 		after time.Duration
 	}{
 		"at the end":      {then: func(_ *fixture, c call) { c.end() }},
-		"during a pause":  {then: func(_ *fixture, c call) { Pause(c.ctx) }},
-		"for a backend":   {then: func(_ *fixture, c call) { Delegate(c.ctx) }},
+		"during a pause":  {then: func(_ *fixture, c call) { c.Pause(c.ctx) }},
+		"for a backend":   {then: func(_ *fixture, c call) { c.Delegate(c.ctx) }},
 		"soon, when idle": {then: func(f *fixture, _ call) { f.nothingRuns = func() bool { return true } }, after: watchdogEvery},
 		"not while kept": {then: func(_ *fixture, c call) {
-			time.AfterFunc(time.Second, Keep(c.ctx))
+			time.AfterFunc(time.Second, c.Keep())
 			c.end()
 		}, after: time.Second},
 		"in the end, while a stranger stays active": {then: func(f *fixture, _ call) {
@@ -109,9 +109,9 @@ func TestATurnIsGivenBack(t *testing.T) {
 			}
 		}, after: longestTurn},
 		"when heard from after a hang-up": {then: func(_ *fixture, c call) {
-			require.NoError(t, Hold(c.ctx, 5*mebibyte))
+			require.NoError(t, c.Hold(c.ctx, 5*mebibyte))
 			c.Finish(true)
-			time.AfterFunc(time.Second, func() { Yield(c.ctx) })
+			time.AfterFunc(time.Second, func() { c.Yield(c.ctx) })
 		}, after: time.Second},
 		"after a hang-up": {then: func(_ *fixture, c call) { c.Finish(true) }, after: abandonedFor},
 		"to a new payer":  {then: func(f *fixture, c call) { c.Charge(f.open("other/x").payer) }},
@@ -134,7 +134,7 @@ func TestRequestsInProgressAreLimited(t *testing.T) {
 		var paused []call
 		for _, tenant := range []string{"acme/a", "acme/a", "acme/b"} {
 			paused = append(paused, f.start(tenant))
-			Pause(paused[len(paused)-1].ctx)
+			paused[len(paused)-1].Pause(paused[len(paused)-1].ctx)
 		}
 		for tenant, refusal := range map[string]string{"acme/a": "Project a has reached its limit of 2 requests", "acme/b": "Organization acme has reached its limit of 3"} {
 			c := f.open(tenant)
@@ -189,7 +189,7 @@ func TestTheBusiestGivesUpItsSeats(t *testing.T) {
 				for _, tenant := range test.seated {
 					c := f.start(tenant)
 					c.Sit(func() { left = append(left, tenant) })
-					Pause(c.ctx)
+					c.Pause(c.ctx)
 				}
 				assert.Equal(t, len(test.want) > 0, f.start(test.asker).ClaimSeat())
 				assert.ElementsMatch(t, test.want, left)
@@ -202,7 +202,7 @@ func TestNothingIsKeptForAnIdleTenant(t *testing.T) {
 	inBubble(t, func(t *testing.T, f *fixture) {
 		for i := range 50 {
 			c := f.start(fmt.Sprint("acme/p", i))
-			require.NoError(t, errors.Join(c.OpenWatch(false), Hold(c.ctx, mebibyte), AwaitBuffers(c.ctx, mebibyte), Write(c.ctx, 1000, false)))
+			require.NoError(t, errors.Join(c.OpenWatch(false), c.Hold(c.ctx, mebibyte), c.AwaitBuffers(c.ctx, mebibyte), c.Write(c.ctx, 1000, false)))
 			c.end()
 		}
 		stillOpen := f.open("other/x")

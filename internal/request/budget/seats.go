@@ -14,11 +14,11 @@ func (r *Request) Sit(leave func()) {
 }
 
 // StandAside is Pause for a wait that is the tenant's own doing. The request also gives up its seat.
-func StandAside(ctx context.Context) (resume func()) {
-	if r := from(ctx); r != nil {
+func (r *Request) StandAside(ctx context.Context) (resume func()) {
+	if r.IsCharged() {
 		r.giveUpSeat()
 	}
-	return Pause(ctx)
+	return r.Pause(ctx)
 }
 
 func (r *Request) giveUpSeat() {

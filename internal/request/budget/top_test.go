@@ -15,11 +15,11 @@ func TestTopKeepsTheHeaviestOfACrowdAndForgets(t *testing.T) {
 	inBubble(t, func(t *testing.T, f *fixture) {
 		for i := range 3 * maxRows {
 			c := f.open(fmt.Sprint("crowd/p", i))
-			CountSent(c.ctx, 10)
+			c.CountSent(10)
 			c.Close()
 			if i%1000 == 0 {
 				heavy := f.open("acme/heavy")
-				CountSent(heavy.ctx, 1000)
+				heavy.CountSent(1000)
 				heavy.Close()
 				f.upkeep(time.Now())
 				assert.Less(t, len(f.top[0].rows), maxRows)

@@ -3,7 +3,6 @@ package budget
 import (
 	"container/list"
 	"context"
-	"net/http"
 	"time"
 
 	"github.com/tenantplane/tenantplane/internal/metrics"
@@ -83,10 +82,9 @@ func (r *Request) finish() {
 }
 
 // Pause gives the request's turn back while it waits for something. The function that
-// it returns waits for another turn, unless ctx has ended. Use it as in `defer budget.Pause(ctx)()`.
-func Pause(ctx context.Context) (resume func()) {
-	r := from(ctx)
-	if r == nil {
+// it returns waits for another turn, unless ctx has ended.
+func (r *Request) Pause(ctx context.Context) (resume func()) {
+	if !r.IsCharged() {
 		return func() {}
 	}
 	r.book.mu.Lock()
@@ -103,9 +101,8 @@ func Pause(ctx context.Context) (resume func()) {
 }
 
 // Work takes a turn for something that a long-running request does after it has started, such as sending an event.
-func Work(ctx context.Context) (done func()) {
-	r := from(ctx)
-	if r == nil {
+func (r *Request) Work(ctx context.Context) (done func()) {
+	if !r.IsCharged() {
 		return func() {}
 	}
 	r.book.mu.Lock()
@@ -121,9 +118,8 @@ func Work(ctx context.Context) (done func()) {
 }
 
 // Delegate is Pause for a request that another server answers. Passing that answer on still takes turns, through Work.
-func Delegate(ctx context.Context) (resume func()) {
-	r := from(ctx)
-	if r == nil {
+func (r *Request) Delegate(ctx context.Context) (resume func()) {
+	if !r.IsCharged() {
 		return func() {}
 	}
 	r.book.mu.Lock()
@@ -142,8 +138,8 @@ func Delegate(ctx context.Context) (resume func()) {
 }
 
 // Yield lets others go first, if the request has had its turn for long enough. Call it in every long loop.
-func Yield(ctx context.Context) {
-	if r := from(ctx); r != nil {
+func (r *Request) Yield(ctx context.Context) {
+	if r.IsCharged() {
 		r.book.mu.Lock()
 		defer r.book.mu.Unlock()
 		r.hear()
@@ -207,15 +203,3 @@ func (r *Request) awaitTurn(ctx context.Context, queue *list.List) error {
 		return ctx.Err()
 	}
 }
-
-// Transport pauses a request while it calls another server.
-func Transport(next http.RoundTripper) http.RoundTripper { return pausing{next: next} }
-
-type pausing struct{ next http.RoundTripper }
-
-func (p pausing) RoundTrip(req *http.Request) (*http.Response, error) {
-	defer Pause(req.Context())()
-	return p.next.RoundTrip(req)
-}
-
-func (p pausing) WrappedRoundTripper() http.RoundTripper { return p.next }

@@ -62,9 +62,8 @@ func (r *Request) closeWatch() {
 // When a tenant has no room for more, the watches that keep any are asked to end, and their clients resume.
 
 // AwaitBuffers waits until a watch's buffers may be this large.
-func AwaitBuffers(ctx context.Context, bytes int64) error {
-	r := from(ctx)
-	if r == nil || bytes <= free[WatchBytes] {
+func (r *Request) AwaitBuffers(ctx context.Context, bytes int64) error {
+	if !r.IsCharged() || bytes <= free[WatchBytes] {
 		return nil
 	}
 	r.book.mu.Lock()
@@ -77,9 +76,8 @@ func AwaitBuffers(ctx context.Context, bytes int64) error {
 }
 
 // CountBuffers is AwaitBuffers for a watch that must not wait, because others wait for it.
-func CountBuffers(ctx context.Context, bytes int64) {
-	r := from(ctx)
-	if r == nil || bytes <= free[WatchBytes] {
+func (r *Request) CountBuffers(bytes int64) {
+	if !r.IsCharged() || bytes <= free[WatchBytes] {
 		return
 	}
 	r.book.mu.Lock()
@@ -95,8 +93,8 @@ func CountBuffers(ctx context.Context, bytes int64) {
 }
 
 // CrowdedOut returns a channel that is closed when a watch should end.
-func CrowdedOut(ctx context.Context) <-chan struct{} {
-	if r := from(ctx); r != nil && r.watch != nil {
+func (r *Request) CrowdedOut() <-chan struct{} {
+	if r.IsCharged() && r.watch != nil {
 		return r.watch.crowdedOut
 	}
 	return nil
@@ -124,10 +122,9 @@ type Backlog struct {
 	ownLimit, groupLimit int64
 }
 
-// BacklogOf returns the backlog of a request's tenant. The zero Backlog has no limit.
-func BacklogOf(ctx context.Context) Backlog {
-	r := from(ctx)
-	if r == nil || r.watch == nil {
+// Backlog returns the backlog of a request's tenant. The zero Backlog has no limit.
+func (r *Request) Backlog() Backlog {
+	if !r.IsCharged() || r.watch == nil {
 		return Backlog{}
 	}
 	return Backlog{book: r.book, own: r.own, ownLimit: r.payer.Own.Limits[WatchBytes], groupLimit: r.payer.Group.Limits[WatchBytes]}

@@ -19,9 +19,8 @@ const (
 
 // Write charges bytes that are about to go to etcd. It waits, or refuses, if the tenant has been writing too fast.
 // The write that marks an object as being deleted does neither.
-func Write(ctx context.Context, bytes int64, isDeletion bool) error {
-	r := from(ctx)
-	if r == nil {
+func (r *Request) Write(ctx context.Context, bytes int64, isDeletion bool) error {
+	if !r.IsCharged() {
 		return nil
 	}
 	delay, err := r.spend(bytes, isDeletion)
@@ -29,7 +28,7 @@ func Write(ctx context.Context, bytes int64, isDeletion bool) error {
 		return err
 	}
 	metrics.BudgetWaits.WithLabelValues(WriteRate.String()).Inc()
-	defer StandAside(ctx)()
+	defer r.StandAside(ctx)()
 	select {
 	case <-time.After(delay):
 		return nil

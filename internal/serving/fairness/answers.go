@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"k8s.io/apiserver/pkg/audit"
@@ -15,7 +14,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/metrics"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -34,16 +33,8 @@ var buffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, buffer
 type answer struct {
 	http.ResponseWriter
 	ctx          context.Context
-	request      *budget.Request
+	state        *request.State
 	stallTimeout time.Duration
-
-	// handling is the context that upstream's timeout ends. It is set once the request is authorized.
-	handling    atomic.Pointer[context.Context]
-	readingBody atomic.Bool
-	// refusal takes the place of upstream's own, which would not name the limit.
-	refusal error
-	// audited, if set, is told of the answer that the client really got.
-	audited *audit.AuditContext
 
 	// Upstream never writes from two goroutines at once.
 	wroteHeader, replaced, handled bool
@@ -56,16 +47,6 @@ type answer struct {
 	resume       func()
 }
 
-type answerKey struct{}
-
-func answerOf(ctx context.Context) *answer { return ctx.Value(answerKey{}).(*answer) }
-
-// RefuseWith is for a step that upstream's chain is about to answer with 401, 403 or 429. The client gets refusal instead.
-func RefuseWith(ctx context.Context, refusal error) {
-	a := answerOf(ctx)
-	a.refusal, a.audited = refusal, audit.AuditContextFrom(ctx)
-}
-
 // WithAnswers opens each request's budgets, and sends its answer. It must sit outside upstream's chain.
 func (c *Controller) WithAnswers(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
@@ -73,12 +54,12 @@ func (c *Controller) WithAnswers(next http.Handler) http.Handler {
 		defer cancel()
 		defer context.AfterFunc(c.Stopping, cancel)()
 
-		s, _ := scope.From(ctx)
-		a := &answer{ResponseWriter: w, stallTimeout: c.StallTimeout}
-		a.ctx, a.request = c.Book.Open(ctx, s.Type != scope.Platform && !s.IsAllProjects())
-		defer a.request.Close()
+		// Upstream keeps an audit context that it finds, so this one can be told what the client really got.
+		a := &answer{ResponseWriter: w, ctx: audit.WithAuditContext(ctx), state: request.From(ctx), stallTimeout: c.StallTimeout}
+		a.state.Budget = c.Book.Open(a.state.Scope.Type != scope.Platform && !a.state.Scope.IsAllProjects())
+		defer a.state.Budget.Close()
 		defer a.stopReading()
-		next.ServeHTTP(responsewriter.WrapForHTTP1Or2(a), req.WithContext(context.WithValue(a.ctx, answerKey{}, a)))
+		next.ServeHTTP(responsewriter.WrapForHTTP1Or2(a), req.WithContext(a.ctx))
 		a.handled = true
 		a.sendBuffered()
 	})
@@ -86,26 +67,27 @@ func (c *Controller) WithAnswers(next http.Handler) http.Handler {
 
 // stopReading frees a handler that has timed out while it waits for a body.
 func (a *answer) stopReading() {
-	if a.readingBody.Load() {
+	if a.state.IsReadingBody.Load() {
 		_ = http.NewResponseController(a.ResponseWriter).SetReadDeadline(time.Now()) // It fails only if the client has gone.
 	}
 }
 
-func (a *answer) isAbandoned() bool {
-	handling := a.handling.Load()
-	return handling != nil && (*handling).Err() != nil
+// isAbandoned reports whether upstream's timeout has ended a request, or its client has.
+func isAbandoned(state *request.State) bool {
+	authorized := state.Authorized.Load()
+	return authorized != nil && (*authorized).Err() != nil
 }
 
 func (a *answer) Unwrap() http.ResponseWriter { return a.ResponseWriter }
 
 func (a *answer) WriteHeader(code int) {
 	a.wroteHeader = true
-	if (code == http.StatusTooManyRequests || code == http.StatusForbidden || code == http.StatusUnauthorized) && a.refusal != nil {
+	if (code == http.StatusTooManyRequests || code == http.StatusForbidden || code == http.StatusUnauthorized) && a.state.Refusal != nil {
 		a.replaced = true
-		if a.audited.Enabled() {
-			a.audited.SetEventResponseStatus(responsewriters.ErrorToAPIStatus(a.refusal))
+		if audited := audit.AuditContextFrom(a.ctx); audited.Enabled() {
+			audited.SetEventResponseStatus(responsewriters.ErrorToAPIStatus(a.state.Refusal))
 		}
-		apistatus.Write(a.ResponseWriter, a.refusal)
+		apistatus.Write(a.ResponseWriter, a.state.Refusal)
 		return
 	}
 	a.ResponseWriter.WriteHeader(code)
@@ -127,7 +109,7 @@ func (a *answer) Write(body []byte) (int, error) {
 
 func (a *answer) Flush() {
 	a.wroteHeader = true
-	defer budget.Work(a.ctx)()
+	defer request.Work(a.ctx)()
 	a.sendBuffered()
 	a.send(a.ResponseWriter.(http.Flusher).Flush)
 }
@@ -144,10 +126,10 @@ func (a *answer) sendBuffered() {
 type inPieces struct{ *answer }
 
 func (p inPieces) Write(body []byte) (sent int, err error) {
-	defer func() { budget.CountSent(p.ctx, sent) }()
+	defer func() { p.state.Budget.CountSent(sent) }()
 	for piece := range slices.Chunk(body, pieceBytes) {
 		// Upstream's timeout waits for a write to end, however slowly that goes.
-		if sent > 0 && p.isAbandoned() {
+		if sent > 0 && isAbandoned(p.state) {
 			p.cutOff()
 			return sent, http.ErrHandlerTimeout
 		}
@@ -167,7 +149,7 @@ func (a *answer) send(write func()) {
 	// What is left once the handler has returned is small, and takes no turn.
 	if !a.handled {
 		patience = blockedAfter
-		defer budget.Work(a.ctx)()
+		defer request.Work(a.ctx)()
 	}
 	a.mu.Lock()
 	a.sendingSince = time.Now()
@@ -203,7 +185,7 @@ func (a *answer) checkOnClient() {
 		return
 	}
 	if a.resume == nil {
-		a.resume = budget.StandAside(a.ctx)
+		a.resume = request.StandAside(a.ctx)
 	}
 	a.timer.Reset(left)
 }

@@ -16,10 +16,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apimachinery/pkg/types"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/tenantplane/tenantplane/internal/kube/jsonshape"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 )
 
@@ -38,22 +38,22 @@ type BodyLimits struct {
 }
 
 // withCheckedBody returns the request with its body in memory, and charged to its tenant.
-func (l BodyLimits) withCheckedBody(req *http.Request, info *request.RequestInfo, answer *answer) (*http.Request, error) {
+func (l BodyLimits) withCheckedBody(req *http.Request, info *apirequest.RequestInfo) (*http.Request, error) {
 	if req.ContentLength == 0 {
 		return req, nil
 	}
-	body, err := l.read(req, answer)
+	body, err := l.read(req)
 	if err != nil {
 		return nil, err
 	}
 	shape, err := l.check(req.Context(), body, req.Header.Get("Content-Type"), kinds.IsBuiltInGroup(info.APIGroup))
 	if err != nil {
 		if !apierrors.IsTooManyRequests(err) {
-			budget.RefuseBody(req.Context())
+			request.Budget(req.Context()).RefuseBody(req.Context())
 		}
 		return nil, err
 	}
-	if err := budget.Hold(req.Context(), copiesPerWrite*shape.Heap); err != nil {
+	if err := request.Hold(req.Context(), copiesPerWrite*shape.Heap); err != nil {
 		return nil, err
 	}
 	checked := *req
@@ -61,7 +61,7 @@ func (l BodyLimits) withCheckedBody(req *http.Request, info *request.RequestInfo
 	return &checked, nil
 }
 
-func (l BodyLimits) read(req *http.Request, answer *answer) ([]byte, error) {
+func (l BodyLimits) read(req *http.Request) ([]byte, error) {
 	ctx, expected := req.Context(), req.ContentLength
 	if expected < 0 {
 		expected = l.RequestBytes
@@ -69,13 +69,13 @@ func (l BodyLimits) read(req *http.Request, answer *answer) ([]byte, error) {
 	if expected > l.RequestBytes {
 		return nil, l.tooLong()
 	}
-	if err := budget.Hold(ctx, expected); err != nil {
+	if err := request.Hold(ctx, expected); err != nil {
 		return nil, err
 	}
-	resume := budget.Pause(ctx)
-	answer.readingBody.Store(true)
+	resume := request.Pause(ctx)
+	request.From(ctx).IsReadingBody.Store(true)
 	body, err := io.ReadAll(io.LimitReader(req.Body, l.RequestBytes+1))
-	answer.readingBody.Store(false)
+	request.From(ctx).IsReadingBody.Store(false)
 	resume()
 	switch {
 	case ctx.Err() != nil:
@@ -85,7 +85,7 @@ func (l BodyLimits) read(req *http.Request, answer *answer) ([]byte, error) {
 	case int64(len(body)) > l.RequestBytes:
 		return nil, l.tooLong()
 	}
-	budget.Release(ctx, expected-int64(len(body)))
+	request.Budget(ctx).Release(expected - int64(len(body)))
 	return body, nil
 }
 
@@ -133,10 +133,10 @@ func shapeOf(ctx context.Context, body []byte, mediaType string) (jsonshape.Shap
 	}
 	// These two must be parsed to be measured.
 	heap := jsonshape.MaxHeapPerByte * int64(len(body))
-	if err := budget.Hold(ctx, heap); err != nil {
+	if err := request.Hold(ctx, heap); err != nil {
 		return jsonshape.Shape{}, err
 	}
-	defer budget.Release(ctx, heap)
+	defer request.Budget(ctx).Release(heap)
 	parse := jsonshape.OfYAML
 	if isCBOR {
 		parse = cborShape

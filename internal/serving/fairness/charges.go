@@ -6,12 +6,13 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/kube/apipath"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/projectapis"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -20,24 +21,24 @@ import (
 
 // WithCharges makes an authorized request its tenant's, counts it if it is a watch, and reads its body.
 // It must sit inside the guard.
-func (c *Controller) WithCharges(next http.Handler, longRunning request.LongRunningRequestCheck, bodies BodyLimits) http.Handler {
+func (c *Controller) WithCharges(next http.Handler, longRunning apirequest.LongRunningRequestCheck, bodies BodyLimits) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		ctx := req.Context()
-		info, _ := request.RequestInfoFrom(ctx)
-		answer := answerOf(ctx)
-		answer.handling.Store(&ctx)
+		info := request.Info(ctx)
+		state := request.From(ctx)
+		state.Authorized.Store(&ctx)
 
 		if info.Verb == "delete" {
-			answer.request.MarkDeletion()
+			state.Budget.MarkDeletion()
 		}
 		var err error
 		switch isLong := longRunning(req, info); {
 		case !info.IsResourceRequest:
-		case c.charge(req, info, answer.request) && isLong:
-			caller, _ := request.UserFrom(ctx)
-			err = answer.request.OpenWatch(c.Authorizer.HasPlatformGrant(ctx, caller, info.Verb, resourceOf(info), info.Name))
+		case c.charge(req, info, state.Budget) && isLong:
+			caller := request.Caller(ctx)
+			err = state.Budget.OpenWatch(c.Authorizer.HasPlatformGrant(ctx, caller, info.Verb, resourceOf(info), info.Name))
 		case isWrite(info) && !isLong && !c.goesToBackend(ctx, info):
-			req, err = bodies.withCheckedBody(req, info, answer)
+			req, err = bodies.withCheckedBody(req, info)
 		}
 		if err != nil {
 			apistatus.Write(w, err)
@@ -47,14 +48,14 @@ func (c *Controller) WithCharges(next http.Handler, longRunning request.LongRunn
 	})
 }
 
-func (c *Controller) goesToBackend(ctx context.Context, info *request.RequestInfo) bool {
+func (c *Controller) goesToBackend(ctx context.Context, info *apirequest.RequestInfo) bool {
 	return c.IsBackend(schema.GroupVersion{Group: info.APIGroup, Version: info.APIVersion}) && !projectapis.Pinned(ctx).Owns(info.APIGroup)
 }
 
 // charge reports whether the request is held to every budget.
-func (c *Controller) charge(req *http.Request, info *request.RequestInfo, r *budget.Request) bool {
-	s, _ := scope.From(req.Context())
-	caller, _ := request.UserFrom(req.Context())
+func (c *Controller) charge(req *http.Request, info *apirequest.RequestInfo, r *budget.Request) bool {
+	s := request.Scope(req.Context())
+	caller := request.Caller(req.Context())
 	switch {
 	case kinds.IsSelfReview(resourceOf(info)):
 		// These are open to everyone, as discovery is, so they prove nothing.
@@ -76,14 +77,14 @@ func (c *Controller) charge(req *http.Request, info *request.RequestInfo, r *bud
 // authorization of an exec, a log or a proxy take a turn, since upstream does not call Handle for those.
 func (c *Controller) Authorize(next authorizer.Authorizer) authorizer.Authorizer {
 	return authorizer.AuthorizerFunc(func(ctx context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
-		answer := answerOf(ctx)
-		if answer.refusal != nil {
-			return authorizer.DecisionDeny, answer.refusal.Error(), nil
+		state := request.From(ctx)
+		if state.Refusal != nil {
+			return authorizer.DecisionDeny, state.Refusal.Error(), nil
 		}
-		if s, _ := scope.From(ctx); !answer.request.IsCharged() && !auth.IsImpersonation(attrs.GetVerb()) {
+		if s := request.Scope(ctx); !state.Budget.IsCharged() && !auth.IsImpersonation(attrs.GetVerb()) {
 			if payer, pays := c.payerOf(s, attrs.GetUser(), c.isMember(s, attrs.GetUser())); pays {
-				answer.request.Charge(payer)
-				defer budget.Work(ctx)()
+				state.Budget.Charge(payer)
+				defer request.Work(ctx)()
 			}
 		}
 		return next.Authorize(ctx, attrs)
@@ -94,7 +95,7 @@ func (c *Controller) Authorize(next authorizer.Authorizer) authorizer.Authorizer
 func PauseForBackends(next http.Handler, isBackend func(schema.GroupVersion) bool) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if isBackend(apipath.Parse(req.URL.Path).GroupVersion()) {
-			defer budget.Delegate(req.Context())()
+			defer request.Budget(req.Context()).Delegate(req.Context())()
 		}
 		next.ServeHTTP(w, req)
 	})

@@ -16,13 +16,14 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/util/flowcontrol"
 	"k8s.io/apiserver/pkg/util/flowcontrol/fairqueuing"
 	flowmetrics "k8s.io/apiserver/pkg/util/flowcontrol/metrics"
 	flowrequest "k8s.io/apiserver/pkg/util/flowcontrol/request"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
@@ -78,7 +79,7 @@ func (c *Controller) Handle(
 	ctx context.Context, digest flowcontrol.RequestDigest, note noteFunc,
 	estimate func() flowrequest.WorkEstimate, noteQueued fairqueuing.QueueNoteFn, execute func(),
 ) {
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	if tenants.HasObject(s) {
 		work, noteUpstream := c.estimate(s, digest.RequestInfo), note
 		estimate = func() flowrequest.WorkEstimate { return work }
@@ -99,26 +100,26 @@ func (c *Controller) Handle(
 		digest.User = &user.DefaultInfo{Name: "project:" + s.Name, Groups: groups}
 	}
 
-	answer := answerOf(ctx)
-	answer.request.Charge(payer)
-	if refusal := answer.request.Start(ctx); refusal != nil {
+	state := request.From(ctx)
+	state.Budget.Charge(payer)
+	if refusal := state.Budget.Start(ctx); refusal != nil {
 		noteUnclassified(note)
-		c.refuse(answer, digest.RequestInfo, refusal, execute)
+		c.refuse(state, digest.RequestInfo, refusal, execute)
 		return
 	}
-	defer func() { answer.request.Finish(isWrite(digest.RequestInfo) && answer.isAbandoned()) }()
-	if takeSeat(answer.ctx, answer.request, func(seated func()) { c.Interface.Handle(ctx, digest, note, estimate, noteQueued, seated) }) {
+	defer func() { state.Budget.Finish(isWrite(digest.RequestInfo) && isAbandoned(state)) }()
+	if takeSeat(ctx, state.Budget, func(seated func()) { c.Interface.Handle(ctx, digest, note, estimate, noteQueued, seated) }) {
 		execute()
 	} else {
-		budget.CountRefusal(ctx, "seats")
-		c.refuse(answer, digest.RequestInfo, apierrors.NewTooManyRequests("the server has no seat free (--max-requests-inflight): try again later", 1), execute)
+		request.Budget(ctx).CountRefusal("seats")
+		c.refuse(state, digest.RequestInfo, apierrors.NewTooManyRequests("the server has no seat free (--max-requests-inflight): try again later", 1), execute)
 	}
 }
 
 // refuse lets upstream answer and count the refusal, unless that would label a metric with names that the caller has
 // invented. Such a request goes on to Authorize, which ends it.
-func (c *Controller) refuse(a *answer, info *request.RequestInfo, refusal error, execute func()) {
-	a.refusal = refusal
+func (c *Controller) refuse(state *request.State, info *apirequest.RequestInfo, refusal error, execute func()) {
+	state.Refusal = refusal
 	named := resourceOf(info).WithVersion(info.APIVersion)
 	isServed := slices.ContainsFunc(c.Catalog.Current().Resources, func(r catalog.Resource) bool { return r.GroupVersionResource == named })
 	if info.IsResourceRequest && (!isServed || !slices.Contains(catalog.CommonSubresources, info.Subresource)) {
@@ -131,10 +132,10 @@ func noteUnclassified(note noteFunc) {
 	note(&flowcontrolv1.FlowSchema{ObjectMeta: named}, &flowcontrolv1.PriorityLevelConfiguration{ObjectMeta: named}, "")
 }
 
-func isWrite(info *request.RequestInfo) bool {
+func isWrite(info *apirequest.RequestInfo) bool {
 	return info.Verb != "get" && info.Verb != "list" && info.Verb != "watch"
 }
 
-func resourceOf(info *request.RequestInfo) schema.GroupResource {
+func resourceOf(info *apirequest.RequestInfo) schema.GroupResource {
 	return schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}
 }

@@ -9,12 +9,13 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/util/flowcontrol"
 	"k8s.io/apiserver/pkg/util/flowcontrol/fairqueuing"
 	flowrequest "k8s.io/apiserver/pkg/util/flowcontrol/request"
 
 	"github.com/tenantplane/tenantplane/internal/limits"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -64,7 +65,7 @@ func claimSeats(ctx context.Context, r *budget.Request) (stop func()) {
 			return
 		}
 		if resume == nil {
-			resume = budget.Pause(ctx)
+			resume = request.Pause(ctx)
 		}
 		if !r.ClaimSeat() {
 			interval = min(2*interval, lastClaim)
@@ -84,7 +85,7 @@ func claimSeats(ctx context.Context, r *budget.Request) (stop func()) {
 
 // estimate charges a request for its own tenant's objects and watchers. Upstream would count every tenant's.
 // It would also keep a write's seats while the watchers are told, where here they take turns for that.
-func (c *Controller) estimate(s scope.Scope, info *request.RequestInfo) flowrequest.WorkEstimate {
+func (c *Controller) estimate(s scope.Scope, info *apirequest.RequestInfo) flowrequest.WorkEstimate {
 	work := flowrequest.WorkEstimate{InitialSeats: 1}
 	if isWrite(info) {
 		work.FinalSeats = uint64(min(c.Watchers(s, resourceOf(info))/watchesPerSeat, maxSeats))
@@ -97,7 +98,7 @@ func (c *Controller) estimate(s scope.Scope, info *request.RequestInfo) flowrequ
 
 // RegisterWatch keeps projects' watchers off the bill of the platform's writes.
 func (c *Controller) RegisterWatch(req *http.Request) flowcontrol.ForgetWatchFunc {
-	if s, _ := scope.From(req.Context()); s.Type == scope.Project {
+	if s := request.Scope(req.Context()); s.Type == scope.Project {
 		return nil
 	}
 	return c.Interface.RegisterWatch(req)
@@ -142,6 +143,6 @@ func (p plainSeats) Handle(
 
 func (plainSeats) RegisterWatch(*http.Request) flowcontrol.ForgetWatchFunc { return nil }
 
-func (plainSeats) GetInterestedWatchCount(*request.RequestInfo) int { return 0 }
+func (plainSeats) GetInterestedWatchCount(*apirequest.RequestInfo) int { return 0 }
 
 func (plainSeats) GetMaxSeats(string) uint64 { return 1 }

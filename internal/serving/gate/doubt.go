@@ -1,7 +1,6 @@
 package gate
 
 import (
-	"context"
 	"errors"
 	"net"
 	"net/http"
@@ -12,15 +11,15 @@ import (
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/request"
 )
 
 // Authenticator answers 503, and not 401, if credentials could not be checked. A client retries the one, and gives up on the other.
-// Upstream's chain has only the one answer, so refuse is told what to send in its place.
-func Authenticator(next authenticator.Request, refuse func(context.Context, error)) authenticator.Request {
+func Authenticator(next authenticator.Request) authenticator.Request {
 	return authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
 		response, ok, err := next.AuthenticateRequest(req)
 		if err != nil && isDoubt(err) {
-			refuse(req.Context(), apistatus.Unavailable("the server cannot check these credentials just now"))
+			request.From(req.Context()).Refusal = apistatus.Unavailable("the server cannot check these credentials just now")
 		}
 		return response, ok, err
 	})

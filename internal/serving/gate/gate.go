@@ -15,6 +15,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/kube/apipath"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -64,7 +65,7 @@ func (g *Gate) Wrap(next http.Handler, serversToken string, identify authenticat
 			next.ServeHTTP(w, req)
 			return
 		}
-		s, _ := scope.From(req.Context())
+		s := request.Scope(req.Context())
 		current, refusal := g.admit(s)
 		switch {
 		case refusal == nil:

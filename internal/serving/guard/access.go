@@ -15,11 +15,10 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/filters"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
-	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 )
@@ -32,7 +31,7 @@ const recheckEvery = 4 * time.Second
 type Access struct {
 	Authenticator authenticator.Request
 	Authorizer    authorizer.Authorizer
-	LongRunning   request.LongRunningRequestCheck
+	LongRunning   apirequest.LongRunningRequestCheck
 }
 
 // credentials are what a request signed in with, before upstream took them out of it.
@@ -44,12 +43,13 @@ type credentials struct {
 // AuthenticateRequest notes who has signed in, and keeps the credentials of a long-running request.
 func (a Access) AuthenticateRequest(req *http.Request) (*authenticator.Response, bool, error) {
 	var kept *http.Request
-	if info, ok := request.RequestInfoFrom(req.Context()); ok && a.LongRunning(req, info) {
+	if info, ok := apirequest.RequestInfoFrom(req.Context()); ok && a.LongRunning(req, info) {
 		kept = req.Clone(req.Context())
 	}
 	response, ok, err := a.Authenticator.AuthenticateRequest(req)
 	if ok && err == nil {
-		notesOf(req.Context()).signedIn = credentials{request: kept, user: response.User}
+		state := request.From(req.Context())
+		state.SignedIn, state.Credentials = response.User, kept
 	}
 	return response, ok, err
 }
@@ -57,10 +57,8 @@ func (a Access) AuthenticateRequest(req *http.Request) (*authenticator.Response,
 // Follow must sit inside the guard.
 func (a Access) Follow(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		signedIn := notesOf(req.Context()).signedIn
-		if caller, _ := request.UserFrom(req.Context()); signedIn.user != nil && caller.GetName() != signedIn.user.GetName() {
-			req = req.WithContext(auth.WithImpersonation(req.Context()))
-		}
+		state := request.From(req.Context())
+		signedIn := credentials{request: state.Credentials, user: state.SignedIn}
 		if signedIn.request == nil || tenants.IsServer(signedIn.user) {
 			next.ServeHTTP(w, req)
 			return
@@ -163,6 +161,6 @@ func (f *followed) isStillSignedIn() bool {
 }
 
 func (f *followed) isStillAllowed() bool {
-	defer budget.Work(f.ctx)()
+	defer request.Work(f.ctx)()
 	return !slices.ContainsFunc(f.grants, func(question authorizer.Attributes) bool { return !f.allows(f.ctx, question) })
 }

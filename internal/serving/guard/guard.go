@@ -12,13 +12,14 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/audit"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/datadir/pki"
 	"github.com/tenantplane/tenantplane/internal/kube/apipath"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/projectapis"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/internal/tenants/directory"
@@ -30,21 +31,11 @@ const (
 	scopeNameAnnotation = "platform.miloapis.com/scope.name"
 )
 
-// WithPin lets the rest of the chain look the tenant up, once. It must sit just inside the scope filter.
-func WithPin(next http.Handler, directory *directory.Directory) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if s, _ := scope.From(req.Context()); s.Type != scope.Platform {
-			req = req.WithContext(directory.WithPin(req.Context()))
-		}
-		next.ServeHTTP(w, req)
-	})
-}
-
 // Authenticator names the tenant to the audit log, even for a 401, and in the user's
 // extras, which also keeps upstream's impersonation cache apart by tenant.
 func Authenticator(next authenticator.Request, directory *directory.Directory) authenticator.Request {
 	return authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
-		s, _ := scope.From(req.Context())
+		s := request.Scope(req.Context())
 		if s.Type == scope.Platform {
 			audit.AddAuditAnnotation(req.Context(), scopeTypeAnnotation, "global")
 		} else {
@@ -73,8 +64,8 @@ func Authenticator(next authenticator.Request, directory *directory.Directory) a
 func WithGuard(next http.Handler, isBackend func(schema.GroupVersion) bool) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		ctx := req.Context()
-		s, _ := scope.From(ctx)
-		caller, _ := request.UserFrom(ctx)
+		s := request.Scope(ctx)
+		caller := request.Caller(ctx)
 		if s.Type != scope.Platform {
 			if err := check(req, s, isBackend); err != nil {
 				apistatus.Write(w, err)
@@ -83,11 +74,11 @@ func WithGuard(next http.Handler, isBackend func(schema.GroupVersion) bool) http
 		}
 		organization := ""
 		if !auth.IsAnonymous(caller) {
-			if tenant, _ := directory.Pinned(ctx); tenant != nil {
+			if tenant := request.Tenant(ctx); tenant != nil {
 				organization = tenant.Organization
 			}
 		}
-		req = req.WithContext(request.WithUser(ctx, auth.InTenant(caller, s, organization)))
+		req = req.WithContext(apirequest.WithUser(ctx, auth.InTenant(caller, s, organization)))
 		if s.Type != scope.Platform && req.URL.RawQuery != "" && apipath.Parse(req.URL.Path).Kind == apipath.OpenAPIV3 {
 			// Upstream answers a stale hash with a redirect, which would lead out of the prefix.
 			location := *req.URL
@@ -99,16 +90,16 @@ func WithGuard(next http.Handler, isBackend func(schema.GroupVersion) bool) http
 
 func check(req *http.Request, s scope.Scope, isBackend func(schema.GroupVersion) bool) error {
 	path := apipath.Parse(req.URL.Path)
-	if caller, _ := request.UserFrom(req.Context()); auth.IsAnonymous(caller) && path.IsPublic() {
+	if caller := request.Caller(req.Context()); auth.IsAnonymous(caller) && path.IsPublic() {
 		return nil
 	}
-	if _, err := directory.Pinned(req.Context()); err != nil {
+	if _, err := request.FindTenant(req.Context()); err != nil {
 		return err
 	}
 	if s.IsAllProjects() && isBackend(path.GroupVersion()) {
 		return apistatus.Errorf(http.StatusNotFound, "backends are not served for all projects at once")
 	}
-	info, _ := request.RequestInfoFrom(req.Context())
+	info := request.Info(req.Context())
 	if info.IsResourceRequest {
 		return checkResource(req.Context(), info)
 	}
@@ -118,7 +109,7 @@ func check(req *http.Request, s scope.Scope, isBackend func(schema.GroupVersion)
 	return nil
 }
 
-func checkResource(ctx context.Context, info *request.RequestInfo) error {
+func checkResource(ctx context.Context, info *apirequest.RequestInfo) error {
 	resource := schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}
 	in := projectapis.ContextOf(ctx, resource)
 	s := in.Scope

@@ -16,9 +16,9 @@ import (
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
-	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -102,10 +102,8 @@ func TestOnlyATenantThatIsReadyIsServed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			// The wait for a tenant that never becomes ready takes no time on this clock.
 			synctest.Test(t, func(t *testing.T) {
-				ctx := request.WithUser(scope.WithScope(t.Context(), scope.ForProject(test.project)), cmp.Or(test.caller, alice))
-				code, passed := serve(func(next http.Handler) http.Handler {
-					return WithPin(guarded(next), directory)
-				}, tenantstest.Request(t, ctx, cmp.Or(test.request, getSecrets)))
+				ctx := tenantstest.Context(t, directory, scope.ForProject(test.project), cmp.Or(test.caller, alice))
+				code, passed := serve(guarded, tenantstest.Request(t, ctx, cmp.Or(test.request, getSecrets)))
 				assert.Equal(t, test.want, code)
 				assert.Equal(t, test.want == http.StatusOK, passed != nil, "whether it was passed on")
 			})
@@ -118,7 +116,7 @@ func TestTheGuardReplacesATenantThatImpersonationNamed(t *testing.T) {
 		ctx := tenantstest.Context(t, newDirectory(t), in, auth.InScope(alice, projectB))
 		_, passed := serve(guarded, tenantstest.Request(t, ctx, "GET /apis"))
 		require.NotNil(t, passed)
-		caller, _ := request.UserFrom(passed.Context())
+		caller := request.Caller(passed.Context())
 		named, err := scope.FromExtras(caller.GetExtra())
 		require.NoError(t, err)
 		assert.Equal(t, in, named)
@@ -198,14 +196,13 @@ func TestARefusalSaysMoreOnlyToThoseWhoMayKnow(t *testing.T) {
 		"impersonation":                     {in: missing, verb: "impersonate"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			var instead error
+			ctx := tenantstest.Context(t, newDirectory(t), test.in, alice)
 			truth := Truth{Authorizer: denyAll, IsStranger: func(context.Context) bool { return test.isStranger }}
-			decision, reason, err := truth.ForRequests(func(_ context.Context, refusal error) { instead = refusal }).
-				Authorize(tenantstest.Context(t, newDirectory(t), test.in, alice), authorizer.AttributesRecord{User: alice, Verb: test.verb, Path: "/metrics"})
+			decision, reason, err := truth.ForRequests().Authorize(ctx, authorizer.AttributesRecord{User: alice, Verb: test.verb, Path: "/metrics"})
 			require.NoError(t, err)
 			assert.Equal(t, authorizer.DecisionDeny, decision)
 			assert.Equal(t, test.reason, reason)
-			assert.Equal(t, test.is404, apierrors.IsNotFound(instead))
+			assert.Equal(t, test.is404, apierrors.IsNotFound(request.From(ctx).Refusal))
 		})
 	}
 }

@@ -10,13 +10,13 @@ import (
 	"k8s.io/apiserver/pkg/audit"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/filters"
-	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/warning"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/metrics"
 	"github.com/tenantplane/tenantplane/internal/projectapis"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -34,7 +34,7 @@ type ViewOf func(scope.Scope) discovery.View
 func WithHiddenResources(next http.Handler, viewOf ViewOf, served *catalog.Catalog, enforce *auth.Authorizer) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		ctx := req.Context()
-		s, _ := scope.From(ctx)
+		s := request.Scope(ctx)
 		resource, governed := governedResource(req)
 		if !governed || viewOf(s).Shows(resource) {
 			next.ServeHTTP(w, req)
@@ -75,9 +75,9 @@ func reachesHidden(ctx context.Context, grants *auth.Authorizer) bool {
 // the request. Hiding the exempt ones would stop tenants from managing their access, or
 // the controllers from cleaning up.
 func governedResource(req *http.Request) (schema.GroupVersionResource, bool) {
-	s, _ := scope.From(req.Context())
-	info, _ := request.RequestInfoFrom(req.Context())
-	caller, _ := request.UserFrom(req.Context())
+	s := request.Scope(req.Context())
+	info := request.Info(req.Context())
+	caller := request.Caller(req.Context())
 	resource := schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}
 	exempt := s.Type == scope.Platform || !info.IsResourceRequest || tenants.IsServer(caller) || !isGoverned(req.Context(), resource)
 	return resource.WithVersion(info.APIVersion), !exempt

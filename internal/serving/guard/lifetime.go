@@ -7,11 +7,11 @@ import (
 	"net/http"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/endpoints/responsewriter"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 )
 
@@ -23,8 +23,8 @@ import (
 func WithSameTenant(next http.Handler, source objects.Source, isBackend func(schema.GroupVersion) bool) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		ctx, check := req.Context(), source.CheckTenantLasts
-		info, _ := request.RequestInfoFrom(ctx)
-		if caller, _ := request.UserFrom(ctx); auth.IsAnonymous(caller) {
+		info := request.Info(ctx)
+		if caller := request.Caller(ctx); auth.IsAnonymous(caller) {
 			next.ServeHTTP(w, req)
 			return
 		}

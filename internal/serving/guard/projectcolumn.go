@@ -9,10 +9,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
-	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/endpoints/responsewriter"
 	"k8s.io/streaming/pkg/httpstream"
 
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -20,7 +20,7 @@ import (
 // It comes last, so that a script which reads the others by position keeps working.
 func WithProjectColumn(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if s, _ := scope.From(req.Context()); !s.IsAllProjects() || !strings.Contains(req.Header.Get("Accept"), "as=Table") || httpstream.IsUpgradeRequest(req) {
+		if s := request.Scope(req.Context()); !s.IsAllProjects() || !strings.Contains(req.Header.Get("Accept"), "as=Table") || httpstream.IsUpgradeRequest(req) {
 			next.ServeHTTP(w, req)
 			return
 		}
@@ -33,7 +33,7 @@ func WithProjectColumn(next http.Handler) http.Handler {
 			query.Del("includeObject")
 			req.URL.RawQuery = query.Encode()
 		}
-		info, _ := request.RequestInfoFrom(req.Context())
+		info := request.Info(req.Context())
 		tables.isWatch = info.Verb == "watch"
 		next.ServeHTTP(responsewriter.WrapForHTTP1Or2(tables), req)
 		tables.sendWhole()

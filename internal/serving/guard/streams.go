@@ -7,9 +7,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -38,10 +39,10 @@ func NewStreams(directory *directory.Directory, enforced ViewOf, grants *auth.Au
 }
 
 // Track registers each long-running request while it is served. It must sit inside the guard.
-func (t *Streams) Track(next http.Handler, longRunning request.LongRunningRequestCheck) http.Handler {
+func (t *Streams) Track(next http.Handler, longRunning apirequest.LongRunningRequestCheck) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		s, _ := scope.From(req.Context())
-		if info, _ := request.RequestInfoFrom(req.Context()); s.Type == scope.Platform || !longRunning(req, info) {
+		s := request.Scope(req.Context())
+		if info := request.Info(req.Context()); s.Type == scope.Platform || !longRunning(req, info) {
 			next.ServeHTTP(w, req)
 			return
 		}
@@ -50,7 +51,7 @@ func (t *Streams) Track(next http.Handler, longRunning request.LongRunningReques
 		opened := &stream{end: end}
 		opened.resource, opened.governed = governedResource(req)
 		opened.governed = opened.governed && t.enforced != nil && !reachesHidden(ctx, t.grants)
-		if tenant, _ := directory.Pinned(ctx); tenant != nil {
+		if tenant := request.Tenant(ctx); tenant != nil {
 			opened.tenantUID = tenant.UID
 		}
 		t.add(s, opened)

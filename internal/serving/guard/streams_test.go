@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -19,7 +19,7 @@ import (
 // whileWatching runs during inside a watch of project a, and reports whether the watch was ended.
 func whileWatching(t *testing.T, streams *Streams, directory *directory.Directory, path string, during func()) (ended bool) {
 	ctx := tenantstest.Context(t, directory, projectA, alice)
-	isWatch := func(_ *http.Request, info *request.RequestInfo) bool { return info.Verb == "watch" }
+	isWatch := func(_ *http.Request, info *apirequest.RequestInfo) bool { return info.Verb == "watch" }
 	streams.Track(http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) {
 		during()
 		ended = req.Context().Err() != nil

@@ -10,16 +10,16 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/projectapis"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
-	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -41,14 +41,14 @@ type Truth struct {
 
 var errNoSuchKind = apistatus.Errorf(http.StatusNotFound, "the server could not find the requested resource")
 
-// ForRequests is for the handler chain. Where a 403 would mislead, it has refuseWith send something else. The decision stays
+// ForRequests is for the handler chain. Where a 403 would mislead, it has something else sent. The decision stays
 // what it was, so the audit log is true. A stranger gets a bare 403, which says nothing of the tenant.
-func (t Truth) ForRequests(refuseWith func(context.Context, error)) authorizer.Authorizer {
+func (t Truth) ForRequests() authorizer.Authorizer {
 	return authorizer.AuthorizerFunc(func(ctx context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
 		if auth.IsImpersonation(attrs.GetVerb()) || auth.IsAnonymous(attrs.GetUser()) {
 			return t.Authorizer.Authorize(ctx, attrs)
 		}
-		_, better := directory.Pinned(ctx)
+		_, better := request.FindTenant(ctx)
 		decision, reason, err := t.Authorizer.Authorize(ctx, attrs)
 		if decision == authorizer.DecisionAllow {
 			return decision, reason, err
@@ -60,7 +60,7 @@ func (t Truth) ForRequests(refuseWith func(context.Context, error)) authorizer.A
 		case (better != nil || reason != "") && t.IsStranger(ctx):
 			return decision, "", err
 		case better != nil:
-			refuseWith(ctx, better)
+			request.From(ctx).Refusal = better
 			return decision, reason, nil
 		default:
 			return decision, reason, err
@@ -87,7 +87,7 @@ func (t Truth) exists(ctx context.Context, resource schema.GroupVersionResource)
 }
 
 func (t Truth) hides(ctx context.Context, resource schema.GroupVersionResource) bool {
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	return t.Enforced != nil && s.Type != scope.Platform && isGoverned(ctx, resource.GroupResource()) && !t.Enforced(s).Shows(resource)
 }
 
@@ -96,7 +96,7 @@ func (t Truth) Reaches(ctx context.Context, project scope.Scope, resource schema
 	if t.Enforced == nil || t.Enforced(project).Shows(resource) {
 		return true
 	}
-	caller, _ := request.UserFrom(ctx)
+	caller := request.Caller(ctx)
 	return tenants.IsServer(caller) || mayReachHidden(ctx, t.Authorizer, authorizer.AttributesRecord{
 		User: caller, Verb: "list", ResourceRequest: true, APIGroup: resource.Group, APIVersion: resource.Version, Resource: resource.Resource,
 	})
@@ -109,9 +109,9 @@ var requestVerbs = []string{"get", "list", "watch", "create", "update", "patch",
 // Other reviews are left alone: webhooks and backends use those to ask about RBAC itself.
 func (t Truth) ForReviews() authorizer.Authorizer {
 	return authorizer.AuthorizerFunc(func(ctx context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
-		info, _ := request.RequestInfoFrom(ctx)
+		info := request.Info(ctx)
 		asked, isRecord := attrs.(authorizer.AttributesRecord)
-		if info == nil || info.Resource != kinds.SelfSubjectAccessReviews.Resource || !isRecord || !asked.ResourceRequest ||
+		if info.Resource != kinds.SelfSubjectAccessReviews.Resource || !isRecord || !asked.ResourceRequest ||
 			!slices.Contains(requestVerbs, asked.Verb) || asked.APIGroup == "*" || asked.Resource == "*" || asked.Resource == "" {
 			return t.Authorizer.Authorize(ctx, attrs)
 		}
@@ -147,7 +147,7 @@ func (t Truth) resolve(ctx context.Context, asked authorizer.AttributesRecord) a
 }
 
 func (t Truth) refusalOf(ctx context.Context, asked authorizer.AttributesRecord) error {
-	s, _ := scope.From(ctx)
+	s := request.Scope(ctx)
 	resource := resourceOf(asked)
 	if !t.exists(ctx, resource) || t.hides(ctx, resource) && !tenants.IsServer(asked.User) && !mayReachHidden(ctx, t.Authorizer, asked) {
 		return errNoSuchKind
@@ -155,11 +155,11 @@ func (t Truth) refusalOf(ctx context.Context, asked authorizer.AttributesRecord)
 	if s.Type == scope.Platform {
 		return nil
 	}
-	if err := checkResource(ctx, &request.RequestInfo{APIGroup: resource.Group, Resource: resource.Resource, Verb: asked.Verb, Namespace: asked.Namespace}); err != nil {
+	if err := checkResource(ctx, &apirequest.RequestInfo{APIGroup: resource.Group, Resource: resource.Resource, Verb: asked.Verb, Namespace: asked.Namespace}); err != nil {
 		return err
 	}
 	isCreate := asked.Verb == "create"
-	if tenant, _ := directory.Pinned(ctx); isCreate && tenant != nil && tenant.Phase.IsDeleting() && asked.Subresource == "" && kinds.ClassOf(resource.GroupResource()) != kinds.Unstored {
+	if tenant := request.Tenant(ctx); isCreate && tenant != nil && tenant.Phase.IsDeleting() && asked.Subresource == "" && kinds.ClassOf(resource.GroupResource()) != kinds.Unstored {
 		return fmt.Errorf("%s is being deleted, and takes no new objects", s)
 	}
 	if isCreate || asked.Verb == "update" || asked.Verb == "patch" {

@@ -19,11 +19,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
-	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/endpoints/responsewriter"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 )
 
@@ -33,7 +32,7 @@ const maxOptionsBytes = 64 << 10
 // Wrap must sit inside authorization, and outside whatever keeps or changes a whole answer.
 func Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		info, _ := request.RequestInfoFrom(req.Context())
+		info := request.Info(req.Context())
 		if info.Verb != "list" && info.Verb != "deletecollection" || asksForAPage(req.URL.Query()) {
 			next.ServeHTTP(w, req)
 			return
@@ -44,7 +43,7 @@ func Wrap(next http.Handler) http.Handler {
 			return
 		}
 		ctx, pages := objects.WithPages(req.Context())
-		l := &list{handler: next, request: req.WithContext(ctx), body: body, pages: pages, nextRound: budget.InRounds(ctx)}
+		l := &list{handler: next, request: req.WithContext(ctx), body: body, pages: pages, nextRound: request.Budget(ctx).InRounds()}
 		first := &firstPage{ResponseWriter: w, pages: pages}
 		l.serve(responsewriter.WrapForHTTP1Or2(first))
 		switch {

@@ -7,8 +7,8 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
@@ -20,12 +20,12 @@ func (s *Strangers) Served() discovery.Served { return s.Policy.Served() }
 
 // View returns what the caller of a request is shown in discovery.
 func (s *Strangers) View(ctx context.Context) discovery.View {
-	in, _ := scope.From(ctx)
-	if ctx.Value(strangerKey{}) != nil {
+	in := request.Scope(ctx)
+	if request.From(ctx).IsStranger {
 		return s.Policy.Resolver().View(in, nil)
 	}
 	view := s.Policy.View(ctx)
-	caller, _ := request.UserFrom(ctx)
+	caller := request.Caller(ctx)
 	if in.Type != scope.Platform && !in.IsAllProjects() || tenants.IsMaster(caller) || s.hasGrantAtPlatform(ctx, caller) {
 		return view
 	}

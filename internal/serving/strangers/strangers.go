@@ -11,11 +11,10 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
-	"github.com/tenantplane/tenantplane/internal/projectapis"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
@@ -35,19 +34,15 @@ type Strangers struct {
 	Namespaces objects.Reader[*corev1.Namespace]
 }
 
-type strangerKey struct{}
-
 // Wrap serves what everybody may ask, such as discovery and `kubectl auth whoami`, to a stranger as if the tenant
 // were an empty one with no labels. It must sit just inside authorization.
 func (s *Strangers) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		ctx := req.Context()
-		in, _ := scope.From(ctx)
-		info, _ := request.RequestInfoFrom(ctx)
+		in := request.Scope(ctx)
+		info := request.Info(ctx)
 		showsAccess := info.IsResourceRequest && isOfTenant(in, schema.GroupResource{Group: info.APIGroup, Resource: info.Resource})
-		if !showsAccess && s.IsStranger(ctx) {
-			req = req.WithContext(context.WithValue(projectapis.Unpinned(directory.Unpinned(ctx)), strangerKey{}, true))
-		}
+		request.From(ctx).IsStranger = !showsAccess && s.IsStranger(ctx)
 		next.ServeHTTP(w, req)
 	})
 }
@@ -59,8 +54,8 @@ func isOfTenant(in scope.Scope, resource schema.GroupResource) bool {
 
 // IsStranger reports whether a request is to a project or an organization in which nothing gives its caller any access.
 func (s *Strangers) IsStranger(ctx context.Context) bool {
-	in, _ := scope.From(ctx)
-	caller, _ := request.UserFrom(ctx)
+	in := request.Scope(ctx)
+	caller := request.Caller(ctx)
 	if !tenants.HasObject(in) {
 		return false
 	}
@@ -74,7 +69,7 @@ func (s *Strangers) IsStranger(ctx context.Context) bool {
 }
 
 func (s *Strangers) isMember(ctx context.Context, in scope.Scope, caller user.Info) bool {
-	if served, _ := directory.Pinned(ctx); served != nil {
+	if served := request.Tenant(ctx); served != nil {
 		return s.RBAC.HasTenantGrant(ctx, in, caller)
 	}
 	// Its grants give nothing while it is not ready, but those who hold them may be told why.

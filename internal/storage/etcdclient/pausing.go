@@ -5,7 +5,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 )
 
 // Pausing gives a request's turn back while it waits for etcd.
@@ -14,7 +14,7 @@ func Pausing(kv clientv3.KV) clientv3.KV { return pausingKV{KV: kv} }
 type pausingKV struct{ clientv3.KV }
 
 func (p pausingKV) Get(ctx context.Context, key string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
-	defer budget.Pause(ctx)()
+	defer request.Pause(ctx)()
 	return p.KV.Get(ctx, key, options...)
 }
 
@@ -40,6 +40,6 @@ func (p pausingTxn) Else(ops ...clientv3.Op) clientv3.Txn {
 }
 
 func (p pausingTxn) Commit() (*clientv3.TxnResponse, error) {
-	defer budget.Pause(p.ctx)()
+	defer request.Pause(p.ctx)()
 	return p.txn.Commit()
 }

@@ -12,7 +12,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	etcdmetrics "k8s.io/apiserver/pkg/storage/etcd3/metrics"
 
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 )
 
 // What the mirror cannot answer is read from etcd, in the same form.
@@ -54,13 +54,13 @@ func (m *Mirror) ReadEtcd(ctx context.Context, q Query) (Snapshot, error) {
 	resource := m.Root.Parse(q.Span.Key).Resource
 	var held int64
 	release := func() {
-		budget.Release(ctx, held)
+		request.Budget(ctx).Release(held)
 		held = 0
 	}
 	read := func(from string, wanted int64) (*clientv3.GetResponse, error) {
 		release()
 		limit, bytes := m.sizePage(q, from, wanted)
-		if err := budget.Hold(ctx, bytes); err != nil {
+		if err := request.Hold(ctx, bytes); err != nil {
 			return nil, err
 		}
 		held = bytes
@@ -139,7 +139,7 @@ func (m *Mirror) WithValue(ctx context.Context, record *Record, revision int64) 
 	if _, held := record.Held(); held {
 		return record, nil
 	}
-	defer budget.Pause(ctx)()
+	defer request.Pause(ctx)()
 	type fromEtcd struct{}
 	return Share(record, fromEtcd{}, func() (*Record, error) {
 		// Others may be waiting for this read, so it depends on no one request's budget or tenant.

@@ -6,7 +6,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 )
 
 // firstPatience is longer than an event usually takes to arrive.
@@ -50,7 +50,7 @@ func (m *Mirror) await(ctx context.Context, isReached func() bool) error {
 	if isReached() {
 		return nil
 	}
-	defer budget.Pause(ctx)()
+	defer request.Pause(ctx)()
 	patience := firstPatience
 	impatient := time.NewTimer(patience)
 	defer impatient.Stop()

@@ -201,11 +201,11 @@ func TestEachOrganizationPaysForTheHistoryOfItsProjectsAndGrants(t *testing.T) {
 func TestWatchersThatFallBehindShareTheirTenantsBudget(t *testing.T) {
 	const size, limit = 100 << 10, 1 << 20
 	s := newScript(t, 1)
-	ctx, request := budget.NewBook(limits.Unlimited).Open(t.Context(), true)
+	request := budget.NewBook(limits.Unlimited).Open(true)
 	share := budget.Share{Name: scope.ForProject("a"), Limits: budget.Limits{budget.Watches: 1, budget.WatchBytes: limit}}
 	request.Charge(budget.Payer{Own: share, Group: share})
 	require.NoError(t, request.OpenWatch(false))
-	backlog := budget.BacklogOf(ctx)
+	backlog := request.Backlog()
 	watch := func() *Watcher { return s.open(Audience{Payer: backlog}, "secrets/a/") }
 	drain := func(w *Watcher) (taken int, err error) {
 		for more := true; more && err == nil; {

@@ -7,7 +7,7 @@ import (
 	"go.etcd.io/etcd/client/v3/kubernetes"
 
 	"github.com/tenantplane/tenantplane/internal/kube/jsonshape"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 )
@@ -74,9 +74,9 @@ func (d *decoder) heapAsStored(record *mirror.Record) int64 {
 
 // makeRoomFor waits until the request may decode a record. It returns what it has charged.
 func (d *decoder) makeRoomFor(ctx context.Context, record *mirror.Record) (int64, error) {
-	budget.Yield(ctx)
+	request.Yield(ctx)
 	heap := d.heapInAnswer(ctx, record)
-	return heap, budget.Hold(ctx, heap)
+	return heap, request.Hold(ctx, heap)
 }
 
 // makeRoomToChange is makeRoomFor, for a write that will read the object under a key.
@@ -90,7 +90,7 @@ func (d *decoder) makeRoomToChange(ctx context.Context, key string) (err error) 
 // makeRoomInWatch leaves out what the watch's buffers take anyway, which for most objects is everything.
 func (d *decoder) makeRoomInWatch(ctx context.Context, record *mirror.Record) (release func(), _ error) {
 	more := max(0, d.heapInAnswer(ctx, record)-buffersPerByte*record.Size)
-	return func() { budget.Release(ctx, more) }, budget.Hold(ctx, more)
+	return func() { request.Budget(ctx).Release(more) }, request.Hold(ctx, more)
 }
 
 // Put is a value that is about to go to etcd.

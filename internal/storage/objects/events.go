@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 )
 
@@ -32,7 +32,7 @@ func (w *stream) look(ctx context.Context, record *mirror.Record, revision int64
 	if record == nil {
 		return version{}, nil
 	}
-	defer budget.Work(ctx)()
+	defer request.Work(ctx)()
 	v.record, err = w.mirror.WithValue(ctx, record, revision)
 	if err != nil {
 		return version{}, err
@@ -154,7 +154,7 @@ func (e *eventObject) ownCopy() (runtime.Object, error) {
 
 // makeRoom waits until this watch may encode the object by itself.
 func (e *eventObject) makeRoom() (release func(), _ error) {
-	if err := budget.AwaitBuffers(e.ctx, buffersPerByte*e.record.Size); err != nil {
+	if err := request.Budget(e.ctx).AwaitBuffers(e.ctx, buffersPerByte*e.record.Size); err != nil {
 		return nil, err
 	}
 	return e.decoder.makeRoomInWatch(e.ctx, e.record)
@@ -162,7 +162,7 @@ func (e *eventObject) makeRoom() (release func(), _ error) {
 
 // CacheEncode encodes a live event once for all the watches that want it in the same form.
 func (e *eventObject) CacheEncode(form runtime.Identifier, encode func(runtime.Object, io.Writer) error, out io.Writer) error {
-	defer budget.Work(e.ctx)()
+	defer request.Work(e.ctx)()
 	encodeTo := func(out io.Writer) error {
 		object, err := e.ownCopy()
 		if err != nil {
@@ -184,7 +184,7 @@ func (e *eventObject) CacheEncode(form runtime.Identifier, encode func(runtime.O
 		revision int64
 	}
 	encoded, err := mirror.Share(e.record, encoding{decoder: e.decoder, form: form, revision: e.revision}, func() ([]byte, error) {
-		budget.CountBuffers(e.ctx, buffersPerByte*e.record.Size)
+		request.Budget(e.ctx).CountBuffers(buffersPerByte * e.record.Size)
 		var buffer bytes.Buffer
 		err := encodeTo(&buffer)
 		return buffer.Bytes(), err

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/third_party/forked/golang/btree"
 
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 )
@@ -155,7 +155,7 @@ func (i *Index) await(ctx context.Context) error {
 	if upToDate == nil {
 		return nil
 	}
-	defer budget.Pause(ctx)()
+	defer request.Pause(ctx)()
 	select {
 	case <-upToDate:
 		return nil

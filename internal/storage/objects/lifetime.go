@@ -4,20 +4,18 @@ import (
 	"context"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"k8s.io/apiserver/pkg/endpoints/request"
 
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/tenants"
-	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 )
 
 // LifetimeOf returns that of the tenant in which a request was authorized. Outside a tenant it never ends.
 func LifetimeOf(ctx context.Context, root keys.Root) etcdclient.Lifetime {
-	tenant, _ := directory.Pinned(ctx) // The guard has answered a request whose tenant cannot be found.
+	tenant := request.Tenant(ctx) // The guard has answered a request whose tenant cannot be found.
 	if tenant == nil {
 		return etcdclient.Lifetime{}
 	}
@@ -45,6 +43,6 @@ func (s Source) ConfirmTenantLasts(ctx context.Context) error {
 }
 
 func (s *Store) audienceOf(ctx context.Context) mirror.Audience {
-	caller, _ := request.UserFrom(ctx)
-	return mirror.Audience{Payer: budget.BacklogOf(ctx), Lifetime: LifetimeOf(ctx, s.mirror.Root), IsServer: s.private || tenants.IsServer(caller)}
+	caller := request.Caller(ctx)
+	return mirror.Audience{Payer: request.Budget(ctx).Backlog(), Lifetime: LifetimeOf(ctx, s.mirror.Root), IsServer: s.private || tenants.IsServer(caller)}
 }

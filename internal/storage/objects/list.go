@@ -11,7 +11,7 @@ import (
 	"k8s.io/apiserver/pkg/storage"
 
 	"github.com/tenantplane/tenantplane/internal/limits"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 )
 
@@ -106,7 +106,7 @@ func (s *Store) fillPage(ctx context.Context, snapshot mirror.Snapshot, predicat
 		}
 		p.examined++
 		if !s.keeps(record) {
-			budget.Yield(ctx)
+			request.Yield(ctx)
 			continue
 		}
 		heap, err := s.makeRoomFor(ctx, record)
@@ -116,10 +116,10 @@ func (s *Store) fillPage(ctx context.Context, snapshot mirror.Snapshot, predicat
 		object, problem := s.decode(ctx, record)
 		switch treatment := s.treatIf(ctx, problem); {
 		case problem == nil && !matches(predicate, object), treatment == Conceal:
-			budget.Release(ctx, heap)
+			request.Budget(ctx).Release(heap)
 			continue
 		case treatment == Skip, treatment == Withdraw:
-			budget.Release(ctx, heap)
+			request.Budget(ctx).Release(heap)
 			skipped++
 			if skipped <= maxWarnings {
 				warnOfSkipped(ctx, problem)

@@ -16,7 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -77,7 +77,7 @@ func (r reader[P]) List(ctx context.Context, s scope.Scope, namespace string) []
 	records, _ := r.mirror.List(mirror.Prefix(r.mirror.Root.Prefix(r.resource, s, namespace)))
 	objects := make([]P, 0, len(records))
 	for _, record := range records {
-		budget.Yield(ctx)
+		request.Yield(ctx)
 		if object, err := r.decode(ctx, record); err == nil {
 			objects = append(objects, object.(P))
 		}
@@ -135,7 +135,7 @@ func ListOwn[T any, P pointerTo[T]](ctx context.Context, source Source, resource
 	own := newPlainDecoder[T, P](source, resource, func(P, keys.Location) {})
 	found := make([]P, len(records))
 	for i, record := range records {
-		budget.Yield(ctx)
+		request.Yield(ctx)
 		var err error
 		found[i], err = mirror.Share(record, resource, func() (P, error) {
 			object := P(new(T))

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/storage/value"
 
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 )
@@ -49,7 +49,7 @@ func (s Source) SurveyPrefix(ctx context.Context, prefix string, wanted func(key
 				yield(Stored{}, err)
 				return
 			}
-			budget.Yield(ctx)
+			request.Yield(ctx)
 			if at := s.Mirror.Root.Parse(record.Key); wanted(at) && !yield(s.describe(ctx, at, record), nil) {
 				return
 			}

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apiserver/pkg/storage"
 	utilflowcontrol "k8s.io/apiserver/pkg/util/flowcontrol"
 
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 )
 
@@ -88,7 +88,7 @@ func (s *Store) Watch(ctx context.Context, key string, opts storage.ListOptions)
 	var startHeap int64
 	if err == nil {
 		startHeap = heapPerPlace * int64(len(initial)+changes.Replayed)
-		if err := budget.Hold(ctx, startHeap); err != nil {
+		if err := request.Hold(ctx, startHeap); err != nil {
 			changes.Stop()
 			return nil, err
 		}
@@ -110,7 +110,7 @@ func (s *Store) Watch(ctx context.Context, key string, opts storage.ListOptions)
 		}
 		initial = nil
 		if err == nil {
-			err = w.follow(ctx, changes, func() { budget.Release(ctx, startHeap) })
+			err = w.follow(ctx, changes, func() { request.Budget(ctx).Release(startHeap) })
 		}
 		w.end(ctx, err)
 	}()
@@ -167,7 +167,7 @@ func (w *stream) sendInitial(ctx context.Context, span mirror.Span, records []*m
 // follow calls started once it has sent what the watch started with.
 func (w *stream) follow(ctx context.Context, changes *mirror.Watcher, started func()) error {
 	bookmarkDue, latest, toReplay := w.nextBookmark(ctx), changes.Since, changes.Replayed
-	crowdedOut := budget.CrowdedOut(ctx)
+	crowdedOut := request.Budget(ctx).CrowdedOut()
 	var endDue <-chan time.Time
 	for {
 		if w.starting && toReplay <= 0 {

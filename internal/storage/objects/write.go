@@ -11,7 +11,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/tenantplane/tenantplane/internal/kube/stack"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 )
 
@@ -64,7 +64,7 @@ func (s *Store) GuaranteedUpdate(
 	ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
 	preconditions *storage.Preconditions, tryUpdate storage.UpdateFunc, suggested runtime.Object,
 ) error {
-	defer budget.Keep(ctx)()
+	defer request.Budget(ctx).Keep()()
 	stack.Grow() // tryUpdate runs field management, admission and validation.
 	span, err := s.span(key, false)
 	if err != nil {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/limits"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -90,7 +90,7 @@ func (c *Claims) Claim(ctx context.Context, allowance Allowance, more Amount) (*
 				return nil, err
 			}
 		case refusal != nil:
-			budget.CountRefusal(ctx, limit)
+			request.Budget(ctx).CountRefusal(limit)
 			return nil, refusal
 		case inTheWay == nil:
 			return claim, nil
@@ -140,7 +140,7 @@ func (c *Claims) try(claim *Claim) (inTheWay *Claim, limit string, refusal error
 }
 
 func (c *Claim) await(ctx context.Context) error {
-	defer budget.StandAside(ctx)()
+	defer request.StandAside(ctx)()
 	select {
 	case <-c.ended:
 		return nil

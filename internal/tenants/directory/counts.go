@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 )
 
@@ -81,7 +81,7 @@ func (d *Directory) CatchUp(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer budget.Pause(ctx)()
+	defer request.Pause(ctx)()
 	_ = wait.PollUntilContextTimeout(ctx, time.Millisecond, countTimeout, true, func(context.Context) (bool, error) {
 		_, revision := d.counts.read("")
 		return revision >= lastChange, nil

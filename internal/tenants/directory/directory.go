@@ -12,12 +12,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/limits"
-	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
@@ -226,11 +227,23 @@ func (d *Directory) AwaitReady(ctx context.Context, s scope.Scope) (*tenants.Ten
 		return true, nil
 	}
 	if done, _ := settled(ctx); !done {
-		defer budget.Pause(ctx)()
+		defer request.Pause(ctx)()
 		err = wait.PollUntilContextTimeout(ctx, readyPoll, readyTimeout, false, settled)
 	}
 	if err != nil || !tenant.Phase.IsServed() {
 		return nil, apistatus.Unavailable("%s is not ready", s)
 	}
 	return tenant, nil
+}
+
+// ForRequest returns the tenant that a caller's request is in.
+func (d *Directory) ForRequest(ctx context.Context, s scope.Scope, caller user.Info) (*tenants.Tenant, error) {
+	if !tenants.IsServer(caller) {
+		return d.AwaitReady(ctx, s)
+	}
+	// The controllers work in tenants that are not ready, from this same informer.
+	if tenant := d.Cached(s); tenant != nil {
+		return tenant, nil
+	}
+	return d.Lookup(ctx, s)
 }

@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
@@ -127,7 +127,7 @@ func (s storage) RoundTrip(req *http.Request) (*http.Response, error) {
 	return w.Result(), nil
 }
 
-func (s storage) find(in scope.Scope, info *request.RequestInfo, selector labels.Selector) (found []metav1.Object) {
+func (s storage) find(in scope.Scope, info *apirequest.RequestInfo, selector labels.Selector) (found []metav1.Object) {
 	for _, candidate := range s {
 		if marked, ok := candidate.(onlyStored); ok {
 			candidate = marked.Object
@@ -152,7 +152,7 @@ func (s storage) find(in scope.Scope, info *request.RequestInfo, selector labels
 }
 
 // requestInfo reads a request that has no tenant prefix, as upstream's chain does.
-func requestInfo(req *http.Request) (*request.RequestInfo, error) {
-	factory := request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
+func requestInfo(req *http.Request) (*apirequest.RequestInfo, error) {
+	factory := apirequest.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
 	return factory.NewRequestInfo(req)
 }

@@ -15,12 +15,14 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/apiserver/pkg/endpoints/request"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/tools/cache"
 	fcache "k8s.io/client-go/tools/cache/testing"
 
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/limits"
+	"github.com/tenantplane/tenantplane/internal/request"
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
@@ -70,13 +72,15 @@ func Client(t testing.TB, objects ...runtime.Object) *clients.Tenantplane {
 	return client
 }
 
-// Context returns the context of an authenticated request to a server that has synced.
+// Context returns the context of an authenticated request to a server that has synced, and has only its built-in kinds.
 func Context(t testing.TB, directory *directory.Directory, s scope.Scope, caller user.Info) context.Context {
-	ctx := request.WithUser(scope.WithScope(t.Context(), s), caller)
-	if s.Type == scope.Platform {
-		return ctx // The guard pins only a tenant's requests.
-	}
-	return directory.WithPin(ctx)
+	return ContextWith(t, directory, Resolver(t), s, caller)
+}
+
+// ContextWith is Context for a server that has other resources.
+func ContextWith(t testing.TB, directory *directory.Directory, resolver *resources.Resolver, s scope.Scope, caller user.Info) context.Context {
+	ctx := apirequest.WithUser(scope.WithScope(t.Context(), s), caller)
+	return request.Sources{FindTenant: directory.ForRequest, Resolver: resolver}.Open(ctx)
 }
 
 // User returns an authenticated user whose UID is NAME-uid.
@@ -130,5 +134,5 @@ func Request(t testing.TB, ctx context.Context, line string) *http.Request {
 	req := httptest.NewRequest(method, target, nil)
 	info, err := requestInfo(req)
 	require.NoError(t, err)
-	return req.WithContext(request.WithRequestInfo(ctx, info))
+	return req.WithContext(apirequest.WithRequestInfo(ctx, info))
 }
