@@ -6,20 +6,13 @@ import (
 	"slices"
 
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/admission"
-	"k8s.io/apiserver/pkg/warning"
 
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
-	"github.com/tenantplane/tenantplane/internal/tenants"
 )
-
-func isShippedCRD(ctx context.Context, a admission.Attributes) bool {
-	return !inProject(ctx) && a.GetResource().GroupResource() == kinds.CRDs && kinds.IsShipped(schema.ParseGroupResource(nameOf(a)))
-}
 
 // changedCRD returns nils unless the request updates a CRD.
 func changedCRD(a admission.Attributes) (crd, old *apiextensions.CustomResourceDefinition) {
@@ -29,34 +22,6 @@ func changedCRD(a admission.Attributes) (crd, old *apiextensions.CustomResourceD
 		return nil, nil
 	}
 	return crd, old
-}
-
-// keepShippedCRDs turns a client's change to one of the shipped CRDs into none. A definition that lacks a field
-// would prune it from every object that is written. It does not refuse, so that a folder of CRDs with one of these still applies.
-func keepShippedCRDs(ctx context.Context, a admission.Attributes) error {
-	crd, old := changedCRD(a)
-	if crd == nil || !isShippedCRD(ctx, a) || tenants.IsServer(a.GetUserInfo()) {
-		return nil
-	}
-	resourceVersion := crd.ResourceVersion
-	old.DeepCopyInto(crd)
-	crd.ResourceVersion = resourceVersion
-	warning.AddWarning(ctx, "", fmt.Sprintf("%s is defined by the server itself, and has been left as it is", old.Name))
-	return nil
-}
-
-// protectShippedCRDs stops one `kubectl delete crd` from deleting every tenant, and a webhook from undoing keepShippedCRDs.
-func protectShippedCRDs(ctx context.Context, a admission.Attributes) error {
-	switch crd, old := changedCRD(a); {
-	case !isShippedCRD(ctx, a):
-		return nil
-	case a.GetOperation() == admission.Delete:
-		return forbidden(a, "the server needs this kind, and deleting its definition would delete all of its objects")
-	case crd != nil && !tenants.IsServer(a.GetUserInfo()) && !equality.Semantic.DeepEqual(crd.Spec, old.Spec):
-		return forbidden(a, "the server defines this kind itself, and a webhook or a policy has changed the definition")
-	default:
-		return nil
-	}
 }
 
 // checkStoredVersions refuses to say that no object is stored in a version while one is. The version could then be removed,

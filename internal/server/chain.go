@@ -21,7 +21,9 @@ import (
 	"github.com/tenantplane/tenantplane/internal/serving/fairness"
 	"github.com/tenantplane/tenantplane/internal/serving/gate"
 	"github.com/tenantplane/tenantplane/internal/serving/guard"
+	"github.com/tenantplane/tenantplane/internal/serving/lifetime"
 	"github.com/tenantplane/tenantplane/internal/serving/paging"
+	"github.com/tenantplane/tenantplane/internal/serving/tables"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 	"github.com/tenantplane/tenantplane/pkg/server/filters"
 )
@@ -36,8 +38,8 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 		fair := a.newFairness(&config)
 		config.FlowControl = fair
 
-		handler = guard.WithShippedCRDsForced(handler)
-		handler = guard.WithProjectColumn(handler)
+		handler = admission.WithShippedCRDsForced(handler)
+		handler = tables.WithProjectColumn(handler)
 		handler = fairness.PauseForBackends(handler, a.backends.Serves)
 		handler = garbage.WithSweeps(handler, a.source, a.backends)
 		handler = backends.WithStatusErrors(handler, a.backends)
@@ -63,11 +65,11 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 		handler = access.Follow(handler)
 		handler = a.streams.Track(handler, config.LongRunningFunc)
 		handler = fair.WithCharges(handler, config.LongRunningFunc, a.bodyLimits(&config))
-		handler = guard.WithSameTenant(handler, a.source, a.backends.Serves)
+		handler = lifetime.WithSameTenant(handler, a.source, a.backends.Serves)
 		handler = guard.WithGuard(handler, a.backends.Serves)
 		handler = a.strangers.Wrap(handler)
 
-		signIn := gate.Authenticator(guard.Authenticator(access, a.directory))
+		signIn := gate.Authenticator(auth.TiedToURL(access, a.directory))
 		config.Authentication.Authenticator = withGrownStack(a.connections.Authenticator(signIn, a.holderOf), config.LongRunningFunc)
 		config.Authorization.Authorizer = fair.Authorize(a.truth.ForRequests())
 		handler = stock(handler, &config)

@@ -192,7 +192,7 @@ func (a *assembly) configureGeneric() (storageFactory *serverstorage.DefaultStor
 	}
 	a.generic.EffectiveVersion = version.Effective{EffectiveVersion: a.generic.EffectiveVersion}
 	listener := a.connections.Listen(a.generic.SecureServing.Listener)
-	a.generic.SecureServing.Listener = withHangUp(a.stopping, listener, a.generic.ShutdownSendRetryAfter, a.options.stallTimeout)
+	a.generic.SecureServing.Listener = connections.WithHangUp(a.stopping, listener, a.generic.ShutdownSendRetryAfter, a.options.stallTimeout)
 	// Tokens in Secrets are never issued here, so there are none to track.
 	a.generic.DisabledPostStartHooks.Insert("start-legacy-token-tracking-controller")
 	return storageFactory, nil

@@ -1,4 +1,4 @@
-package server
+package connections
 
 import (
 	"context"
@@ -20,8 +20,8 @@ type hangUpListener struct {
 	stallTimeout time.Duration
 }
 
-// withHangUp closes every connection when stopping ends, and any that takes nothing for stallTimeout.
-func withHangUp(stopping context.Context, listener net.Listener, drainsFirst bool, stallTimeout time.Duration) net.Listener {
+// WithHangUp closes every connection when stopping ends, and any that takes nothing for stallTimeout.
+func WithHangUp(stopping context.Context, listener net.Listener, drainsFirst bool, stallTimeout time.Duration) net.Listener {
 	open, hangUp := context.WithCancel(stopping)
 	// The extra second lets a request's own timer, which counts the stall, go first.
 	return hangUpListener{Listener: listener, open: open, hangUp: hangUp, drainsFirst: drainsFirst, stallTimeout: stallTimeout + time.Second}

@@ -1,4 +1,5 @@
-package guard
+// Package tables names the project of each row, in the tables of the all-projects context.
+package tables
 
 import (
 	"bytes"

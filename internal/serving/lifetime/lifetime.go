@@ -1,4 +1,5 @@
-package guard
+// Package lifetime keeps a request from outliving its tenant, and so from reaching the next of that name.
+package lifetime
 
 import (
 	"cmp"
