@@ -3,9 +3,7 @@ package admission
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"net/http"
-	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,40 +12,32 @@ import (
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/metadata"
 
-	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/request"
-	"github.com/tenantplane/tenantplane/internal/resources/catalog"
+	"github.com/tenantplane/tenantplane/internal/resources"
 )
 
 // BackendWrites does for backends what the plugins here do for stored kinds, where it takes no look at the object:
 // nothing is written in a suspended project, and nothing is created where no deletion would find it.
 type BackendWrites struct {
 	Namespaces *Namespaces
-	Catalog    *catalog.Catalog
-	IsBackend  func(schema.GroupVersion) bool
 	// CheckSuspended refuses a write in a suspended project.
 	CheckSuspended func(ctx context.Context, caller user.Info, resource schema.GroupResource, name string) error
 	// Client is routed by context.
 	Client metadata.Interface
 }
 
-// Wrap must sit inside authorization, and outside the proxy.
-func (b BackendWrites) Wrap(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		info := request.Info(req.Context())
-		resource := schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}
-		isUpdate := req.Method == http.MethodPut || req.Method == http.MethodPatch
-		if (req.Method == http.MethodPost || isUpdate) && b.IsBackend(resource.GroupVersion()) {
-			if err := b.check(req.Context(), info, resource, isUpdate); err != nil {
-				apistatus.Write(w, err)
-				return
-			}
+// Serve is the step for a backend's requests.
+func (b BackendWrites) Serve(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	if isUpdate := req.Method == http.MethodPut || req.Method == http.MethodPatch; isUpdate || req.Method == http.MethodPost {
+		if err := b.check(req.Context(), isUpdate); err != nil {
+			return err
 		}
-		next.ServeHTTP(w, req)
-	})
+	}
+	return next(w, req)
 }
 
-func (b BackendWrites) check(ctx context.Context, info *apirequest.RequestInfo, resource schema.GroupVersionResource, isUpdate bool) error {
+func (b BackendWrites) check(ctx context.Context, isUpdate bool) error {
+	info, resource := request.Info(ctx), request.From(ctx).Resource
 	caller := request.Caller(ctx)
 	suspended, homeless := b.CheckSuspended(ctx, caller, resource.GroupResource(), info.Name), b.checkHome(ctx, info, resource)
 	refusal := cmp.Or(suspended, homeless)
@@ -55,7 +45,7 @@ func (b BackendWrites) check(ctx context.Context, info *apirequest.RequestInfo, 
 		return refusal
 	}
 	// An update may create its object. One that exists must be able to lose its finalizers.
-	object, err := b.Client.Resource(resource).Namespace(info.Namespace).Get(ctx, info.Name, metav1.GetOptions{})
+	object, err := b.Client.Resource(resource.GroupVersionResource).Namespace(info.Namespace).Get(ctx, info.Name, metav1.GetOptions{})
 	switch {
 	case err != nil:
 		return refusal
@@ -67,15 +57,12 @@ func (b BackendWrites) check(ctx context.Context, info *apirequest.RequestInfo, 
 }
 
 // checkHome passes a resource that cannot be read back, since that is a question, like an access review.
-func (b BackendWrites) checkHome(ctx context.Context, info *apirequest.RequestInfo, resource schema.GroupVersionResource) error {
-	isQuestion := slices.ContainsFunc(b.Catalog.Current().Resources, func(r catalog.Resource) bool {
-		return r.GroupVersionResource == resource && !r.Supports("get") && !r.Supports("list")
-	})
-	if isQuestion || info.Subresource != "" {
+func (b BackendWrites) checkHome(ctx context.Context, info *apirequest.RequestInfo, resource resources.Resource) error {
+	if resource.IsListed && !resource.Supports("get") && !resource.Supports("list") || info.Subresource != "" {
 		return nil
 	}
-	if tenant := request.Tenant(ctx); tenant != nil && tenant.Phase.IsDeleting() {
-		return apierrors.NewForbidden(resource.GroupResource(), info.Name, fmt.Errorf("%s is being deleted, and takes no new objects", tenant.Scope))
+	if err := request.Tenant(ctx).CheckTakesObjects(); err != nil {
+		return apierrors.NewForbidden(resource.GroupResource(), info.Name, err)
 	}
 	if info.Namespace == "" {
 		return nil

@@ -8,7 +8,6 @@ import (
 	"io"
 	"iter"
 
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -48,8 +47,6 @@ type Dependencies struct {
 	CountInProjects func(context.Context, schema.GroupResource) (objects, projects int, _ error)
 	// CheckLimits returns the refusal that storage would give an object.
 	CheckLimits func(ctx context.Context, at keys.Location, object, old runtime.Object) error
-	// CRDOf returns a custom resource's definition.
-	CRDOf func(schema.GroupResource) (*apiextensionsv1.CustomResourceDefinition, error)
 	// CheckSuspended refuses a write in a suspended project.
 	CheckSuspended func(ctx context.Context, caller user.Info, resource schema.GroupResource, name string) error
 	OwnAPIs        *projectapis.Index

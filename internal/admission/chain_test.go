@@ -19,6 +19,8 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/admission/lanes"
 	"github.com/tenantplane/tenantplane/internal/projectapis/policies"
+	"github.com/tenantplane/tenantplane/internal/request"
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -89,6 +91,7 @@ func (f fixture) admit(t *testing.T, w write) *outcome {
 		verb = "patch"
 	}
 	ctx := apirequest.WithRequestInfo(tenantstest.Context(t, f.Directory, w.in, w.by), &apirequest.RequestInfo{Verb: verb})
+	request.From(ctx).Resource = resources.Resource{Listing: resources.Listing{GroupVersionResource: a.GetResource()}, CRD: tenantstest.CRD("Any", "v1"), GuardsStatus: true}
 	ctx = warning.WithWarningRecorder(ctx, result)
 
 	result.err = chain.(admission.MutationInterface).Admit(ctx, a, nil)

@@ -5,10 +5,8 @@ import (
 
 	"k8s.io/apiserver/pkg/admission"
 
-	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
-	"github.com/tenantplane/tenantplane/internal/storage/keys"
 )
 
 // limitDryRun holds a dry run to the limits on storage, which it would otherwise never reach. It comes last, as storage does.
@@ -18,14 +16,7 @@ func (d Dependencies) limitDryRun(ctx context.Context, a admission.Attributes) e
 	if !a.IsDryRun() || a.GetOperation() == admission.Delete || !isStored {
 		return nil
 	}
-	if resource == kinds.EventsV1 {
-		resource = kinds.Events
-	}
-	s := request.Scope(ctx)
-	at := keys.Location{
-		Resource: resource, Segment: keys.SegmentOf(s), Name: nameOf(a),
-		IsOwn: s.IsProject() && (kinds.IsDefinition(resource) || projectapis.Pinned(ctx).Owns(resource.Group)),
-	}
+	at := request.Resources(ctx).At(request.From(ctx).Resource, "", nameOf(a))
 	if resource != kinds.Namespaces {
 		at.Namespace = a.GetNamespace()
 	}

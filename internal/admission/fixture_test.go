@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -24,6 +23,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -81,22 +81,20 @@ func newFixture(t *testing.T, objects ...runtime.Object) fixture {
 		Directory:  tenantstest.Directory(t, objects...),
 		Namespaces: namespaces, RBAC: stores, Catalog: catalog.New(),
 		CheckSuspended: func(context.Context, user.Info, schema.GroupResource, string) error { return nil },
-		CRDOf: func(schema.GroupResource) (*apiextensionsv1.CustomResourceDefinition, error) {
-			return &apiextensionsv1.CustomResourceDefinition{}, nil
-		},
 	}
-	d.Authorizer = newAuthorizer(t, auth.NewRBAC(stores, d.Directory, noBackends{}))
+	d.Authorizer = newAuthorizer(t, stores, d.Directory)
 	d.Policy = policySelectingOn(t, d, "tier")
 	return fixture{Dependencies: d, client: client, informers: factory}
 }
 
-func newAuthorizer(t *testing.T, rbac *auth.RBAC) *auth.Authorizer {
+func newAuthorizer(t *testing.T, stores *auth.Stores, directory *directory.Directory) *auth.Authorizer {
+	resolver := tenantstest.Resolver(t)
 	chain, err := auth.NewChain(t.Context(), func() (*kubeauthorizer.Config, error) {
 		onlyRBAC := &apiserver.AuthorizationConfiguration{Authorizers: []apiserver.AuthorizerConfiguration{{Type: "RBAC"}}}
 		return &kubeauthorizer.Config{AuthorizationConfiguration: onlyRBAC}, nil
-	}, rbac, "test")
+	}, auth.NewRBAC(stores, directory, resolver), "test")
 	require.NoError(t, err)
-	return auth.NewAuthorizer(chain)
+	return auth.NewAuthorizer(chain, directory, resolver)
 }
 
 // policySelectingOn has a policy for each label, which selects the projects where that label is "gold".
@@ -114,11 +112,6 @@ func policySelectingOn(t *testing.T, d Dependencies, labels ...string) *livepoli
 	require.NoError(t, err)
 	return livepolicy.New(true, files, tenantstest.Client(t), d.Catalog, d.Directory)
 }
-
-type noBackends struct{}
-
-func (noBackends) Serves(schema.GroupVersion) bool             { return false }
-func (noBackends) KeepsProjectsApart(schema.GroupVersion) bool { return false }
 
 func named(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Name: name} }
 

@@ -43,8 +43,8 @@ func (n *Namespaces) Get(ctx context.Context, name string) (*corev1.Namespace, e
 func (d Dependencies) checkNamespace(ctx context.Context, a admission.Attributes) error {
 	resource := a.GetResource().GroupResource()
 	creating := a.GetOperation() == admission.Create && a.GetSubresource() == "" && kinds.ClassOf(resource) != kinds.Unstored
-	if tenant := request.Tenant(ctx); creating && tenant != nil && tenant.Phase.IsDeleting() {
-		return forbidden(a, fmt.Sprintf("%s is being deleted, and takes no new objects", tenant.Scope))
+	if err := request.Tenant(ctx).CheckTakesObjects(); creating && err != nil {
+		return forbidden(a, err.Error())
 	}
 	if resource == kinds.Namespaces {
 		return d.checkChangeToNamespace(ctx, a)

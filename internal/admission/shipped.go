@@ -16,20 +16,18 @@ import (
 	"github.com/tenantplane/tenantplane/internal/tenants"
 )
 
-// WithShippedCRDsForced lets a server-side apply of one of the shipped CRDs get past field management, which would
-// report a conflict with the server. Admission then turns the change into none, with a warning.
-func WithShippedCRDsForced(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		info := request.Info(req.Context())
-		if info.Verb == "patch" && info.APIGroup == kinds.CRDs.Group && info.Resource == kinds.CRDs.Resource &&
-			kinds.IsShipped(schema.ParseGroupResource(info.Name)) && strings.HasPrefix(req.Header.Get("Content-Type"), "application/apply-patch+") {
-			query := req.URL.Query()
-			query.Set("force", "true")
-			req = req.Clone(req.Context())
-			req.URL.RawQuery = query.Encode()
-		}
-		next.ServeHTTP(w, req)
-	})
+// ForceShippedCRDs is the step that lets a server-side apply of a shipped CRD get past field management, which would
+// report a conflict with the server. keepShippedCRDs then turns the change into none.
+func ForceShippedCRDs(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	info := request.Info(req.Context())
+	if info.Verb == "patch" && info.APIGroup == kinds.CRDs.Group && info.Resource == kinds.CRDs.Resource &&
+		kinds.IsShipped(schema.ParseGroupResource(info.Name)) && strings.HasPrefix(req.Header.Get("Content-Type"), "application/apply-patch+") {
+		query := req.URL.Query()
+		query.Set("force", "true")
+		req = req.Clone(req.Context())
+		req.URL.RawQuery = query.Encode()
+	}
+	return next(w, req)
 }
 
 func isShippedCRD(ctx context.Context, a admission.Attributes) bool {

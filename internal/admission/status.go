@@ -15,7 +15,7 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/warning"
 
-	"github.com/tenantplane/tenantplane/internal/projectapis"
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -26,18 +26,21 @@ import (
 func (d Dependencies) keepGuardedStatus(ctx context.Context, a admission.Attributes) error {
 	s := request.Scope(ctx)
 	object, isCustom := a.GetObject().(*unstructured.Unstructured)
-	if s.Type == scope.Platform || !isCustom || a.GetSubresource() != "" || projectapis.Pinned(ctx).Owns(a.GetResource().Group) {
+	if s.Type == scope.Platform || !isCustom || a.GetSubresource() != "" {
 		return nil
 	}
-	crd, err := d.CRDOf(a.GetResource().GroupResource())
-	if err != nil || !kinds.GuardsStatus(crd) {
-		return err
+	r := request.From(ctx).Resource
+	if r.CRD == nil && !r.IsPrivate() {
+		return apistatus.Unavailable("the definition of %s has only just been read", r.GroupResource())
+	}
+	if !r.GuardsStatus {
+		return nil
 	}
 	var before any
 	if old, ok := a.GetOldObject().(*unstructured.Unstructured); ok {
 		before = old.Object["status"]
 	}
-	subresources, _ := apihelpers.GetSubresourcesForVersion(crd, a.GetResource().Version)
+	subresources, _ := apihelpers.GetSubresourcesForVersion(r.CRD, a.GetResource().Version)
 	if subresources != nil && subresources.Status != nil || equality.Semantic.DeepEqual(before, object.Object["status"]) || d.hasPlatformGrant(ctx, a) {
 		return nil
 	}

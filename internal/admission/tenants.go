@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/admission"
-	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
@@ -210,8 +209,7 @@ func (d Dependencies) maySetReservedKeys(ctx context.Context, c tenantChange) bo
 }
 
 func (d Dependencies) hasPlatformGrant(ctx context.Context, a admission.Attributes) bool {
-	info, ok := apirequest.RequestInfoFrom(ctx)
-	return ok && d.Authorizer.HasPlatformGrant(ctx, a.GetUserInfo(), info.Verb, a.GetResource().GroupResource(), a.GetName())
+	return d.Authorizer.HasPlatformGrant(ctx, a.GetUserInfo(), request.Info(ctx).Verb, a.GetResource().GroupResource(), a.GetName())
 }
 
 func changedKeys(before, after map[string]string) []string {

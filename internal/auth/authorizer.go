@@ -14,9 +14,10 @@ import (
 	"k8s.io/kubernetes/pkg/kubeapiserver/authorizer/modes"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apipath"
-	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/request"
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -31,20 +32,13 @@ const OwnContextGroup = "system:tenantplane:own-context"
 type Authorizer struct {
 	authorizer.AuthorizerFunc
 	configured *Chain
-
-	// OrganizationIn returns the organization that a context belongs to, if any.
-	OrganizationIn func(scope.Scope) string
-	// GuardsStatus reports whether only a platform grant may write a resource's status.
-	GuardsStatus func(schema.GroupVersionResource) bool
+	directory  *directory.Directory
+	resolver   *resources.Resolver
 }
 
-// NewAuthorizer wraps the configured authorizers. Its two functions know of nothing until they are replaced.
-func NewAuthorizer(configured *Chain) *Authorizer {
-	a := &Authorizer{
-		configured:     configured,
-		OrganizationIn: func(scope.Scope) string { return "" },
-		GuardsStatus:   func(schema.GroupVersionResource) bool { return false },
-	}
+// NewAuthorizer wraps the configured authorizers.
+func NewAuthorizer(configured *Chain, directory *directory.Directory, resolver *resources.Resolver) *Authorizer {
+	a := &Authorizer{configured: configured, directory: directory, resolver: resolver}
 	a.AuthorizerFunc = a.authorize
 	return a
 }
@@ -116,7 +110,7 @@ func (a *Authorizer) authorize(ctx context.Context, attrs authorizer.Attributes)
 	case resource == kinds.Memberships && attrs.IsReadOnly() && !IsAnonymous(u) && kinds.Served(s, resource):
 		return authorizer.DecisionAllow, "everyone may read their own memberships", nil
 	case s.Type != scope.Platform && attrs.GetSubresource() == "status" && !attrs.IsReadOnly() &&
-		a.GuardsStatus(resource.WithVersion(attrs.GetAPIVersion())) && !projectapis.Pinned(ctx).Owns(resource.Group):
+		request.ResourcesIn(ctx, a.resolver, s).Resolve(resource.WithVersion(attrs.GetAPIVersion())).GuardsStatus:
 		if decision, reason, _ := a.askPlatform(ctx, attrs); decision == authorizer.DecisionAllow {
 			return decision, reasonFor(ctx, s, decision, reason), nil
 		}
@@ -127,7 +121,7 @@ func (a *Authorizer) authorize(ctx context.Context, attrs authorizer.Attributes)
 
 // asAsked returns the user whom the configured authorizers are asked about.
 func (a *Authorizer) asAsked(u user.Info, s scope.Scope) user.Info {
-	asked := InTenant(u, s, a.OrganizationIn(s))
+	asked := InTenant(u, s, a.directory.OrganizationIn(s))
 	if !isOwnContext(u, s) {
 		return asked
 	}

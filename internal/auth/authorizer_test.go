@@ -34,7 +34,7 @@ func TestRulesThatNoAuthorizerCanOverrule(t *testing.T) {
 	f := newFixture(t)
 	chain, err := NewChain(t.Context(), listing("AlwaysAllow"), f.rbac, "test")
 	require.NoError(t, err)
-	f.Authorizer = NewAuthorizer(chain)
+	f.Authorizer = NewAuthorizer(chain, f.directory, f.resolver)
 
 	robot, anonymous := tenantstest.User("system:serviceaccount:a/default:robot"), tenantstest.Anonymous()
 	for name, test := range map[string]struct {
@@ -152,7 +152,7 @@ func TestWhichTenantAWebhookIsToldOf(t *testing.T) {
 				var err error
 				told, err = scope.FromExtras(attrs.GetUser().GetExtra())
 				return authorizer.DecisionAllow, "", err
-			}})
+			}}, f.directory, f.resolver)
 			require.True(t, f.allows(t, test.in, to(InScope(alice, projectB), test.verb, "serviceaccounts", "")))
 			assert.Equal(t, test.want, told)
 		})

@@ -28,7 +28,7 @@ func TestWhichConfigurationsAReloadTakes(t *testing.T) {
 			f := newFixture(t, adminOfA)
 			chain, err := NewChain(t.Context(), test.start, f.rbac, "test")
 			require.NoError(t, err)
-			f.Authorizer = NewAuthorizer(chain)
+			f.Authorizer = NewAuthorizer(chain, f.directory, f.resolver)
 
 			chain.reload(t.Context(), test.next)
 			assert.Equal(t, test.wantAlice, f.allows(t, projectA, to(alice, "get", "secrets", "")), "alice")

@@ -101,5 +101,5 @@ func (h heldRules) GetRoleReferenceRules(ctx context.Context, ref rbacv1.RoleRef
 	if err != nil {
 		return nil, err
 	}
-	return extended(found, h.OwnAPIs.In(ctx, s)).Rules, nil
+	return request.ResourcesIn(ctx, h.resolver, s).Extend(found).Rules, nil
 }

@@ -58,7 +58,7 @@ type fixture struct {
 	directory *directory.Directory
 }
 
-// newFixture holds objects, two organizations with their projects, and the platform's ClusterRoles "admin" and "reader".
+// newFixture holds objects, two organizations with their projects, a backend that keeps projects apart and one that does not, and the platform's ClusterRoles "admin" and "reader".
 func newFixture(t *testing.T, objects ...runtime.Object) fixture {
 	objects = append([]runtime.Object{
 		tenantstest.Organization("acme", tenants.Active), tenantstest.Organization("other", tenants.Active),
@@ -69,28 +69,18 @@ func newFixture(t *testing.T, objects ...runtime.Object) fixture {
 	}, objects...)
 	directory := tenantstest.Directory(t, objects...)
 	directory.Defaults[limits.Rules].Quantity.Set(maxRulesInTests)
-	rbac := NewRBAC(newStores(t, objects), directory, twoBackends{})
+	resolver := tenantstest.Resolver(t, append(objects, tenantstest.Backend("apart.example.com", "Project"), tenantstest.Backend("shared.example.com", ""))...)
+	rbac := NewRBAC(newStores(t, objects), directory, resolver)
 	chain, err := NewChain(t.Context(), listing("RBAC"), rbac, "test")
 	require.NoError(t, err)
-	return fixture{Authorizer: NewAuthorizer(chain), rbac: rbac, directory: directory}
+	return fixture{Authorizer: NewAuthorizer(chain, directory, resolver), rbac: rbac, directory: directory}
 }
 
 // allows asks about a request that attrs.User makes in a context.
 func (f fixture) allows(t *testing.T, in scope.Scope, attrs authorizer.AttributesRecord) bool {
-	decision, _, err := f.Authorize(tenantstest.Context(t, f.directory, in, attrs.User), attrs)
+	decision, _, err := f.Authorize(tenantstest.ContextWith(t, f.directory, f.resolver, in, attrs.User), attrs)
 	require.NoError(t, err)
 	return decision == authorizer.DecisionAllow
-}
-
-// twoBackends serves apart.example.com, which keeps projects apart, and shared.example.com, which does not.
-type twoBackends struct{}
-
-func (b twoBackends) Serves(gv schema.GroupVersion) bool {
-	return b.KeepsProjectsApart(gv) || gv.Group == "shared.example.com"
-}
-
-func (twoBackends) KeepsProjectsApart(gv schema.GroupVersion) bool {
-	return gv.Group == "apart.example.com"
 }
 
 // listing loads a configuration of these types of authorizer.

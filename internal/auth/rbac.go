@@ -7,13 +7,14 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/kubernetes/pkg/registry/rbac/validation"
 	"k8s.io/kubernetes/plugin/pkg/auth/authorizer/rbac"
 
-	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/request"
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/internal/tenants/directory"
@@ -23,23 +24,15 @@ import (
 // RBAC is upstream's RBAC, run over each set of bindings that holds in a request's context.
 type RBAC struct {
 	authorizer.AuthorizerFunc
-	// OwnAPIs may be nil.
-	OwnAPIs *projectapis.Index
 
 	stores    *Stores
 	directory *directory.Directory
-	backends  Backends
-}
-
-// Backends knows the aggregated APIs.
-type Backends interface {
-	Serves(schema.GroupVersion) bool
-	KeepsProjectsApart(schema.GroupVersion) bool
+	resolver  *resources.Resolver
 }
 
 // NewRBAC returns an authorizer for an Authorizer to wrap.
-func NewRBAC(stores *Stores, directory *directory.Directory, backends Backends) *RBAC {
-	r := &RBAC{stores: stores, directory: directory, backends: backends}
+func NewRBAC(stores *Stores, directory *directory.Directory, resolver *resources.Resolver) *RBAC {
+	r := &RBAC{stores: stores, directory: directory, resolver: resolver}
 	r.AuthorizerFunc = r.authorize
 	return r
 }
@@ -128,8 +121,9 @@ func (r *RBAC) visitTenantGrants(ctx context.Context, s scope.Scope, u user.Info
 	if tenant == nil || tenant.Scope != s || !tenant.Phase.IsServed() {
 		return
 	}
+	served := request.ResourcesIn(ctx, r.resolver, s)
 	if s.Type == scope.Project {
-		source := r.withOwnKinds(s, projectSource{Stores: r.stores, project: s})
+		source := extended{rbacSource: projectSource{Stores: r.stores, project: s}, in: served}
 		if !(grants{source: source, user: asKnownInProject(u), namespace: namespace}).visitWithin(ctx, tenant, visit) {
 			return
 		}
@@ -137,7 +131,7 @@ func (r *RBAC) visitTenantGrants(ctx context.Context, s scope.Scope, u user.Info
 		tenant = r.directory.Cached(scope.ForOrganization(tenant.Organization))
 	}
 	if tenant != nil && tenant.Phase.IsServed() {
-		source := r.withOwnKinds(s, organizationSource{platformSource: platformSource{Stores: r.stores, user: u}})
+		source := extended{rbacSource: organizationSource{platformSource: platformSource{Stores: r.stores, user: u}}, in: served}
 		grants{source: source, user: u, namespace: tenants.Namespace(tenant.Name)}.visitWithin(ctx, tenant, visit)
 	}
 }
@@ -145,19 +139,18 @@ func (r *RBAC) visitTenantGrants(ctx context.Context, s scope.Scope, u user.Info
 // tenantMayGrant reports whether a binding that a tenant controls can allow a request.
 func (r *RBAC) tenantMayGrant(ctx context.Context, s scope.Scope, attrs authorizer.Attributes) bool {
 	resource := schema.GroupResource{Group: attrs.GetAPIGroup(), Resource: attrs.GetResource()}
-	version := schema.GroupVersion{Group: attrs.GetAPIGroup(), Version: attrs.GetAPIVersion()}
-	switch {
+	switch served := request.ResourcesIn(ctx, r.resolver, s); {
 	case !attrs.IsResourceRequest():
 		return false
 	case resource == kinds.ClusterRoles && attrs.GetVerb() == "bind":
 		return true
-	case !r.OwnAPIs.ContextFor(s, resource).ServesVerb(resource, attrs.GetVerb()):
+	case !served.ContextFor(resource).ServesVerb(resource, attrs.GetVerb()):
 		return false
 	case s.Type != scope.Project:
 		// There, custom resources and backends hold the platform's data.
 		return !kinds.IsExtension(resource)
 	default:
-		return !r.backends.Serves(version) || r.backends.KeepsProjectsApart(version) || r.OwnAPIs.In(ctx, s).Owns(version.Group)
+		return !served.Resolve(resource.WithVersion(attrs.GetAPIVersion())).IsShared
 	}
 }
 
@@ -210,4 +203,27 @@ func (r *RBAC) RulesFor(
 	r.visitPlatformGrants(ctx, s, u, namespace, collect(true))
 	r.visitTenantGrants(ctx, s, u, namespace, collect(false))
 	return resources, urls, errors.As(err, &tooManyRulesError{}), err
+}
+
+// HasTenantGrant reports whether a binding of a project, in any namespace, or of its organization gives u anything.
+func (r *RBAC) HasTenantGrant(ctx context.Context, project scope.Scope, u user.Info) (found bool) {
+	note := func(_ fmt.Stringer, rule *rbacv1.PolicyRule, _ error) bool {
+		found = rule != nil
+		return !found
+	}
+	r.visitTenantGrants(ctx, project, u, "", note)
+	if found || !project.IsProject() {
+		return found
+	}
+	namespaces := sets.New[string]()
+	for _, binding := range r.stores.stored.RoleBindings.List(ctx, project, "") {
+		namespaces.Insert(binding.Namespace)
+	}
+	source := onlyRoleBindings{rbacSource: projectSource{Stores: r.stores, project: project}}
+	for namespace := range namespaces {
+		if !(grants{source: source, user: asKnownInProject(u), namespace: namespace}).visit(ctx, note) {
+			return true
+		}
+	}
+	return false
 }

@@ -14,6 +14,7 @@ import (
 	rbaclisters "k8s.io/client-go/listers/rbac/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -129,4 +130,24 @@ func (s projectSource) GetClusterRole(ctx context.Context, name string) (*rbacv1
 		return s.platformClusterRoles.Get(name)
 	}
 	return role, err
+}
+
+type onlyRoleBindings struct{ rbacSource }
+
+func (onlyRoleBindings) ListClusterRoleBindings(context.Context) ([]*rbacv1.ClusterRoleBinding, error) {
+	return nil, nil
+}
+
+// extended has the platform's roles as they hold in one scope.
+type extended struct {
+	rbacSource
+	in resources.Set
+}
+
+func (e extended) GetClusterRole(ctx context.Context, name string) (*rbacv1.ClusterRole, error) {
+	role, err := e.rbacSource.GetClusterRole(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return e.in.Extend(role), nil
 }

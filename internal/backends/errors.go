@@ -9,33 +9,32 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/kube/apipath"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/request"
 )
 
 const maxReasonBytes = 512
 
-// WithStatusErrors turns the proxy's plain-text 502 and 503 into a Status that names the
-// APIService, since some clients crash on anything else. It must sit just outside the aggregator.
-func WithStatusErrors(next http.Handler, registry *Registry) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		path := apipath.Parse(req.URL.Path)
-		service := registry.Lookup(path.GroupVersion())
-		if service == nil {
-			next.ServeHTTP(w, req)
-			return
-		}
-		if path.Kind == apipath.GroupVersion {
-			ctx, cancel := context.WithTimeout(req.Context(), registry.discoveryTimeout(service.Name))
-			defer cancel()
-			req = req.WithContext(ctx)
-		}
-		catcher := &failureCatcher{ResponseWriter: w}
-		next.ServeHTTP(responsewriter.WrapForHTTP1Or2(catcher), req)
-		if catcher.code != 0 {
-			w.Header().Del("Content-Length")
-			w.Header().Del("Content-Encoding")
-			apistatus.Write(w, apistatus.Errorf(catcher.code, "the backend of APIService %s failed: %s", service.Name, strings.TrimSpace(catcher.reason.String())))
-		}
-	})
+// ExplainFailures is the step that turns the proxy's plain-text 502 and 503 into a Status that names the
+// APIService, since some clients crash on anything else.
+func (r *Registry) ExplainFailures(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	path := apipath.Parse(req.URL.Path)
+	service := r.Backend(path.GroupVersion())
+	if service == nil {
+		return next(w, req)
+	}
+	if path.Kind == apipath.GroupVersion {
+		ctx, cancel := context.WithTimeout(req.Context(), r.discoveryTimeout(service.Name))
+		defer cancel()
+		req = req.WithContext(ctx)
+	}
+	catcher := &failureCatcher{ResponseWriter: w}
+	next.ServeHTTP(responsewriter.WrapForHTTP1Or2(catcher), req)
+	if catcher.code != 0 {
+		w.Header().Del("Content-Length")
+		w.Header().Del("Content-Encoding")
+		return apistatus.Errorf(catcher.code, "the backend of APIService %s failed: %s", service.Name, strings.TrimSpace(catcher.reason.String()))
+	}
+	return nil
 }
 
 // failureCatcher holds back a gateway failure, and passes on everything else.

@@ -8,7 +8,7 @@ import (
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyfile"
-	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
@@ -17,20 +17,9 @@ import (
 
 // Registry says which APIs a backend serves.
 type Registry struct {
-	// APIServices is the aggregator's own informer, so the registry is never behind the
-	// proxy. It must be set before the server runs.
-	APIServices clients.APIServiceInformer
-
+	*resources.Resolver
 	// probeTimes maps an APIService's name to the time.Duration that its recent probes took.
 	probeTimes sync.Map
-}
-
-// Lookup returns the APIService of a backend, or nil if the server itself would answer.
-func (r *Registry) Lookup(gv schema.GroupVersion) *apiregistrationv1.APIService {
-	if service, err := r.APIServices.Get(gv.Version + "." + gv.Group); err == nil && service.Spec.Service != nil {
-		return service
-	}
-	return nil
 }
 
 // matching lets "" and "*" stand for every version, as they do in an access review.
@@ -40,7 +29,7 @@ func (r *Registry) matching(gv schema.GroupVersion) []*apiregistrationv1.APIServ
 			return s.Spec.Service == nil || s.Spec.Group != gv.Group
 		})
 	}
-	if service := r.Lookup(gv); service != nil {
+	if service := r.Backend(gv); service != nil {
 		return []*apiregistrationv1.APIService{service}
 	}
 	return nil

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -21,10 +20,8 @@ import (
 	"k8s.io/kube-openapi/pkg/validation/spec"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
-	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/customers/openapi"
-	"github.com/tenantplane/tenantplane/internal/projectapis"
-	"github.com/tenantplane/tenantplane/internal/resources/catalog"
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
@@ -88,16 +85,13 @@ func modelName(name string) string {
 // API is what the group's answers are worked out from.
 type API struct {
 	Directory   *directory.Directory
-	Catalog     *catalog.Catalog
+	Resolver    *resources.Resolver
 	Bindings    *auth.Bindings
 	Suspensions *Suspensions
-	Backends    *backends.Registry
-	OwnAPIs     *projectapis.Index
-	CRDOf       func(schema.GroupResource) (*apiextensionsv1.CustomResourceDefinition, error)
 	Mirror      *mirror.Mirror
 	Usage       *usage.Ledger
-	// Reaches is false for a kind that an enforced policy keeps from the caller in a project.
-	Reaches func(context.Context, scope.Scope, schema.GroupVersionResource) bool
+	// IsKeptFromCaller is true for a kind that an enforced policy does not let the caller list in a project.
+	IsKeptFromCaller func(context.Context, scope.Scope, resources.Resource) bool
 }
 
 // Group returns the API group, whose plans are stored as options say.

@@ -1,11 +1,9 @@
 package customers
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
-	"io"
 	"maps"
 	"net/http"
 	"reflect"
@@ -19,7 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
@@ -27,28 +24,22 @@ import (
 
 const maxPlanBytes = 3 << 20
 
-// WithPlanChecks reads a Plan as it was typed. Once it is decoded, a blank limit looks like one that was
-// left out, and a size that does not parse has lost its field's name. It must sit inside authorization.
-func WithPlanChecks(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		info := request.Info(req.Context())
-		if info.APIGroup != kinds.Plans.Group || info.Resource != kinds.Plans.Resource || !slices.Contains([]string{"create", "update", "patch"}, info.Verb) {
-			next.ServeHTTP(w, req)
-			return
-		}
-		body, err := io.ReadAll(http.MaxBytesReader(nil, req.Body, maxPlanBytes))
-		if err != nil {
-			apistatus.Write(w, apierrors.NewBadRequest("cannot read the request's body: "+err.Error()))
-			return
-		}
-		mediaType, _, _ := strings.Cut(req.Header.Get("Content-Type"), ";")
-		if name, errs := checkTypedPlan(body, types.PatchType(mediaType)); len(errs) > 0 {
-			apistatus.Write(w, apierrors.NewInvalid(schema.GroupKind{Group: kinds.Plans.Group, Kind: "Plan"}, cmp.Or(info.Name, name), errs))
-			return
-		}
-		req.Body = io.NopCloser(bytes.NewReader(body))
-		next.ServeHTTP(w, req)
-	})
+// CheckTypedPlans is the step that reads a Plan as it was typed. Once it is decoded, a blank limit looks like one that was
+// left out, and a size that does not parse has lost its field's name.
+func CheckTypedPlans(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	info := request.Info(req.Context())
+	if info.APIGroup != kinds.Plans.Group || info.Resource != kinds.Plans.Resource || !slices.Contains([]string{"create", "update", "patch"}, info.Verb) {
+		return next(w, req)
+	}
+	body, err := request.Body(req, maxPlanBytes)
+	if err != nil {
+		return err
+	}
+	mediaType, _, _ := strings.Cut(req.Header.Get("Content-Type"), ";")
+	if name, errs := checkTypedPlan(body, types.PatchType(mediaType)); len(errs) > 0 {
+		return apierrors.NewInvalid(schema.GroupKind{Group: kinds.Plans.Group, Kind: "Plan"}, cmp.Or(info.Name, name), errs)
+	}
+	return next(w, req)
 }
 
 // checkTypedPlan leaves a body that does not parse for upstream to refuse.

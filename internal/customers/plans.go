@@ -17,14 +17,14 @@ import (
 	"k8s.io/apiserver/pkg/storage/names"
 
 	"github.com/tenantplane/tenantplane/internal/limits"
-	"github.com/tenantplane/tenantplane/internal/resources/catalog"
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 )
 
 func (a API) newPlans(options generic.RESTOptionsGetter) (*registry.Store, error) {
-	strategy := planStrategy{ObjectTyper: Scheme, NameGenerator: names.SimpleNameGenerator, catalog: a.Catalog}
+	strategy := planStrategy{ObjectTyper: Scheme, NameGenerator: names.SimpleNameGenerator, resolver: a.Resolver}
 	store := &registry.Store{
 		NewFunc:                   func() runtime.Object { return &tenantplane.Plan{} },
 		NewListFunc:               func() runtime.Object { return &tenantplane.PlanList{} },
@@ -53,7 +53,7 @@ func describeLimits(plan *tenantplane.Plan) []string {
 type planStrategy struct {
 	runtime.ObjectTyper
 	names.NameGenerator
-	catalog *catalog.Catalog
+	resolver *resources.Resolver
 }
 
 func (planStrategy) NamespaceScoped() bool                         { return false }
@@ -83,8 +83,7 @@ func (s planStrategy) ValidateUpdate(ctx context.Context, obj, _ runtime.Object)
 func (s planStrategy) WarningsOnCreate(_ context.Context, obj runtime.Object) (warnings []string) {
 	for _, name := range slices.Sorted(maps.Keys(obj.(*tenantplane.Plan).Spec.Limits.Objects)) {
 		resource := tenants.PlannedResource(name)
-		isServed := slices.ContainsFunc(s.catalog.Current().Resources, func(r catalog.Resource) bool { return r.GroupResource() == resource })
-		if !isServed || kinds.ClassOf(resource) != kinds.PerProject {
+		if !s.resolver.AtPlatform(resource.WithVersion("")).IsListed || kinds.ClassOf(resource) != kinds.PerProject {
 			warnings = append(warnings, fmt.Sprintf("spec.limits.objects: projects hold no %q; write a kind as PLURAL.GROUP", name))
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/request"
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -62,7 +63,6 @@ func (a API) usages(ctx context.Context, name string) (found []*tenantplane.Usag
 	if organization := a.Directory.Cached(s); name == tenantplane.NewProjectUsage && s.Type == scope.Organization && organization != nil {
 		projects = append(projects, organization.NewProject(name))
 	}
-	served, inBackends := a.served()
 	for _, project := range projects {
 		state, err := a.stateOf(ctx, project)
 		if err := cmp.Or(err, makeRoom(ctx, 1)); err != nil {
@@ -76,35 +76,38 @@ func (a API) usages(ctx context.Context, name string) (found []*tenantplane.Usag
 			Organization: project.Organization, Plan: project.Plan(), State: state,
 			BytesLimit:   project.Limit(limits.Bytes).Value,
 			ObjectsLimit: project.Limit(limits.Objects).Value,
-			Resources:    []tenantplane.ResourceUsage{}, Backends: inBackends,
+			Resources:    []tenantplane.ResourceUsage{},
 		}
-		a.count(ctx, project, served, used)
+		served := a.Resolver.In(ctx, project.Scope)
+		used.Backends = a.inBackends(ctx, served)
+		a.count(project, served, used)
 		found = append(found, used)
 	}
 	return found, nil
 }
 
-// served says where to list each kind that is stored here, and which kinds a project may hold in backends.
-func (a API) served() (stored map[schema.GroupResource]tenantplane.ServedResource, inBackends []tenantplane.ServedResource) {
-	stored = map[schema.GroupResource]tenantplane.ServedResource{}
-	current := a.Catalog.Current()
-	for _, r := range current.Preferred() {
-		served := tenantplane.ServedResource{Resource: r.GroupResource().String(), Version: r.Version, Kind: r.Kind}
-		if !a.Backends.Serves(r.GroupVersion()) {
-			stored[r.GroupResource()] = served
-		} else if a.Backends.KeepsProjectsApart(r.GroupVersion()) && r.Supports("list", "create") {
-			inBackends = append(inBackends, served)
-		}
+func asServed(r resources.Resource) tenantplane.ServedResource {
+	if !r.IsListed {
+		r.Version = ""
 	}
-	for _, gv := range a.Backends.Unknown(current) {
-		if a.Backends.KeepsProjectsApart(gv) {
-			inBackends = append(inBackends, tenantplane.ServedResource{Resource: "*." + gv.Group})
-		}
-	}
-	return stored, inBackends
+	return tenantplane.ServedResource{Resource: r.GroupResource().String(), Version: r.Version, Kind: r.Kind}
 }
 
-func (a API) count(ctx context.Context, project *tenants.Tenant, served map[schema.GroupResource]tenantplane.ServedResource, into *tenantplane.Usage) {
+// inBackends returns the kinds that a project may hold in backends.
+func (a API) inBackends(ctx context.Context, served resources.Set) (found []tenantplane.ServedResource) {
+	listed, unknown := served.InBackends("list", "create")
+	for _, gv := range unknown {
+		listed = append(listed, served.Resolve(gv.WithResource("*")))
+	}
+	for _, r := range listed {
+		if !a.IsKeptFromCaller(ctx, served.Scope, r) {
+			found = append(found, asServed(r))
+		}
+	}
+	return found
+}
+
+func (a API) count(project *tenants.Tenant, served resources.Set, into *tenantplane.Usage) {
 	amounts := map[schema.GroupResource]usage.Amount{}
 	a.Mirror.Paused(func(revision int64) {
 		into.ResourceVersion = strconv.FormatInt(revision, 10)
@@ -118,20 +121,13 @@ func (a API) count(ctx context.Context, project *tenants.Tenant, served map[sche
 			amounts[resource] = usage.Amount{}
 		}
 	}
-	own := a.OwnAPIs.Of(ctx, project.Scope)
-	into.Backends = slices.DeleteFunc(slices.Clone(into.Backends), func(r tenantplane.ServedResource) bool {
-		resource := schema.ParseGroupResource(r.Resource)
-		return own.Owns(resource.Group) || !a.Reaches(ctx, project.Scope, resource.WithVersion(r.Version))
-	})
 	for resource, amount := range amounts {
-		where := served[resource]
+		stored, _ := served.Stored(resource)
+		if listed := served.Resolve(resource.WithVersion("")); !stored.IsListed && listed.IsListed && listed.Origin != resources.Backend {
+			stored = listed
+		}
+		where := asServed(stored)
 		where.Resource = resource.String()
-		if crd, err := a.CRDOf(resource); err == nil && where.Version != "" {
-			where.Version = cmp.Or(kinds.ServedStorageVersion(crd), where.Version)
-		}
-		if kind := own.Kind(resource); kind != nil && kind.IsEstablished() {
-			where.Version, where.Kind = kind.ServedVersion(), kind.Accepted.Kind
-		}
 		if resource != kinds.Events { // They have room of their own.
 			into.Bytes += amount.Bytes
 		}

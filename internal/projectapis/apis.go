@@ -99,23 +99,6 @@ func (a *APIs) Over(platform []catalog.Resource) []catalog.Resource {
 	return listed
 }
 
-// RulesFor returns what a project's kinds add to one of the platform's roles, whose own rules never name a tenant's groups.
-func (a *APIs) RulesFor(role string) (rules []rbacv1.PolicyRule) {
-	verbs := readVerbs
-	switch role {
-	case "admin", "edit":
-		verbs = allVerbs
-	case "view":
-	default:
-		return nil
-	}
-	for _, kind := range a.Established() {
-		name := kind.Resource.Resource
-		rules = append(rules, rbacv1.PolicyRule{APIGroups: []string{kind.Resource.Group}, Resources: []string{name, name + "/status", name + "/scale"}, Verbs: verbs})
-	}
-	return rules
-}
-
 var (
 	readVerbs = []string{"get", "list", "watch"}
 	allVerbs  = []string{"delete", "deletecollection", "get", "list", "patch", "create", "update", "watch"}
@@ -217,11 +200,11 @@ func (k *Kind) resourceIn(version Version) catalog.Resource {
 // resolved returns the kind in each version, the stored one first.
 func (k *Kind) resolved() (versions []resources.Resource) {
 	if !k.IsEstablished() {
-		return []resources.Resource{{Resource: catalog.Resource{GroupVersionResource: k.Resource.WithVersion("")}, Origin: resources.Project, Exists: true}}
+		return []resources.Resource{{Listing: resources.Listing{GroupVersionResource: k.Resource.WithVersion("")}, Origin: resources.Project, Exists: true}}
 	}
 	for _, version := range k.Versions {
 		r := resources.Resource{
-			Resource: k.resourceIn(version), Origin: resources.Project, IsListed: version.IsServed, Exists: true, StorageVersion: k.AsStored().Version,
+			Listing: k.resourceIn(version), Origin: resources.Project, IsListed: version.IsServed, Exists: true, StorageVersion: k.AsStored().Version,
 		}
 		if version.IsStorage {
 			versions = slices.Insert(versions, 0, r)

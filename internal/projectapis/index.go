@@ -267,11 +267,6 @@ func (i *Index) ServesDefinitions(s scope.Scope) bool {
 // HoldsDefinitions reports whether a project has any CRD, policy or binding of its own.
 func (i *Index) HoldsDefinitions(s scope.Scope) bool { return i.find(s) != nil }
 
-// ContextFor can answer about one resource only. That way a request for any but a definition looks nothing up.
-func (i *Index) ContextFor(s scope.Scope, resource schema.GroupResource) kinds.Context {
-	return kinds.Context{Scope: s, OwnAPIs: kinds.IsDefinition(resource) && i.ServesDefinitions(s)}
-}
-
 // PlatformHasGroup counts a group whose CRD serves no version, or whose backend is dead.
 func (i *Index) PlatformHasGroup(group string) bool {
 	if kinds.IsBuiltInGroup(group) || group == kinds.Plans.Group {

@@ -14,6 +14,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/tenantplane/tenantplane/internal/request/budget"
@@ -29,7 +30,7 @@ type State struct {
 	Budget       *budget.Request
 	// SignedIn is who authenticated, before any impersonation.
 	SignedIn user.Info
-	// Credentials is a long-running request as it was before upstream took them out of it.
+	// Credentials is set for a long-running request. It is the request as it was before upstream took them out of it.
 	Credentials *http.Request
 	// Refusal is sent in place of upstream's own 401, 403 or 429, which would mislead or would not name the limit.
 	Refusal error
@@ -51,6 +52,9 @@ type State struct {
 	noTenant   error
 	resources  atomic.Pointer[resources.Set]
 }
+
+// IsLongRunning is true for a watch, an exec, a log or a proxy.
+func (s *State) IsLongRunning() bool { return s.Credentials != nil }
 
 // Pages lets a list be worked out a page at a time, by running its handler again for each. They all show one revision.
 type Pages struct {
@@ -149,4 +153,13 @@ func Info(ctx context.Context) *apirequest.RequestInfo {
 		return info
 	}
 	return &apirequest.RequestInfo{}
+}
+
+// Attributes returns the request as a question for an authorizer, less its selectors.
+func Attributes(ctx context.Context) authorizer.AttributesRecord {
+	info := Info(ctx)
+	return authorizer.AttributesRecord{
+		User: Caller(ctx), Verb: info.Verb, Path: info.Path, ResourceRequest: info.IsResourceRequest, Namespace: info.Namespace,
+		APIGroup: info.APIGroup, APIVersion: info.APIVersion, Resource: info.Resource, Subresource: info.Subresource, Name: info.Name,
+	}
 }

@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/resources"
 )
 
 // Step is one of the things that a request meets on its way to its handler.
@@ -66,4 +67,9 @@ func Body(req *http.Request, limit int64) ([]byte, error) {
 	}
 	req.Body = io.NopCloser(bytes.NewReader(body))
 	return body, nil
+}
+
+// IsForBackend picks the requests for a backend's resources.
+func IsForBackend(req *http.Request) bool {
+	return From(req.Context()).Resource.Origin == resources.Backend
 }

@@ -31,9 +31,12 @@ const (
 	Project
 )
 
+// Listing is what discovery says of a resource.
+type Listing = catalog.Resource
+
 // Resource is a name, resolved. Its kind, its verbs and so on are empty if they are not known.
 type Resource struct {
-	catalog.Resource
+	Listing
 	Origin Origin
 	// IsListed is true if discovery has it in this version, and Exists if it is defined in any.
 	IsListed, Exists bool
@@ -46,6 +49,9 @@ type Resource struct {
 	// CRD is set for the Origin of that name. It must not be changed.
 	CRD *apiextensionsv1.CustomResourceDefinition
 }
+
+// IsPrivate is true for what only its tenant's members may know of. Policy has no say over it.
+func (r Resource) IsPrivate() bool { return r.Origin == Project }
 
 // Resolver knows every definition. Its fields must be set before the server runs.
 type Resolver struct {

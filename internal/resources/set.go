@@ -10,7 +10,6 @@ import (
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyfile"
-	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
@@ -32,8 +31,8 @@ func isAnyVersion(version string) bool { return version == "" || version == "*" 
 
 // Resolve says what a name means. With no version, it takes the preferred one.
 func (s Set) Resolve(asked schema.GroupVersionResource) Resource {
-	r := Resource{Resource: catalog.Resource{GroupVersionResource: asked}}
-	isWanted := func(listed catalog.Resource) bool {
+	r := Resource{Listing: Listing{GroupVersionResource: asked}}
+	isWanted := func(listed Listing) bool {
 		return listed.Version == asked.Version || isAnyVersion(asked.Version)
 	}
 	if s.isDefinedHere(asked.Group) {
@@ -42,7 +41,7 @@ func (s Set) Resolve(asked schema.GroupVersionResource) Resource {
 			if defined.GroupResource() != asked.GroupResource() {
 				continue
 			}
-			if defined.IsListed && isWanted(defined.Resource) {
+			if defined.IsListed && isWanted(defined.Listing) {
 				return defined
 			}
 			r.Exists = true
@@ -53,7 +52,7 @@ func (s Set) Resolve(asked schema.GroupVersionResource) Resource {
 	versions := s.resolver.Catalog.Current().VersionsOf(asked.GroupResource())
 	r.Exists = len(versions) > 0
 	if at := slices.IndexFunc(versions, isWanted); at >= 0 {
-		r.Resource, r.IsListed = versions[at], true
+		r.Listing, r.IsListed = versions[at], true
 	}
 	s.resolver.findDefinition(&r)
 	return r
@@ -127,18 +126,18 @@ func (s Set) Stored(name schema.GroupResource) (stored Resource, found bool) {
 }
 
 // Listed returns every version of every resource that discovery has, preferred ones first. It must not be changed.
-func (s Set) Listed() []catalog.Resource {
+func (s Set) Listed() []Listing {
 	ofPlatform := s.resolver.Catalog.Current().Resources
 	if s.Defined == nil || len(s.Defined.Resources()) == 0 {
 		return ofPlatform
 	}
-	var listed []catalog.Resource
+	var listed []Listing
 	for _, defined := range s.Defined.Resources() {
 		if defined.IsListed {
-			listed = append(listed, defined.Resource)
+			listed = append(listed, defined.Listing)
 		}
 	}
-	return append(listed, slices.DeleteFunc(slices.Clone(ofPlatform), func(r catalog.Resource) bool { return s.isDefinedHere(r.Group) })...)
+	return append(listed, slices.DeleteFunc(slices.Clone(ofPlatform), func(r Listing) bool { return s.isDefinedHere(r.Group) })...)
 }
 
 // HasDataIn reports whether a resource is a backend's, which shows this scope its own objects and no others.

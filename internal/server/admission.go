@@ -46,8 +46,8 @@ func (a *assembly) newAdmission(
 		Directory: a.directory, Namespaces: a.namespaces, Authorizer: a.authorizer, RBAC: a.rbacStores,
 		Policy: a.policy, Catalog: a.catalog, Survey: a.source.Survey,
 		CountInProjects: a.tenancy.CountInProjects, CheckLimits: a.tenancy.CheckLimits,
-		CRDOf: a.crdOf, CheckSuspended: a.suspensions.CheckWrite,
-		OwnAPIs: a.ownAPIs, ProjectPolicies: a.newProjectPolicies(),
+		CheckSuspended: a.suspensions.CheckWrite,
+		OwnAPIs:        a.ownAPIs, ProjectPolicies: a.newProjectPolicies(),
 		Features: []upstreamadmission.Interface{a.protection, heldnames.Plugin{Holds: a.heldNames, Authorizer: a.authorizer}},
 	}, a.lanes), nil
 }

@@ -1,8 +1,8 @@
 package server
 
 import (
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/server/egressselector"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	kubeauthorizer "k8s.io/kubernetes/pkg/kubeapiserver/authorizer"
@@ -10,43 +10,37 @@ import (
 	"github.com/tenantplane/tenantplane/featuregates"
 	"github.com/tenantplane/tenantplane/internal/admission/protection"
 	"github.com/tenantplane/tenantplane/internal/auth"
-	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/serving/guard"
 	"github.com/tenantplane/tenantplane/internal/serving/strangers"
+	"github.com/tenantplane/tenantplane/internal/serving/streams"
 )
 
 func (a *assembly) configureAuth() error {
 	a.generic.Authentication.Authenticator = auth.WithProjectTokens(a.generic.Authentication.Authenticator, a.directory)
 	a.completed.ServiceAccountIssuer = auth.TokenIssuer{TokenGenerator: a.completed.ServiceAccountIssuer}
 
-	a.rbac = auth.NewRBAC(a.rbacStores, a.directory, a.backends)
-	a.rbac.OwnAPIs = a.ownAPIs
+	a.rbac = auth.NewRBAC(a.rbacStores, a.directory, a.resolver)
 	chain, err := auth.NewChain(wait.ContextForChannel(a.generic.DrainedNotify()), a.loadAuthorizers, a.rbac, a.generic.APIServerID)
 	if err != nil {
 		return err
 	}
-	a.authorizer = auth.NewAuthorizer(chain)
-	a.authorizer.OrganizationIn = a.directory.OrganizationIn
-	a.authorizer.GuardsStatus = func(resource schema.GroupVersionResource) bool {
-		crd, err := a.crdOf(resource.GroupResource())
-		return err == nil && kinds.GuardsStatus(crd) || a.backends.GuardsStatus(resource.GroupVersion())
-	}
+	a.authorizer = auth.NewAuthorizer(chain, a.directory, a.resolver)
 	a.strangers = &strangers.Strangers{
-		Authorizer: a.authorizer, RBAC: a.rbac, Bindings: a.bindings, Directory: a.directory, Catalog: a.catalog, Policy: a.policy, Namespaces: a.namespaces.Stored,
+		Authorizer: a.authorizer, RBAC: a.rbac, Bindings: a.bindings, Directory: a.directory, Policy: a.policy, Namespaces: a.namespaces.Stored,
 	}
 	a.protection = &protection.Guard{
 		Source: a.source, Contents: a.contents(), Directory: a.directory, Suspensions: a.suspensions, Authorizer: a.authorizer,
-		Catalog: a.catalog, Backends: a.backends, Client: a.metadata,
+		Resolver: a.resolver, Client: a.metadata,
 	}
-	a.truth = guard.Truth{
-		Authorizer: a.authorizer, Catalog: a.catalog, IsBackend: a.backends.Serves, Suspensions: a.suspensions,
-		HasGrant: a.hasGrantInProject, IsStranger: a.strangers.IsStranger, CheckDelete: a.protection.CheckSuspended,
+	a.guard = &guard.Guard{
+		Authorizer: a.authorizer, IsEnforced: utilfeature.DefaultFeatureGate.Enabled(featuregates.DiscoveryContextEnforcement),
+		IsStranger: a.strangers.IsStranger, HasGrant: a.strangers.HasGrant, CheckWrite: a.suspensions.CheckWrite, CheckDelete: a.protection.CheckSuspended,
 	}
-	if utilfeature.DefaultFeatureGate.Enabled(featuregates.DiscoveryContextEnforcement) {
-		a.truth.Enforced = a.policy.ViewOf
+	if a.policy.Set().Filtering {
+		a.guard.ViewOf = a.policy.ViewOf
 	}
-	a.streams = guard.NewStreams(a.directory, a.truth.Enforced, a.authorizer)
-	a.generic.Authorization.Authorizer, a.generic.RuleResolver = a.truth.ForReviews(), a.authorizer
+	a.streams = &streams.Streams{Directory: a.directory, Guard: a.guard, LongRunning: a.generic.LongRunningFunc}
+	a.generic.Authorization.Authorizer, a.generic.RuleResolver = authorizer.AuthorizerFunc(a.guard.ForReviews), a.authorizer
 	return nil
 }
 

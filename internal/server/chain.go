@@ -6,13 +6,14 @@ import (
 
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	genericapiserver "k8s.io/apiserver/pkg/server"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
 
 	"github.com/tenantplane/tenantplane/featuregates"
 	"github.com/tenantplane/tenantplane/internal/admission"
 	"github.com/tenantplane/tenantplane/internal/auth"
-	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/controllers/garbage"
 	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/kube/stack"
@@ -20,7 +21,6 @@ import (
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/serving/fairness"
 	"github.com/tenantplane/tenantplane/internal/serving/gate"
-	"github.com/tenantplane/tenantplane/internal/serving/guard"
 	"github.com/tenantplane/tenantplane/internal/serving/lifetime"
 	"github.com/tenantplane/tenantplane/internal/serving/paging"
 	"github.com/tenantplane/tenantplane/internal/serving/tables"
@@ -30,55 +30,64 @@ import (
 
 type buildChain = func(http.Handler, *genericapiserver.Config) http.Handler
 
-// handlerChain wraps upstream's chain, and never copies it. It reads from the inside out.
+// steps lists what a request meets, in order. TestTheOrderOfSteps says why each comes where it does.
+func (a *assembly) steps(upstream func(http.Handler) http.Handler) []request.Step {
+	sources := request.Sources{FindTenant: a.directory.ForRequest, Resolver: a.resolver}
+	backendWrites := admission.BackendWrites{Namespaces: a.namespaces, CheckSuspended: a.suspensions.CheckWrite, Client: a.metadata}
+	return []request.Step{
+		{Name: "stack", Serve: growStack},
+		{Name: "connections", Serve: a.connections.Serve},
+		{Name: "scope", Wrap: filters.WithScope},
+		{Name: "gate", Serve: a.gate.Serve},
+		{Name: "state", Serve: sources.Serve},
+		{Name: "answer", Serve: a.fairness.Answer},
+		{Name: "upstream", Wrap: upstream},
+		{Name: "strangers", Serve: a.strangers.Serve},
+		{Name: "guard", Serve: a.guard.Serve},
+		{Name: "same tenant", Serve: lifetime.Steps{Source: a.source}.Check},
+		{Name: "charge", Serve: a.fairness.Charge},
+		{Name: "streams", Serve: a.streams.Serve},
+		{Name: "paging", Serve: paging.Serve},
+		{Name: "project APIs", Serve: a.router.Serve},
+		{Name: "discovery filter", Wrap: a.filterDiscovery},
+		{Name: "typed plans", Serve: customers.CheckTypedPlans},
+		{Name: "shipped CRDs", Serve: admission.ForceShippedCRDs},
+		{Name: "project column", Serve: tables.AddProjectColumn},
+		{Name: "backend's tenant", When: request.IsForBackend, Serve: lifetime.Steps{Source: a.source}.Confirm},
+		{Name: "backend protection", When: request.IsForBackend, Serve: a.protection.Serve},
+		{Name: "backend writes", When: request.IsForBackend, Serve: backendWrites.Serve},
+		{Name: "backend read cache", When: a.mayBeCached, Serve: a.readCache.Serve},
+		{Name: "backend sweeps", When: request.IsForBackend, Serve: garbage.Sweeps{Source: a.source}.Serve},
+		{Name: "backend failures", Serve: a.backends.ExplainFailures},
+		{Name: "backend pause", Serve: a.fairness.PauseForBackend},
+	}
+}
+
+// handlerChain puts upstream's chain among the steps, and never copies it. That authenticates, queues and authorizes with parts of ours.
 func (a *assembly) handlerChain(stock buildChain) buildChain {
 	return func(handler http.Handler, original *genericapiserver.Config) http.Handler {
 		config := *original
-
-		fair := a.newFairness(&config)
-		config.FlowControl = fair
-
-		handler = admission.WithShippedCRDsForced(handler)
-		handler = tables.WithProjectColumn(handler)
-		handler = fairness.PauseForBackends(handler, a.backends.Serves)
-		handler = garbage.WithSweeps(handler, a.source, a.backends)
-		handler = backends.WithStatusErrors(handler, a.backends)
-		if a.readCache != nil {
-			handler = a.readCache.Wrap(handler)
-		}
-		handler = admission.BackendWrites{
-			Namespaces: a.namespaces, Catalog: a.catalog, IsBackend: a.backends.Serves, CheckSuspended: a.suspensions.CheckWrite, Client: a.metadata,
-		}.Wrap(handler)
-		handler = a.protection.WrapBackends(handler)
-		handler = customers.WithPlanChecks(handler)
-		if config.FeatureGate.Enabled(featuregates.DiscoveryContextFilter) {
-			var enforceWith *auth.Authorizer
-			if a.truth.Enforced != nil {
-				enforceWith = a.authorizer
-			}
-			handler = filters.DiscoveryContextFilter(handler, a.strangers)
-			handler = guard.WithHiddenResources(handler, a.policy.ViewOf, a.catalog, enforceWith)
-		}
-		handler = a.router.Wrap(handler)
-		handler = paging.Wrap(handler)
-		access := guard.Access{Authenticator: config.Authentication.Authenticator, Authorizer: a.authorizer, LongRunning: config.LongRunningFunc}
-		handler = access.Follow(handler)
-		handler = a.streams.Track(handler, config.LongRunningFunc)
-		handler = fair.WithCharges(handler, config.LongRunningFunc, a.bodyLimits(&config))
-		handler = lifetime.WithSameTenant(handler, a.source, a.backends.Serves)
-		handler = guard.WithGuard(handler, a.backends.Serves)
-		handler = a.strangers.Wrap(handler)
-
-		signIn := gate.Authenticator(auth.TiedToURL(access, a.directory))
-		config.Authentication.Authenticator = withGrownStack(a.connections.Authenticator(signIn, a.holderOf), config.LongRunningFunc)
-		config.Authorization.Authorizer = fair.Authorize(a.truth.ForRequests())
-		handler = stock(handler, &config)
-
-		handler = fair.WithAnswers(handler)
-		handler = request.Chain(handler, request.Step{Name: "state", Serve: request.Sources{FindTenant: a.directory.ForRequest, Resolver: a.resolver}.Serve})
-		handler = a.gate.Wrap(handler, config.LoopbackClientConfig.BearerToken, access.Authenticator)
-		return withGrownOuterStack(a.connections.Wrap(filters.WithScope(handler)))
+		a.fairness = a.newFairness(&config)
+		// Only by now does the authenticator know the server's own token.
+		a.streams.Authenticator, a.gate.Identify = config.Authentication.Authenticator, config.Authentication.Authenticator
+		a.gate.ServersToken = config.LoopbackClientConfig.BearerToken
+		signIn := gate.Authenticator(auth.TiedToURL(a.streams, a.directory))
+		config.Authentication.Authenticator = withGrownStack(fairness.Authenticator(a.connections.Authenticator(signIn, a.holderOf)), config.LongRunningFunc)
+		config.FlowControl = a.fairness
+		config.Authorization.Authorizer = a.fairness.Authorize(authorizer.AuthorizerFunc(a.guard.ForRequests))
+		return request.Chain(handler, a.steps(func(next http.Handler) http.Handler { return stock(next, &config) })...)
 	}
+}
+
+func (a *assembly) filterDiscovery(next http.Handler) http.Handler {
+	if !utilfeature.DefaultFeatureGate.Enabled(featuregates.DiscoveryContextFilter) {
+		return next
+	}
+	return filters.DiscoveryContextFilter(next, a.strangers)
+}
+
+func (a *assembly) mayBeCached(req *http.Request) bool {
+	return a.readCache != nil && request.IsForBackend(req)
 }
 
 // holderOf counts a service account's connections as its organization's, which can make any number of accounts.
@@ -94,39 +103,35 @@ func (a *assembly) newFairness(config *genericapiserver.Config) *fairness.Contro
 	if seats == nil {
 		seats = fairness.PlainSeats(config.MaxRequestsInFlight, config.MaxMutatingRequestsInFlight)
 	}
-	options := fairness.Options{OrganizationFactor: a.options.organizationFactor, StallTimeout: a.options.stallTimeout}
+	options := fairness.Options{
+		OrganizationFactor: a.options.organizationFactor, StallTimeout: a.options.stallTimeout,
+		Bodies: fairness.BodyLimits{RequestBytes: config.MaxRequestBodyBytes, StoredBytes: maxOutsideValue},
+	}
+	if a.embedded != nil {
+		options.Bodies.StoredBytes = maxEmbeddedValue
+	}
 	if !a.options.given.Changed(limits.WriteRate.Flag) {
 		options.WriteRate = a.room.WriteRate
 	}
 	return fairness.New(seats, options, fairness.Dependencies{
-		Book: a.budgets, Directory: a.directory, Catalog: a.catalog, Usage: a.usage, Watchers: a.streams.Count,
-		IsBackend: a.backends.Serves, Authorizer: a.authorizer, Stopping: a.stopping,
+		Book: a.budgets, Directory: a.directory, Resolver: a.resolver, Usage: a.usage, Watchers: a.streams.Count,
+		Authorizer: a.authorizer, Stopping: a.stopping,
 	})
 }
 
-func (a *assembly) bodyLimits(config *genericapiserver.Config) fairness.BodyLimits {
-	limits := fairness.BodyLimits{RequestBytes: config.MaxRequestBodyBytes, StoredBytes: maxOutsideValue}
-	if a.embedded != nil {
-		limits.StoredBytes = maxEmbeddedValue
+// growStack is for the goroutine that the HTTP server starts, in which upstream then starts another.
+func growStack(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	if !strings.Contains(req.URL.RawQuery, "watch") {
+		stack.Grow()
 	}
-	return limits
-}
-
-// withGrownOuterStack is for the goroutine that the HTTP server starts, in which upstream then starts another.
-func withGrownOuterStack(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if !strings.Contains(req.URL.RawQuery, "watch") {
-			stack.Grow()
-		}
-		next.ServeHTTP(w, req)
-	})
+	return next(w, req)
 }
 
 // withGrownStack uses authentication as the first of our steps in a request's own goroutine.
 // A watch is left alone, since it would keep the larger stack.
 func withGrownStack(next authenticator.Request, longRunning apirequest.LongRunningRequestCheck) authenticator.Request {
 	return authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
-		if info, ok := apirequest.RequestInfoFrom(req.Context()); ok && !longRunning(req, info) {
+		if !longRunning(req, request.Info(req.Context())) {
 			stack.Grow()
 		}
 		return next.AuthenticateRequest(req)

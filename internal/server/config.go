@@ -61,9 +61,11 @@ import (
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/server/version"
 	"github.com/tenantplane/tenantplane/internal/serving/connections"
+	"github.com/tenantplane/tenantplane/internal/serving/fairness"
 	"github.com/tenantplane/tenantplane/internal/serving/gate"
 	"github.com/tenantplane/tenantplane/internal/serving/guard"
 	"github.com/tenantplane/tenantplane/internal/serving/strangers"
+	"github.com/tenantplane/tenantplane/internal/serving/streams"
 	"github.com/tenantplane/tenantplane/internal/storage"
 	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
@@ -135,8 +137,8 @@ type assembly struct {
 	strangers  *strangers.Strangers
 	protection *protection.Guard
 	heldNames  *heldnames.Holds
-	truth      guard.Truth
-	streams    *guard.Streams
+	guard      *guard.Guard
+	streams    *streams.Streams
 
 	// createRouter
 	router            *router.Router
@@ -145,6 +147,7 @@ type assembly struct {
 	// createServers
 	aggregator *aggregatorapiserver.APIAggregator
 	crds       clients.CRDInformer
+	fairness   *fairness.Controller
 
 	// serve
 	monitor *backends.Monitor
@@ -236,7 +239,7 @@ func (a *assembly) createComponents(files *livepolicy.Files) error {
 		Usage: a.usage, Room: a.room, OwnAPIs: a.ownAPIs,
 	}
 
-	a.backends = &backends.Registry{}
+	a.backends = &backends.Registry{Resolver: a.resolver}
 	a.caller = backends.Caller{Endpoints: a.options.endpoints, CertFile: a.completed.ProxyClientCertFile, KeyFile: a.completed.ProxyClientKeyFile}
 	if a.generic.EgressSelector != nil {
 		dial, err := a.generic.EgressSelector.Lookup(egressselector.Cluster.AsNetworkContext())
@@ -252,7 +255,7 @@ func (a *assembly) createComponents(files *livepolicy.Files) error {
 		a.migrations = new(clients.NewInformer(source, &migrationv1.StorageVersionMigration{}, kinds.Migrations, nil))
 	}
 	if gates.Enabled(featuregates.BackendReadCache) {
-		a.readCache = readcache.New(a.options.readCache, a.backends, a.catalog, a.caller)
+		a.readCache = readcache.New(a.options.readCache, a.resolver, a.caller)
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -21,9 +22,11 @@ import (
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
+	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 // createServers builds upstream's chain: the aggregator, then the built-in kinds, then CRDs.
@@ -97,8 +100,8 @@ func (a *assembly) createServers(storageFactory *serverstorage.DefaultStorageFac
 		return fmt.Errorf("creating the aggregator: %w", err)
 	}
 	apiServices := a.aggregator.APIRegistrationInformers.Apiregistration().V1().APIServices()
-	a.backends.APIServices = clients.Typed[*apiregistrationv1.APIService](apiServices.Informer(), kinds.APIServices)
-	a.resolver.CRDs, a.resolver.APIServices = a.crds, a.backends.APIServices
+	a.resolver.APIServices = clients.Typed[*apiregistrationv1.APIService](apiServices.Informer(), kinds.APIServices)
+	a.resolver.CRDs = a.crds
 	a.catalog.Follow(builtInServer.AggregatedLegacyDiscoveryGroupManager, a.aggregator.GenericAPIServer.AggregatedDiscoveryGroupManager)
 	return nil
 }
@@ -131,8 +134,10 @@ func (a *assembly) installCustomersAPI(server *genericapiserver.GenericAPIServer
 	stored.Codec, stored.EncodeVersioner, stored.StorageObjectCountTracker = customers.StorageCodec(), tenantplane.SchemeGroupVersion, a.generic.StorageObjectCountTracker
 	options := a.completed.Etcd.CreateRESTOptionsGetter(&genericoptions.SimpleStorageFactory{StorageConfig: stored}, a.generic.ResourceTransformers)
 	group, err := customers.API{
-		Directory: a.directory, Catalog: a.catalog, Bindings: a.bindings, Suspensions: a.suspensions, Usage: a.usage,
-		Backends: a.backends, CRDOf: a.crdOf, Mirror: a.source.Mirror, OwnAPIs: a.ownAPIs, Reaches: a.truth.Reaches,
+		Directory: a.directory, Resolver: a.resolver, Bindings: a.bindings, Suspensions: a.suspensions, Usage: a.usage, Mirror: a.source.Mirror,
+		IsKeptFromCaller: func(ctx context.Context, project scope.Scope, r resources.Resource) bool {
+			return a.guard.Withholds(project, r.GroupVersionResource) && a.guard.IsBoundByPolicy(ctx, project, r, "list")
+		},
 	}.Group(a.tenancy.Wrap(options))
 	if err != nil {
 		return err

@@ -96,7 +96,7 @@ func (s visibleCRDs) GetList(ctx context.Context, key string, opts storage.ListO
 	if info := request.Info(ctx); !inProject(ctx) || info.Verb == "deletecollection" {
 		return s.Interface.GetList(ctx, key, opts, list)
 	}
-	ctx = objects.WithoutPages(ctx)
+	request.From(ctx).Pages = nil // Each of these lists is only part of the answer.
 	merged, own := list.(*apiextensions.CustomResourceDefinitionList), &apiextensions.CustomResourceDefinitionList{}
 	if err := s.shown(ctx).GetList(ctx, key, opts, merged); err != nil {
 		return err

@@ -2,6 +2,7 @@
 package tenants
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -73,6 +74,14 @@ type Tenant struct {
 	Plans              []*tenantplane.Plan
 	OrganizationLabels map[string]string
 	Defaults           limits.Defaults
+}
+
+// CheckTakesObjects refuses a new object in a tenant that is being deleted. The tenant may be nil.
+func (t *Tenant) CheckTakesObjects() error {
+	if t != nil && t.Phase.IsDeleting() {
+		return fmt.Errorf("%s is being deleted, and takes no new objects", t.Scope)
+	}
+	return nil
 }
 
 // IsTemplate reads the project's own label. Its organization's would make a template of every project there.

@@ -18,28 +18,22 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 	"k8s.io/client-go/tools/pager"
 
-	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/request"
-	"github.com/tenantplane/tenantplane/internal/resources/catalog"
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 // backendsTimeout is how long a holder's deletion waits for all the backends together.
 const backendsTimeout = 5 * time.Second
 
-// WrapBackends guards backends' objects, which admission never sees. It must sit inside authorization, and outside the proxy.
-func (g *Guard) WrapBackends(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		info := request.Info(req.Context())
-		resource := schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}
-		if req.Method == http.MethodDelete && info.IsResourceRequest && info.Subresource == "" && g.Backends.Serves(resource.GroupVersion()) {
-			if err := g.checkBackendDeletion(req, info, resource); err != nil {
-				apistatus.Write(w, err)
-				return
-			}
+// Serve is the step that guards backends' objects, which admission never sees.
+func (g *Guard) Serve(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	if info := request.Info(req.Context()); req.Method == http.MethodDelete && info.Subresource == "" {
+		if err := g.checkBackendDeletion(req, info, request.From(req.Context()).Resource.GroupVersionResource); err != nil {
+			return err
 		}
-		next.ServeHTTP(w, req)
-	})
+	}
+	return next(w, req)
 }
 
 func (g *Guard) checkBackendDeletion(req *http.Request, info *apirequest.RequestInfo, resource schema.GroupVersionResource) error {
@@ -93,14 +87,12 @@ func (g *Guard) findInBackends(ctx context.Context, in scope.Scope, namespace st
 	// The request's own context has a budget, which only one goroutine may use.
 	asking, cancel := context.WithTimeout(scope.WithScope(context.Background(), in), backendsTimeout)
 	defer cancel()
-	resources := slices.DeleteFunc(g.Catalog.Current().Preferred(), func(r catalog.Resource) bool {
-		holdsTenantsData := g.Backends.KeepsProjectsApart(r.GroupVersion()) || !in.IsProject() && g.Backends.Serves(r.GroupVersion())
-		return !holdsTenantsData || !r.Supports("list", "delete") || namespace != "" && !r.Namespaced
-	})
+	listed, _ := g.Resolver.In(asking, in).InBackends("list", "delete")
+	listed = slices.DeleteFunc(listed, func(r resources.Resource) bool { return namespace != "" && !r.Namespaced })
 	// All at once, so that one which hangs leaves the others their time.
-	found := make([]string, len(resources))
+	found := make([]string, len(listed))
 	var lists sync.WaitGroup
-	for i, r := range resources {
+	for i, r := range listed {
 		lists.Go(func() {
 			protected, err := g.firstProtected(asking, r.GroupVersionResource, namespace, metav1.ListOptions{})
 			if protected != nil {

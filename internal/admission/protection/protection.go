@@ -17,10 +17,9 @@ import (
 	"k8s.io/client-go/metadata"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
-	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/request"
-	"github.com/tenantplane/tenantplane/internal/resources/catalog"
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
@@ -40,8 +39,7 @@ type Guard struct {
 	Directory   *directory.Directory
 	Suspensions *customers.Suspensions
 	Authorizer  *auth.Authorizer
-	Catalog     *catalog.Catalog
-	Backends    *backends.Registry
+	Resolver    *resources.Resolver
 	// Client is routed by context.
 	Client metadata.Interface
 }

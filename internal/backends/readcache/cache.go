@@ -20,7 +20,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/metrics"
 	"github.com/tenantplane/tenantplane/internal/request"
-	"github.com/tenantplane/tenantplane/internal/resources/catalog"
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -45,8 +45,7 @@ type Options struct {
 // Cache holds the informers.
 type Cache struct {
 	Options
-	registry *backends.Registry
-	catalog  *catalog.Catalog
+	resolver *resources.Resolver
 	caller   backends.Caller
 
 	mu      sync.Mutex
@@ -85,8 +84,8 @@ func (r writeReach) covers(k key) bool {
 }
 
 // New returns an empty cache.
-func New(options Options, registry *backends.Registry, served *catalog.Catalog, caller backends.Caller) *Cache {
-	return &Cache{Options: options, registry: registry, catalog: served, caller: caller, entries: map[key]*entry{}, writing: map[writeReach]int{}}
+func New(options Options, resolver *resources.Resolver, caller backends.Caller) *Cache {
+	return &Cache{Options: options, resolver: resolver, caller: caller, entries: map[key]*entry{}, writing: map[writeReach]int{}}
 }
 
 // Run evicts idle informers, and stops them all when ctx ends.
@@ -114,34 +113,31 @@ func (e *entry) pause(length time.Duration) {
 	}
 }
 
-// Wrap must sit inside authorization, since a hit never reaches the backend's own.
-func (c *Cache) Wrap(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		info := request.Info(req.Context())
-		gv := schema.GroupVersion{Group: info.APIGroup, Version: info.APIVersion}
-		service := c.registry.Lookup(gv)
-		if service == nil {
-			next.ServeHTTP(w, req)
-			return
+// Serve is the step that answers a read from the cache, where it can.
+func (c *Cache) Serve(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	info := request.Info(req.Context())
+	gv := schema.GroupVersion{Group: info.APIGroup, Version: info.APIVersion}
+	service := c.resolver.Backend(gv)
+	if service == nil {
+		return next(w, req)
+	}
+	// Another version of the group may be cached even if this one is not.
+	if req.Method != http.MethodGet && req.Method != http.MethodHead {
+		defer c.beginWrite(req.Context(), gv)()
+	}
+	if service.Annotations[enableAnnotation] == "true" {
+		reason := c.tryServe(w, req, info, service)
+		if reason == "" {
+			metrics.ReadCacheHits.Inc()
+			return nil
 		}
-		// Another version of the group may be cached even if this one is not.
-		if req.Method != http.MethodGet && req.Method != http.MethodHead {
-			defer c.beginWrite(req.Context(), gv)()
-		}
-		if service.Annotations[enableAnnotation] == "true" {
-			reason := c.tryServe(w, req, info, service)
-			if reason == "" {
-				metrics.ReadCacheHits.Inc()
-				return
-			}
-			metrics.ReadCacheBypasses.WithLabelValues(string(reason)).Inc()
-		}
-		next.ServeHTTP(w, req)
-	})
+		metrics.ReadCacheBypasses.WithLabelValues(string(reason)).Inc()
+	}
+	return next(w, req)
 }
 
 func (c *Cache) tryServe(w http.ResponseWriter, req *http.Request, info *apirequest.RequestInfo, service *apiregistrationv1.APIService) bypass {
-	r, reason := parseRead(req, info, service.Annotations[excludeAnnotation], c.catalog.Current())
+	r, reason := parseRead(req, info, service.Annotations[excludeAnnotation], c.resolver.Catalog.Current())
 	if reason != "" {
 		return reason
 	}
@@ -216,7 +212,7 @@ func (c *Cache) hasRoomFor(payer scope.Scope) bool {
 // starting until it ends. Their first list then holds the write, whatever it changed.
 func (c *Cache) beginWrite(ctx context.Context, gv schema.GroupVersion) (end func()) {
 	reach := writeReach{group: gv.Group}
-	if s := request.Scope(ctx); s.IsProject() && c.registry.KeepsProjectsApart(gv) {
+	if s := request.Scope(ctx); s.IsProject() && !c.resolver.AtPlatform(gv.WithResource("")).IsShared {
 		reach.project = s.Name
 	}
 	c.mu.Lock()

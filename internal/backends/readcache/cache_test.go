@@ -97,7 +97,7 @@ func TestNothingIsAnsweredOnceTheWatchHasEnded(t *testing.T) {
 }
 
 func TestOneOrganizationCannotTakeEveryInformer(t *testing.T) {
-	c, acme := New(Options{MaxInformers: 256}, nil, nil, backends.Caller{}), scope.ForOrganization("acme")
+	c, acme := New(Options{MaxInformers: 256}, nil, backends.Caller{}), scope.ForOrganization("acme")
 	for i := 0; c.hasRoomFor(acme); i++ {
 		c.entries[key{tenant: scope.ForProject(fmt.Sprint(i)), payer: acme}] = &entry{}
 	}

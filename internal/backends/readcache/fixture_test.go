@@ -11,12 +11,10 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/cache"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
 	"github.com/tenantplane/tenantplane/internal/backends"
-	"github.com/tenantplane/tenantplane/internal/kube/clients"
-	"github.com/tenantplane/tenantplane/internal/resources/kinds"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
@@ -54,10 +52,11 @@ func newFixture(t *testing.T, parentContexts string) *fixture {
 	}))
 	t.Cleanup(backend.Close)
 
-	registry := &backends.Registry{APIServices: clients.NewInformer(&cache.ListWatch{}, &apiregistrationv1.APIService{}, kinds.APIServices, nil)}
+	resolver := tenantstest.Resolver(t)
+	resolver.Catalog = served()
 	caller := backends.Caller{Endpoints: backends.Endpoints{"default/backend": backend.Listener.Addr().String()}}
 	f := &fixture{
-		Cache: New(Options{MaxInformers: 3}, registry, served(), caller), t: t, endWatches: endWatches,
+		Cache: New(Options{MaxInformers: 3}, resolver, caller), t: t, endWatches: endWatches,
 		directory: tenantstest.Directory(t, tenantstest.Project("a", "acme", tenants.Active), tenantstest.Project("b", "acme", tenants.Active)),
 	}
 	t.Cleanup(func() { f.evict(0) })
@@ -67,7 +66,7 @@ func newFixture(t *testing.T, parentContexts string) *fixture {
 
 // register adds or replaces the backend's APIService.
 func (f *fixture) register(uid types.UID, annotations map[string]string) {
-	require.NoError(f.t, f.registry.APIServices.GetStore().Add(&apiregistrationv1.APIService{
+	require.NoError(f.t, f.resolver.APIServices.GetStore().Add(&apiregistrationv1.APIService{
 		ObjectMeta: metav1.ObjectMeta{Name: "v1.example.com", UID: uid, Annotations: annotations},
 		Spec: apiregistrationv1.APIServiceSpec{
 			Group: "example.com", Version: "v1", InsecureSkipTLSVerify: true,
@@ -79,7 +78,7 @@ func (f *fixture) register(uid types.UID, annotations map[string]string) {
 // do returns the cache's answer, or "" if it passed the request on. In that case it calls passed.
 func (f *fixture) do(in scope.Scope, line string, passed func()) string {
 	w, ctx := httptest.NewRecorder(), tenantstest.Context(f.t, f.directory, in, tenantstest.User("alice"))
-	f.Wrap(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { passed() })).ServeHTTP(w, tenantstest.Request(f.t, ctx, line))
+	request.Chain(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { passed() }), request.Step{Serve: f.Serve}).ServeHTTP(w, tenantstest.Request(f.t, ctx, line))
 	return w.Body.String()
 }
 

@@ -65,33 +65,26 @@ func (m marks) clear(ctx context.Context, s scope.Scope, revision int64) error {
 	return err
 }
 
-// WithSweeps asks for a sweep after each delete that goes to a backend. It must sit inside authorization.
-func WithSweeps(next http.Handler, source objects.Source, backends Backends) http.Handler {
-	m := marks{Source: source}
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		ctx := req.Context()
-		info := request.Info(ctx)
-		gv := schema.GroupVersion{Group: info.APIGroup, Version: info.APIVersion}
+// Sweeps asks for a sweep after each delete that goes to a backend.
+type Sweeps struct{ objects.Source }
+
+// Serve is the step for a backend's requests.
+func (sweeps Sweeps) Serve(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	ctx, m := req.Context(), marks(sweeps)
+	s := request.Scope(ctx)
+	if request.From(ctx).Resource.IsShared {
+		s = scope.ForPlatform()
+	}
+	// Even a delete that fails here may have reached the backend.
+	defer func() {
+		// While a sweep waits, an update may have removed the finalizer or the reference that it waits for.
 		isUpdate := req.Method == http.MethodPut || req.Method == http.MethodPatch
-		if req.Method != http.MethodDelete && !isUpdate || !backends.Serves(gv) {
-			next.ServeHTTP(w, req)
-			return
-		}
-		s := request.Scope(ctx)
-		if !backends.KeepsProjectsApart(gv) {
-			s = scope.ForPlatform()
-		}
-		// Even a delete that fails here may have reached the backend.
-		defer func() {
-			// While a sweep waits, an update may have removed the finalizer or the reference that it waits for.
-			if isUpdate && m.revisionOf(s) == 0 {
-				return
-			}
+		if req.Method == http.MethodDelete || isUpdate && m.revisionOf(s) != 0 {
 			_ = request.Budget(ctx).Write(ctx, int64(len(m.keyOf(s))), true) // A deletion is never refused.
 			if err := m.set(context.WithoutCancel(ctx), s); err != nil {
 				klog.FromContext(ctx).V(2).Info("Garbage in backends will wait for the next delete", "tenant", s, "reason", err)
 			}
-		}()
-		next.ServeHTTP(w, req)
-	})
+		}
+	}()
+	return next(w, req)
 }

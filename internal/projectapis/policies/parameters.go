@@ -14,9 +14,8 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/request"
-	"github.com/tenantplane/tenantplane/internal/resources/catalog"
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -27,28 +26,22 @@ const maxParameters = 10
 // Parameters reads a policy's parameters in its own project.
 type Parameters struct {
 	// Client is routed by context.
-	Client  dynamic.Interface
-	Catalog *catalog.Catalog
-	// IsReadable reports whether one of the platform's resources is stored here, and is open to a project's requests.
-	IsReadable func(scope.Scope, schema.GroupVersionResource) bool
+	Client dynamic.Interface
+	// IsWithheld reports whether policy keeps one of the platform's resources from a project.
+	IsWithheld func(scope.Scope, schema.GroupVersionResource) bool
 }
 
 func (p Parameters) informerFor(ctx context.Context, kind admissionv1.ParamKind) (informers.GenericInformer, meta.RESTScope, error) {
-	project := request.Scope(ctx)
-	for _, r := range projectapis.Pinned(ctx).Over(p.Catalog.Current().Resources) {
-		if r.Kind != kind.Kind || r.GroupVersion().String() != kind.APIVersion {
-			continue
-		}
-		if !r.IsOwn && (kinds.ClassOf(r.GroupResource()) != kinds.PerProject || !p.IsReadable(project, r.GroupVersionResource)) {
-			break
-		}
-		informer := parameters{ctx: ctx, client: p.Client.Resource(r.GroupVersionResource)}
-		if r.Namespaced {
-			return informer, meta.RESTScopeNamespace, nil
-		}
-		return informer, meta.RESTScopeRoot, nil
+	r := request.Resources(ctx).OfKind(schema.FromAPIVersionAndKind(kind.APIVersion, kind.Kind))
+	isStored := r.IsListed && r.Origin != resources.Backend && kinds.ClassOf(r.GroupResource()) == kinds.PerProject
+	if !isStored || r.Origin != resources.Project && p.IsWithheld(request.Scope(ctx), r.GroupVersionResource) {
+		return nil, nil, fmt.Errorf("this project stores no kind %s in %s to take parameters from", kind.Kind, kind.APIVersion)
 	}
-	return nil, nil, fmt.Errorf("this project stores no kind %s in %s to take parameters from", kind.Kind, kind.APIVersion)
+	informer := parameters{ctx: ctx, client: p.Client.Resource(r.GroupVersionResource)}
+	if r.Namespaced {
+		return informer, meta.RESTScopeNamespace, nil
+	}
+	return informer, meta.RESTScopeRoot, nil
 }
 
 // parameters is an informer and a lister for one request, which ask the server each time. They have only the methods that upstream calls.

@@ -17,7 +17,6 @@ import (
 	"k8s.io/apiserver/pkg/admission/plugin/policy/validating"
 	auditinternal "k8s.io/apiserver/pkg/apis/audit"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
-	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/tenantplane/tenantplane/internal/admission/lanes"
 	"github.com/tenantplane/tenantplane/internal/auth"
@@ -124,15 +123,8 @@ func (p *Plugin) isExempt(ctx context.Context, a admission.Attributes) bool {
 	if tenants.IsServer(caller) || kinds.IsAdmissionPolicy(resource) || kinds.ClassOf(resource) == kinds.Unstored {
 		return true
 	}
-	if info, ok := apirequest.RequestInfoFrom(ctx); ok && p.Authorizer.GuardsStatus(a.GetResource()) && !projectapis.Pinned(ctx).Owns(resource.Group) {
-		if p.Authorizer.IsPlatformGranted(ctx, authorizer.AttributesRecord{
-			User: caller, Verb: info.Verb, ResourceRequest: true,
-			APIGroup: resource.Group, APIVersion: "*", Resource: resource.Resource, Subresource: a.GetSubresource(), Name: a.GetName(),
-		}) {
-			return true
-		}
-	}
-	return p.Authorizer.HasPlatformGrant(ctx, caller, BypassVerb, resource, a.GetName())
+	return request.From(ctx).Resource.GuardsStatus && p.Authorizer.IsPlatformGranted(ctx, request.Attributes(ctx)) ||
+		p.Authorizer.HasPlatformGrant(ctx, caller, BypassVerb, resource, a.GetName())
 }
 
 // authorizerIn answers CEL's questions, which carry no context, about the project alone. A reason could name the platform's bindings.

@@ -31,31 +31,28 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/kube/inprocess"
 	"github.com/tenantplane/tenantplane/internal/projectapis"
+	"github.com/tenantplane/tenantplane/internal/request"
 )
 
 // serveDiscovery adds the project's groups to what the rest of the chain would answer. That part is shared between projects, and this is not.
-func (r *Router) serveDiscovery(w http.ResponseWriter, req *http.Request, apis *projectapis.APIs, next http.Handler) {
+func (r *Router) serveDiscovery(w http.ResponseWriter, req *http.Request, apis *projectapis.APIs, next request.Next) error {
 	path := apipath.Parse(req.URL.Path)
 	described := apipath.Parse(path.Described)
-	var err error
 	switch {
 	case req.Method != http.MethodGet && req.Method != http.MethodHead:
-		next.ServeHTTP(w, req)
+		return next(w, req)
 	case path.Kind == apipath.Root && !path.Core:
-		err = serveRoot(w, req, apis, next)
+		return serveRoot(w, req, apis, next)
 	case path.Kind == apipath.OpenAPIV2:
-		err = r.serveV2(w, req, apis, next)
+		return r.serveV2(w, req, apis, next)
 	case path.Kind == apipath.OpenAPIV3Index:
-		err = serveV3Index(w, req, apis, next)
+		return serveV3Index(w, req, apis, next)
 	case apis.Owns(described.Group):
-		err = r.serveV3(w, req, apis, described)
+		return r.serveV3(w, req, apis, described)
 	case apis.Owns(path.Group):
-		err = serveGroup(w, req, apis, path)
+		return serveGroup(w, req, apis, path)
 	default:
-		next.ServeHTTP(w, req)
-	}
-	if err != nil {
-		apistatus.Write(w, err)
+		return next(w, req)
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/request"
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 )
@@ -38,50 +39,41 @@ type Router struct {
 
 var errNotFound = apistatus.Errorf(http.StatusNotFound, "the server could not find the requested resource")
 
-// Wrap must sit inside the guard, and outside whatever shares work between projects or knows the platform's groups.
-func (r *Router) Wrap(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		ctx := req.Context()
-		info := request.Info(ctx)
-		switch apis := projectapis.Pinned(ctx); {
-		case info.IsResourceRequest && apis.Owns(info.APIGroup):
-			r.serveKind(w, req, apis, info)
-		case writesDefinition(ctx, info):
-			r.writers.oneAtATime(w, req, next)
-			// The answer's body ends only when we return. Helm 4 looks for a CRD's kind straight after that.
-			r.Index.AwaitServed(ctx)
-		case len(apis.Kinds) > 0 && apipath.Parse(req.URL.Path).IsDiscovery() && r.HasGrant(ctx):
-			r.serveDiscovery(w, req, apis, next)
-		case info.Path == "/metrics":
-			r.Series.Sweep()
-			next.ServeHTTP(w, req)
-		default:
-			next.ServeHTTP(w, req)
-		}
-	})
+// Serve is the router's step.
+func (r *Router) Serve(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	ctx := req.Context()
+	switch apis, info := projectapis.Pinned(ctx), request.Info(ctx); {
+	case request.From(ctx).Resource.Origin == resources.Project:
+		return r.serveKind(w, req, apis, info)
+	case writesDefinition(ctx, info):
+		// The answer's body ends only when we return. Helm 4 looks for a CRD's kind straight after that.
+		defer r.Index.AwaitServed(ctx)
+		return r.writers.oneAtATime(w, req, next)
+	case len(apis.Kinds) > 0 && apipath.Parse(req.URL.Path).IsDiscovery() && r.HasGrant(ctx):
+		return r.serveDiscovery(w, req, apis, next)
+	case info.Path == "/metrics":
+		r.Series.Sweep()
+	}
+	return next(w, req)
 }
 
-func (r *Router) serveKind(w http.ResponseWriter, req *http.Request, apis *projectapis.APIs, info *apirequest.RequestInfo) {
+func (r *Router) serveKind(w http.ResponseWriter, req *http.Request, apis *projectapis.APIs, info *apirequest.RequestInfo) error {
 	ctx := req.Context()
 	caller := request.Caller(ctx)
 	kind := apis.Kind(schema.GroupResource{Group: info.APIGroup, Resource: info.Resource})
 	switch {
 	case kind != nil && kind.Problem != nil:
-		apistatus.Write(w, apierrors.NewInternalError(kind.Problem))
-		return
+		return apierrors.NewInternalError(kind.Problem)
 	case kind == nil, !kind.IsEstablished(), !kind.Serves(info.APIVersion) && !tenants.IsServer(caller):
-		apistatus.Write(w, errNotFound)
-		return
+		return errNotFound
 	}
 	if err := checkDefaults(req, kind.Cost.Defaults); err != nil {
-		apistatus.Write(w, err)
-		return
+		return err
 	}
 	key := handlerKey{hash: kind.Hash, skipsRules: info.Verb == "patch" && tenants.IsServer(caller)}
 	lease, err := projectapis.Use(ctx, r.Cache, key, kind.Cost.Heap(), func() (*handler, error) { return r.compile(ctx, kind, key) })
 	if err != nil {
-		apistatus.Write(w, err)
-		return
+		return err
 	}
 	defer lease.Release()
 	r.Series.Touch()
@@ -100,6 +92,7 @@ func (r *Router) serveKind(w http.ResponseWriter, req *http.Request, apis *proje
 		}()
 	}
 	lease.Value.ServeHTTP(w, req.WithContext(ctx))
+	return nil
 }
 
 // lastEventsTime lets a watch send the deletions of a kind's last objects, which come just before that of its CRD.

@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
-	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -33,7 +32,7 @@ func writesDefinition(ctx context.Context, info *apirequest.RequestInfo) bool {
 	return s.IsProject() && kinds.IsDefinition(schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}) && !tenants.IsServer(caller)
 }
 
-func (ws *writers) oneAtATime(w http.ResponseWriter, req *http.Request, next http.Handler) {
+func (ws *writers) oneAtATime(w http.ResponseWriter, req *http.Request, next request.Next) error {
 	ctx := req.Context()
 	s := request.Scope(ctx)
 	for finished := ws.tryStart(s); finished != nil; finished = ws.tryStart(s) {
@@ -44,12 +43,11 @@ func (ws *writers) oneAtATime(w http.ResponseWriter, req *http.Request, next htt
 		}
 		resume()
 		if ctx.Err() != nil {
-			apistatus.Write(w, apierrors.NewTimeoutError("the request ended while the project wrote other definitions", 1))
-			return
+			return apierrors.NewTimeoutError("the request ended while the project wrote other definitions", 1)
 		}
 	}
 	defer ws.finish(s)
-	next.ServeHTTP(w, req)
+	return next(w, req)
 }
 
 // tryStart returns nil if the caller may write, and otherwise a channel to wait on.

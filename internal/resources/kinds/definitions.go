@@ -65,3 +65,8 @@ func (c Context) ServesGroup(group string) bool {
 	}
 	return false
 }
+
+// MayEverServe reports whether a tenant serves a resource, or would with the right labels.
+func MayEverServe(s scope.Scope, resource schema.GroupResource) bool {
+	return Context{Scope: s, OwnAPIs: s.IsProject()}.Serves(resource)
+}

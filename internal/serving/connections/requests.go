@@ -12,6 +12,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 )
 
@@ -23,24 +24,21 @@ const (
 
 const largeRequestWaits = 250 * time.Millisecond
 
-// Wrap must be the outermost handler. Upstream parses a URL's selectors, and logs what it cannot parse, before it knows who is calling.
-func (t *Table) Wrap(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		c := t.connectionOf(req)
-		if c != nil {
-			c.change(func() { c.requests++ })
-			defer c.change(func() { c.requests-- })
-		}
-		err := checkSize(req)
-		if err == nil && c != nil && !c.isKnown.Load() {
-			err = t.awaitTurnToSignIn(req, c)
-		}
-		if err != nil {
-			apistatus.Write(w, err)
-			return
-		}
-		next.ServeHTTP(w, req)
-	})
+// Serve is the step that bounds a request before anybody knows who is calling.
+func (t *Table) Serve(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	c := t.connectionOf(req)
+	if c != nil {
+		c.change(func() { c.requests++ })
+		defer c.change(func() { c.requests-- })
+	}
+	err := checkSize(req)
+	if err == nil && c != nil && !c.isKnown.Load() {
+		err = t.awaitTurnToSignIn(req, c)
+	}
+	if err != nil {
+		return err
+	}
+	return next(w, req)
 }
 
 // awaitTurnToSignIn lets a large request wait only briefly, since thousands from one address would fill memory.

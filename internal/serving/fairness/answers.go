@@ -47,22 +47,21 @@ type answer struct {
 	resume       func()
 }
 
-// WithAnswers opens each request's budgets, and sends its answer. It must sit outside upstream's chain.
-func (c *Controller) WithAnswers(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		ctx, cancel := context.WithCancel(req.Context())
-		defer cancel()
-		defer context.AfterFunc(c.Stopping, cancel)()
+// Answer is the step that opens each request's budgets, and sends its answer.
+func (c *Controller) Answer(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	ctx, cancel := context.WithCancel(req.Context())
+	defer cancel()
+	defer context.AfterFunc(c.Stopping, cancel)()
 
-		// Upstream keeps an audit context that it finds, so this one can be told what the client really got.
-		a := &answer{ResponseWriter: w, ctx: audit.WithAuditContext(ctx), state: request.From(ctx), stallTimeout: c.StallTimeout}
-		a.state.Budget = c.Book.Open(a.state.Scope.Type != scope.Platform && !a.state.Scope.IsAllProjects())
-		defer a.state.Budget.Close()
-		defer a.stopReading()
-		next.ServeHTTP(responsewriter.WrapForHTTP1Or2(a), req.WithContext(a.ctx))
-		a.handled = true
-		a.sendBuffered()
-	})
+	// Upstream keeps an audit context that it finds, so this one can be told what the client really got.
+	a := &answer{ResponseWriter: w, ctx: audit.WithAuditContext(ctx), state: request.From(ctx), stallTimeout: c.StallTimeout}
+	a.state.Budget = c.Book.Open(a.state.Scope.Type != scope.Platform && !a.state.Scope.IsAllProjects())
+	defer a.state.Budget.Close()
+	defer a.stopReading()
+	next.ServeHTTP(responsewriter.WrapForHTTP1Or2(a), req.WithContext(a.ctx))
+	a.handled = true
+	a.sendBuffered()
+	return nil
 }
 
 // stopReading frees a handler that has timed out while it waits for a body.

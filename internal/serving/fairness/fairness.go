@@ -1,12 +1,13 @@
 // Package fairness holds HTTP requests to their tenants' budgets, which package budget counts.
 //
-// It has three places in the chain. WithAnswers is outermost, and sends the answer. Handle takes the place of
-// upstream's flow control, before authorization, and makes the request wait its turn. WithCharges comes after
-// authorization, when it is certain who pays, and checks the body.
+// It has three places in the chain. Answer comes first, and sends the answer. Handle takes the place of upstream's
+// flow control, before authorization, and makes the request wait its turn. Charge comes after authorization,
+// when it is certain who pays, and checks the body.
 package fairness
 
 import (
 	"context"
+	"net/http"
 	"slices"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
+	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/util/flowcontrol"
@@ -25,6 +27,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -43,17 +46,17 @@ type Options struct {
 	OrganizationFactor int64
 	// StallTimeout is how long a client may take nothing of its answer.
 	StallTimeout time.Duration
+	Bodies       BodyLimits
 }
 
 // Dependencies are what a Controller asks about a request.
 type Dependencies struct {
 	Book      *budget.Book
 	Directory *directory.Directory
-	Catalog   *catalog.Catalog
+	Resolver  *resources.Resolver
 	Usage     *usage.Ledger
 	// Watchers counts a tenant's open watches of a resource.
 	Watchers   func(scope.Scope, schema.GroupResource) int
-	IsBackend  func(schema.GroupVersion) bool
 	Authorizer *auth.Authorizer
 	// Stopping ends when a shutdown can wait for requests no longer.
 	Stopping context.Context
@@ -104,7 +107,7 @@ func (c *Controller) Handle(
 	state.Budget.Charge(payer)
 	if refusal := state.Budget.Start(ctx); refusal != nil {
 		noteUnclassified(note)
-		c.refuse(state, digest.RequestInfo, refusal, execute)
+		c.refuse(state, digest.RequestInfo, refusal)
 		return
 	}
 	defer func() { state.Budget.Finish(isWrite(digest.RequestInfo) && isAbandoned(state)) }()
@@ -112,19 +115,25 @@ func (c *Controller) Handle(
 		execute()
 	} else {
 		request.Budget(ctx).CountRefusal("seats")
-		c.refuse(state, digest.RequestInfo, apierrors.NewTooManyRequests("the server has no seat free (--max-requests-inflight): try again later", 1), execute)
+		c.refuse(state, digest.RequestInfo, apierrors.NewTooManyRequests("the server has no seat free (--max-requests-inflight): try again later", 1))
 	}
 }
 
-// refuse lets upstream answer and count the refusal, unless that would label a metric with names that the caller has
-// invented. Such a request goes on to Authorize, which ends it.
-func (c *Controller) refuse(state *request.State, info *apirequest.RequestInfo, refusal error, execute func()) {
+// refuse leaves upstream to answer with 429 and to count that. Names that the caller has invented must not label its metrics.
+func (c *Controller) refuse(state *request.State, info *apirequest.RequestInfo, refusal error) {
 	state.Refusal = refusal
-	named := resourceOf(info).WithVersion(info.APIVersion)
-	isServed := slices.ContainsFunc(c.Catalog.Current().Resources, func(r catalog.Resource) bool { return r.GroupVersionResource == named })
-	if info.IsResourceRequest && (!isServed || !slices.Contains(catalog.CommonSubresources, info.Subresource)) {
-		execute()
+	if !c.Resolver.AtPlatform(resourceOf(info).WithVersion(info.APIVersion)).IsListed || !slices.Contains(catalog.CommonSubresources, info.Subresource) {
+		info.APIGroup, info.APIVersion, info.Resource, info.Subresource = "", "", "", ""
 	}
+}
+
+// Authenticator gives a request its own copy of what upstream has read from the URL, for refuse to change.
+// The goroutine that times the request out reads the original.
+func Authenticator(next authenticator.Request) authenticator.Request {
+	return authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
+		*req = *req.WithContext(apirequest.WithRequestInfo(req.Context(), new(*request.Info(req.Context()))))
+		return next.AuthenticateRequest(req)
+	})
 }
 
 func noteUnclassified(note noteFunc) {

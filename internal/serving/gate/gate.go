@@ -32,6 +32,9 @@ var (
 type Gate struct {
 	// Current returns a context that ends once the mirror is no longer known to be current, or false if it is not now.
 	Current func() (context.Context, bool)
+	// ServersToken tells the server's own requests from others, and Identify an operator's.
+	ServersToken string
+	Identify     authenticator.Request
 
 	platformIsOpen, tenantsAreOpen atomic.Bool
 }
@@ -53,33 +56,28 @@ func (g *Gate) CheckCurrent(*http.Request) error {
 	return nil
 }
 
-// Wrap must sit inside the scope filter, and outside upstream's chain. It also ends the requests in progress, watches
-// among them, when the mirror stops being current. The server's own are known by their token.
-func (g *Gate) Wrap(next http.Handler, serversToken string, identify authenticator.Request) http.Handler {
-	serversHeader := []byte("Bearer " + serversToken)
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		isServer := subtle.ConstantTimeCompare([]byte(req.Header.Get("Authorization")), serversHeader) == 1
-		path := apipath.Parse(req.URL.Path)
-		// The server's informers must go on following the mirror. Its controllers must not act on it.
-		if path.IsPublic() || isServer && (req.Method == http.MethodGet || !g.HasStarted()) {
-			next.ServeHTTP(w, req)
-			return
-		}
-		s := request.Scope(req.Context())
-		current, refusal := g.admit(s)
-		switch {
-		case refusal == nil:
-			ctx, end := context.WithCancel(req.Context())
-			defer end()
-			defer context.AfterFunc(current, end)()
-			next.ServeHTTP(w, req.WithContext(ctx))
-		case s.Type == scope.Platform && path.Kind == apipath.Other && needsNoGrant(req, identify):
-			// Metrics and profiles are how an operator finds out what is wrong.
-			next.ServeHTTP(w, req)
-		default:
-			apistatus.Write(w, refusal)
-		}
-	})
+// Serve is the gate's step. It also ends the requests in progress, watches among them, when the mirror stops being current.
+func (g *Gate) Serve(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	isServer := subtle.ConstantTimeCompare([]byte(req.Header.Get("Authorization")), []byte("Bearer "+g.ServersToken)) == 1
+	path := apipath.Parse(req.URL.Path)
+	// The server's informers must go on following the mirror. Its controllers must not act on it.
+	if path.IsPublic() || isServer && (req.Method == http.MethodGet || !g.HasStarted()) {
+		return next(w, req)
+	}
+	s := request.Scope(req.Context())
+	current, refusal := g.admit(s)
+	switch {
+	case refusal == nil:
+		ctx, end := context.WithCancel(req.Context())
+		defer end()
+		defer context.AfterFunc(current, end)()
+		return next(w, req.WithContext(ctx))
+	case s.Type == scope.Platform && path.Kind == apipath.Other && needsNoGrant(req, g.Identify):
+		// Metrics and profiles are how an operator finds out what is wrong.
+		return next(w, req)
+	default:
+		return refusal
+	}
 }
 
 func (g *Gate) admit(s scope.Scope) (context.Context, error) {

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
 
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -43,7 +44,7 @@ func TestWhoPassesTheGate(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			for stage, passes := range test.passes {
-				g := &Gate{Current: func() (context.Context, bool) { return t.Context(), stage != stale }}
+				g := &Gate{Current: func() (context.Context, bool) { return t.Context(), stage != stale }, ServersToken: "loopback", Identify: identify}
 				if stage > starting {
 					g.OpenPlatform()
 				}
@@ -54,7 +55,7 @@ func TestWhoPassesTheGate(t *testing.T) {
 				req := httptest.NewRequestWithContext(scope.WithScope(t.Context(), cmp.Or(test.in, scope.ForPlatform())), method, path, nil)
 				req.Header.Set("Authorization", "Bearer "+test.token)
 				answer := httptest.NewRecorder()
-				g.Wrap(http.NotFoundHandler(), "loopback", identify).ServeHTTP(answer, req)
+				request.Chain(http.NotFoundHandler(), request.Step{Serve: g.Serve}).ServeHTTP(answer, req)
 				assert.Equal(t, passes, answer.Code != http.StatusServiceUnavailable, "in stage %d", stage)
 			}
 		})

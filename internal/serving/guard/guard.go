@@ -6,85 +6,75 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"slices"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/audit"
+	"k8s.io/apiserver/pkg/authentication/user"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/warning"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/kube/apipath"
-	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
-	"github.com/tenantplane/tenantplane/internal/projectapis"
+	"github.com/tenantplane/tenantplane/internal/metrics"
 	"github.com/tenantplane/tenantplane/internal/request"
-	"github.com/tenantplane/tenantplane/internal/resources/kinds"
-	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/pkg/discovery"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-// WithGuard refuses what the context does not serve. It must sit just inside
-// authorization, where impersonation has had its chance to replace the user.
-func WithGuard(next http.Handler, isBackend func(schema.GroupVersion) bool) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		ctx := req.Context()
-		s := request.Scope(ctx)
-		caller := request.Caller(ctx)
-		if s.Type != scope.Platform {
-			if err := check(req, s, isBackend); err != nil {
-				apistatus.Write(w, err)
-				return
-			}
-		}
-		organization := ""
-		if !auth.IsAnonymous(caller) {
-			if tenant := request.Tenant(ctx); tenant != nil {
-				organization = tenant.Organization
-			}
-		}
-		req = req.WithContext(apirequest.WithUser(ctx, auth.InTenant(caller, s, organization)))
-		if s.Type != scope.Platform && req.URL.RawQuery != "" && apipath.Parse(req.URL.Path).Kind == apipath.OpenAPIV3 {
-			// Upstream answers a stale hash with a redirect, which would lead out of the prefix.
-			location := *req.URL
-			location.RawQuery, req.URL = "", &location
-		}
-		next.ServeHTTP(w, req)
-	})
+// What the audit log is told of a Decision.
+const (
+	hiddenAnnotation = "discovery.miloapis.com/hidden"
+	reasonAnnotation = "tenantplane.io/not-served"
+)
+
+// Guard needs all of its fields but ViewOf, which is nil while the discovery filter is off.
+type Guard struct {
+	Authorizer *auth.Authorizer
+	// ViewOf returns what a tenant is shown now. What it hides is refused only if IsEnforced.
+	ViewOf     func(scope.Scope) discovery.View
+	IsEnforced bool
+	// IsStranger reports whether the caller may not even know that the tenant exists, and HasGrant whether they may know its kinds.
+	IsStranger, HasGrant func(context.Context) bool
+	// CheckWrite and CheckDelete refuse what a suspension forbids.
+	CheckWrite  func(ctx context.Context, caller user.Info, resource schema.GroupResource, name string) error
+	CheckDelete func(ctx context.Context, caller user.Info, resource schema.GroupResource) error
 }
 
-func check(req *http.Request, s scope.Scope, isBackend func(schema.GroupVersion) bool) error {
-	path := apipath.Parse(req.URL.Path)
-	if caller := request.Caller(req.Context()); auth.IsAnonymous(caller) && path.IsPublic() {
-		return nil
+// Serve is the step that carries out Check's decision, and leaves the resource in the request's state.
+func (g *Guard) Serve(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	ctx := req.Context()
+	state, decision := request.From(ctx), g.Check(ctx, request.Attributes(ctx))
+	g.report(ctx, decision)
+	if decision.Refusal != nil {
+		return decision.Refusal
 	}
-	if _, err := request.FindTenant(req.Context()); err != nil {
-		return err
+	state.Resource = decision.Resource
+
+	// Impersonation may have replaced the user, and with it the extras that name the tenant.
+	organization := ""
+	if tenant := request.Tenant(ctx); tenant != nil {
+		organization = tenant.Organization
 	}
-	if s.IsAllProjects() && isBackend(path.GroupVersion()) {
-		return apistatus.Errorf(http.StatusNotFound, "backends are not served for all projects at once")
+	req = req.WithContext(apirequest.WithUser(ctx, auth.InTenant(request.Caller(ctx), state.Scope, organization)))
+	if state.Scope.Type != scope.Platform && req.URL.RawQuery != "" && apipath.Parse(req.URL.Path).Kind == apipath.OpenAPIV3 {
+		// Upstream answers a stale hash with a redirect, which would lead out of the prefix.
+		location := *req.URL
+		location.RawQuery, req.URL = "", &location
 	}
-	info := request.Info(req.Context())
-	if info.IsResourceRequest {
-		return checkResource(req.Context(), info)
-	}
-	if !path.IsPublic() && !path.IsDiscovery() {
-		return apistatus.Errorf(http.StatusNotFound, "this path is not served in the context of %s", s)
-	}
-	return nil
+	return next(w, req)
 }
 
-func checkResource(ctx context.Context, info *apirequest.RequestInfo) error {
-	resource := schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}
-	in := projectapis.ContextOf(ctx, resource)
-	s := in.Scope
-	ownNamespace := tenants.Namespace(s.Name)
-	switch {
-	case !in.Serves(resource):
-		return apistatus.Errorf(http.StatusNotFound, "%s are not served in the context of %s", resource, s)
-	case !in.ServesVerb(resource, info.Verb):
-		return apierrors.NewForbidden(resource, info.Name, fmt.Errorf("cannot %s them in the context of %s", info.Verb, s))
-	case s.Type == scope.Organization && resource.Group == kinds.RBACGroup && info.Namespace != ownNamespace &&
-		(info.Namespace != "" || !slices.Contains([]string{"list", "watch"}, info.Verb)):
-		return apierrors.NewForbidden(resource, info.Name, fmt.Errorf("this context holds only the namespace %s", ownNamespace))
+func (g *Guard) report(ctx context.Context, decision Decision) {
+	if decision.Refusal != nil {
+		audit.AddAuditAnnotation(ctx, reasonAnnotation, string(decision.Reason))
 	}
-	return nil
+	// A wildcard also hides names that a client makes up, and those must not become series.
+	if r := decision.Resource; decision.IsHidden && r.IsListed && decision.Reason != NotInContext {
+		in := request.Scope(ctx).Type
+		metrics.HiddenRequests.WithLabelValues(r.Group, r.Resource, string(in)).Inc()
+		audit.AddAuditAnnotation(ctx, hiddenAnnotation, "true")
+		if !g.IsEnforced {
+			warning.AddWarning(ctx, "", fmt.Sprintf("%s is hidden from the %s context by discovery policy, and may stop being served here", r.GroupResource(), in))
+		}
+	}
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
@@ -27,10 +26,6 @@ const (
 	crdsPath   = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 	getSecrets = "GET /api/v1/secrets"
 )
-
-func guarded(next http.Handler) http.Handler {
-	return WithGuard(next, func(gv schema.GroupVersion) bool { return gv.Group == "backend.example.com" })
-}
 
 func TestWhatEachContextServes(t *testing.T) {
 	directory := newDirectory(t)
@@ -68,8 +63,8 @@ func TestWhatEachContextServes(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			// No grant is larger than this one, and it opens nothing.
-			ctx := tenantstest.Context(t, directory, test.in, tenantstest.User("root", user.SystemPrivilegedGroup))
-			code, passed := serve(guarded, tenantstest.Request(t, ctx, test.request))
+			ctx := requestIn(t, directory, test.in, tenantstest.User("root", user.SystemPrivilegedGroup))
+			code, passed := serve(&Guard{}, tenantstest.Request(t, ctx, test.request))
 			assert.Equal(t, test.want, code)
 			assert.Equal(t, test.want == http.StatusOK, passed != nil, "whether it was passed on")
 		})
@@ -99,8 +94,9 @@ func TestOnlyATenantThatIsReadyIsServed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			// The wait for a tenant that never becomes ready takes no time on this clock.
 			synctest.Test(t, func(t *testing.T) {
-				ctx := tenantstest.Context(t, directory, scope.ForProject(test.project), cmp.Or(test.caller, alice))
-				code, passed := serve(guarded, tenantstest.Request(t, ctx, cmp.Or(test.request, getSecrets)))
+				ctx := requestIn(t, directory, scope.ForProject(test.project), cmp.Or(test.caller, alice))
+				request.From(ctx).IsStranger = auth.IsAnonymous(request.Caller(ctx))
+				code, passed := serve(&Guard{}, tenantstest.Request(t, ctx, cmp.Or(test.request, getSecrets)))
 				assert.Equal(t, test.want, code)
 				assert.Equal(t, test.want == http.StatusOK, passed != nil, "whether it was passed on")
 			})
@@ -110,8 +106,8 @@ func TestOnlyATenantThatIsReadyIsServed(t *testing.T) {
 
 func TestTheGuardReplacesATenantThatImpersonationNamed(t *testing.T) {
 	for _, in := range []scope.Scope{projectA, acme, platform} {
-		ctx := tenantstest.Context(t, newDirectory(t), in, auth.InScope(alice, projectB))
-		_, passed := serve(guarded, tenantstest.Request(t, ctx, "GET /apis"))
+		ctx := requestIn(t, newDirectory(t), in, auth.InScope(alice, projectB))
+		_, passed := serve(&Guard{}, tenantstest.Request(t, ctx, "GET /apis"))
 		require.NotNil(t, passed)
 		caller := request.Caller(passed.Context())
 		named, err := scope.FromExtras(caller.GetExtra())
@@ -130,7 +126,7 @@ func TestOnlyATenantsOpenAPIHashIsDropped(t *testing.T) {
 		"a tenant's list":     {in: projectA, target: "/api/v1/secrets?limit=1", want: "/api/v1/secrets?limit=1"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, passed := serve(guarded, tenantstest.Request(t, tenantstest.Context(t, newDirectory(t), test.in, alice), "GET "+test.target))
+			_, passed := serve(&Guard{}, tenantstest.Request(t, requestIn(t, newDirectory(t), test.in, alice), "GET "+test.target))
 			require.NotNil(t, passed)
 			assert.Equal(t, test.want, passed.URL.String())
 		})
@@ -141,7 +137,7 @@ func TestARefusalSaysMoreOnlyToThoseWhoMayKnow(t *testing.T) {
 	missing := scope.ForProject("missing")
 	denyAll := auth.NewAuthorizer(&auth.Chain{AuthorizerFunc: func(context.Context, authorizer.Attributes) (authorizer.Decision, string, error) {
 		return authorizer.DecisionDeny, "a reason", nil
-	}})
+	}}, newDirectory(t), tenantstest.Resolver(t))
 	for name, test := range map[string]struct {
 		in                scope.Scope
 		verb, reason      string
@@ -154,9 +150,9 @@ func TestARefusalSaysMoreOnlyToThoseWhoMayKnow(t *testing.T) {
 		"impersonation":                     {in: missing, verb: "impersonate"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			ctx := tenantstest.Context(t, newDirectory(t), test.in, alice)
-			truth := Truth{Authorizer: denyAll, IsStranger: func(context.Context) bool { return test.isStranger }}
-			decision, reason, err := truth.ForRequests().Authorize(ctx, authorizer.AttributesRecord{User: alice, Verb: test.verb, Path: "/metrics"})
+			ctx := requestIn(t, newDirectory(t), test.in, alice)
+			g := &Guard{Authorizer: denyAll, IsStranger: func(context.Context) bool { return test.isStranger }}
+			decision, reason, err := g.ForRequests(ctx, authorizer.AttributesRecord{User: alice, Verb: test.verb, Path: "/metrics"})
 			require.NoError(t, err)
 			assert.Equal(t, authorizer.DecisionDeny, decision)
 			assert.Equal(t, test.reason, reason)

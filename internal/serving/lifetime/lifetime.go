@@ -7,38 +7,32 @@ import (
 	"io"
 	"net/http"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/endpoints/responsewriter"
 
-	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 )
 
-// WithSameTenant ends a request whose tenant the mirror shows to have gone, though the informer did not. Its grants may have
-// been a later tenant's. It must sit inside the guard.
-//
-// A backend knows a tenant only by name. So etcd itself is asked as late as can be: before a backend has the whole of
-// a request, and before the caller has anything that it has read.
-func WithSameTenant(next http.Handler, source objects.Source, isBackend func(schema.GroupVersion) bool) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		ctx, check := req.Context(), source.CheckTenantLasts
-		info := request.Info(ctx)
-		if caller := request.Caller(ctx); auth.IsAnonymous(caller) {
-			next.ServeHTTP(w, req)
-			return
-		}
-		if info.IsResourceRequest && isBackend(schema.GroupVersion{Group: info.APIGroup, Version: info.APIVersion}) {
-			check = source.ConfirmTenantLasts
-			w, req = confirming(w, req, info.Verb == "watch", func() error { return source.ConfirmTenantLasts(ctx) })
-		}
-		if err := check(ctx); err != nil {
-			apistatus.Write(w, err)
-			return
-		}
-		next.ServeHTTP(w, req)
-	})
+// Steps ask about the tenant in which a request was authorized.
+type Steps struct{ objects.Source }
+
+// Check ends a request whose tenant the mirror shows to have gone, though the informer did not. Its grants may have been a later tenant's.
+func (s Steps) Check(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	if err := s.CheckTenantLasts(req.Context()); err != nil {
+		return err
+	}
+	return next(w, req)
+}
+
+// Confirm is for a backend, which knows a tenant only by name. So etcd itself is asked, and as late as can be:
+// before the backend has the whole of a request, and before the caller has anything that it has read.
+func (s Steps) Confirm(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	confirm := func() error { return s.ConfirmTenantLasts(req.Context()) }
+	if err := confirm(); err != nil {
+		return err
+	}
+	return next(confirming(w, req, request.Info(req.Context()).Verb == "watch", confirm))
 }
 
 func confirming(w http.ResponseWriter, req *http.Request, isWatch bool, confirm func() error) (http.ResponseWriter, *http.Request) {

@@ -18,7 +18,7 @@ import (
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
-	"github.com/tenantplane/tenantplane/internal/storage/objects"
+	"github.com/tenantplane/tenantplane/internal/request"
 )
 
 func TestJoinedPagesDecodeAsTheWholeList(t *testing.T) {
@@ -34,7 +34,7 @@ func TestJoinedPagesDecodeAsTheWholeList(t *testing.T) {
 	for _, info := range append(clientscheme.Codecs.SupportedMediaTypes(), cbor.NewSerializerInfo(clientscheme.Scheme, clientscheme.Scheme)) {
 		t.Run(info.MediaType, func(t *testing.T) {
 			pages, served := [][]string{{"a", "b"}, {"c"}, {}, {"d"}, {}}, 0
-			l := &list{request: httptest.NewRequest(http.MethodGet, "/", nil), pages: &objects.Pages{}, nextRound: func() {}}
+			l := &list{request: httptest.NewRequest(http.MethodGet, "/", nil), pages: &request.Pages{}, nextRound: func() {}}
 			l.handler = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 				assert.NoError(t, info.Serializer.Encode(listOf(pages[served]...), w))
 				served = (served + 1) % len(pages)
@@ -56,7 +56,7 @@ func TestJoinedPagesDecodeAsTheWholeList(t *testing.T) {
 
 func TestAPageThatFailsNeverPassesForTheEnd(t *testing.T) {
 	send := func(firstBytes int) *httptest.ResponseRecorder {
-		l := &list{request: httptest.NewRequest(http.MethodGet, "/", nil), pages: &objects.Pages{HasMore: true}, nextRound: func() {}}
+		l := &list{request: httptest.NewRequest(http.MethodGet, "/", nil), pages: &request.Pages{HasMore: true}, nextRound: func() {}}
 		l.handler = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { apistatus.Write(w, apierrors.NewResourceExpired("")) })
 		answer := httptest.NewRecorder()
 		answer.Header().Set("Content-Type", runtime.ContentTypeJSON)

@@ -23,37 +23,33 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/request"
-	"github.com/tenantplane/tenantplane/internal/storage/objects"
 )
 
 // maxOptionsBytes is far more than the options of a deletion take. They are kept, to be read for each page.
 const maxOptionsBytes = 64 << 10
 
-// Wrap must sit inside authorization, and outside whatever keeps or changes a whole answer.
-func Wrap(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		info := request.Info(req.Context())
-		if info.Verb != "list" && info.Verb != "deletecollection" || asksForAPage(req.URL.Query()) {
-			next.ServeHTTP(w, req)
-			return
-		}
-		body, err := io.ReadAll(http.MaxBytesReader(nil, req.Body, maxOptionsBytes))
-		if err != nil {
-			apistatus.Write(w, apierrors.NewBadRequest("cannot read the request's body: "+err.Error()))
-			return
-		}
-		ctx, pages := objects.WithPages(req.Context())
-		l := &list{handler: next, request: req.WithContext(ctx), body: body, pages: pages, nextRound: request.Budget(ctx).InRounds()}
-		first := &firstPage{ResponseWriter: w, pages: pages}
-		l.serve(responsewriter.WrapForHTTP1Or2(first))
-		switch {
-		case !first.isHeld:
-		case info.Verb == "deletecollection":
-			l.finishDeleting(w)
-		default:
-			l.send(w, first.body.Bytes())
-		}
-	})
+// Serve is the step for that.
+func Serve(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	state, verb := request.From(req.Context()), request.Info(req.Context()).Verb
+	if verb != "list" && verb != "deletecollection" || asksForAPage(req.URL.Query()) {
+		return next(w, req)
+	}
+	body, err := request.Body(req, maxOptionsBytes)
+	if err != nil {
+		return err
+	}
+	state.Pages = &request.Pages{}
+	l := &list{handler: next, request: req, body: body, pages: state.Pages, nextRound: state.Budget.InRounds()}
+	first := &firstPage{ResponseWriter: w, pages: l.pages}
+	l.serve(responsewriter.WrapForHTTP1Or2(first))
+	switch {
+	case !first.isHeld:
+	case verb == "deletecollection":
+		l.finishDeleting(w)
+	default:
+		l.send(w, first.body.Bytes())
+	}
+	return nil
 }
 
 func asksForAPage(query url.Values) bool {
@@ -64,7 +60,7 @@ func asksForAPage(query url.Values) bool {
 // firstPage passes an answer on, unless it is a page with more to come. Storage has said which before anything is written.
 type firstPage struct {
 	http.ResponseWriter
-	pages             *objects.Pages
+	pages             *request.Pages
 	isDecided, isHeld bool
 	body              bytes.Buffer
 }
@@ -93,7 +89,7 @@ type list struct {
 	handler   http.Handler
 	request   *http.Request
 	body      []byte
-	pages     *objects.Pages
+	pages     *request.Pages
 	nextRound func()
 }
 

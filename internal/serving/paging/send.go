@@ -75,7 +75,7 @@ func (l *list) join(out io.Writer, contentType string, first []byte) error {
 			return err
 		}
 		itemsBytes = measured.bytes
-		l.pages.Rewind()
+		l.pages.After = ""
 		first, err = l.nextPage()
 		if err != nil {
 			return err

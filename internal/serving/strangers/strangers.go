@@ -11,11 +11,11 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
 	"github.com/tenantplane/tenantplane/internal/request"
-	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -29,27 +29,24 @@ type Strangers struct {
 	RBAC       *auth.RBAC
 	Bindings   *auth.Bindings
 	Directory  *directory.Directory
-	Catalog    *catalog.Catalog
 	Policy     *livepolicy.Policy
 	Namespaces objects.Reader[*corev1.Namespace]
 }
 
-// Wrap serves what everybody may ask, such as discovery and `kubectl auth whoami`, to a stranger as if the tenant
-// were an empty one with no labels. It must sit just inside authorization.
-func (s *Strangers) Wrap(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		ctx := req.Context()
-		in := request.Scope(ctx)
-		info := request.Info(ctx)
-		showsAccess := info.IsResourceRequest && isOfTenant(in, schema.GroupResource{Group: info.APIGroup, Resource: info.Resource})
-		request.From(ctx).IsStranger = !showsAccess && s.IsStranger(ctx)
-		next.ServeHTTP(w, req)
-	})
+// Serve is the step that gives a stranger what everybody may ask, such as discovery and `kubectl auth whoami`,
+// as if the tenant were an empty one with no labels.
+func (s *Strangers) Serve(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	ctx := req.Context()
+	in := request.Scope(ctx)
+	info := request.Info(ctx)
+	showsAccess := info.IsResourceRequest && isOfTenant(in, schema.GroupResource{Group: info.APIGroup, Resource: info.Resource})
+	request.From(ctx).IsStranger = !showsAccess && s.IsStranger(ctx)
+	return next(w, req)
 }
 
 // isOfTenant reports whether a grant on a resource gives some access to a tenant.
 func isOfTenant(in scope.Scope, resource schema.GroupResource) bool {
-	return !kinds.IsSelfReview(resource) && kinds.Context{Scope: in, OwnAPIs: in.IsProject()}.Serves(resource)
+	return !kinds.IsSelfReview(resource) && kinds.MayEverServe(in, resource)
 }
 
 // IsStranger reports whether a request is to a project or an organization in which nothing gives its caller any access.
@@ -115,4 +112,19 @@ func resourcesOf(rule *rbacv1.PolicyRule) (resources []schema.GroupResource) {
 		}
 	}
 	return resources
+}
+
+// HasGrant reports whether the caller has any grant in the request's project, or may read its CRDs by other means, such as a platform grant.
+func (s *Strangers) HasGrant(ctx context.Context) bool {
+	caller := request.Caller(ctx)
+	switch {
+	case auth.IsAnonymous(caller):
+		return false
+	case s.RBAC.HasTenantGrant(ctx, request.Scope(ctx), caller):
+		return true
+	}
+	decision, _, _ := s.Authorizer.Authorize(ctx, authorizer.AttributesRecord{
+		User: caller, Verb: "list", ResourceRequest: true, APIGroup: kinds.CRDs.Group, APIVersion: "v1", Resource: kinds.CRDs.Resource,
+	})
+	return decision == authorizer.DecisionAllow
 }

@@ -2,15 +2,13 @@ package strangers
 
 import (
 	"context"
-	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
-	"github.com/tenantplane/tenantplane/internal/projectapis"
-	"github.com/tenantplane/tenantplane/internal/resources/catalog"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -29,8 +27,9 @@ func (s *Strangers) isLetInToTenant(ctx context.Context, in scope.Scope, caller 
 	}
 	resources := []schema.GroupVersionResource{kinds.ConfigMaps.WithVersion("v1")}
 	whole, bare := s.Policy.ViewOf(in), s.Policy.Resolver().View(in, nil)
-	for _, r := range projectapis.Pinned(ctx).Over(s.Catalog.Current().Resources) {
-		if r.IsOwn || whole.Shows(r.GroupVersionResource) && !bare.Shows(r.GroupVersionResource) {
+	served := request.Resources(ctx)
+	for _, r := range served.Listed() {
+		if served.Resolve(r.GroupVersionResource).IsPrivate() || whole.Shows(r.GroupVersionResource) && !bare.Shows(r.GroupVersionResource) {
 			resources = append(resources, r.GroupVersionResource)
 		}
 	}
@@ -46,9 +45,10 @@ func (s *Strangers) isLetInToPlatform(ctx context.Context, caller user.Info) boo
 		return false
 	}
 	var resources []schema.GroupVersionResource
-	isOpenToAll := func(r catalog.Resource) bool { return kinds.ClassOf(r.GroupResource()) == kinds.Unstored }
-	for _, r := range slices.DeleteFunc(s.Catalog.Current().Preferred(), isOpenToAll) {
-		resources = append(resources, r.GroupVersionResource)
+	for _, r := range request.Resources(ctx).Listed() {
+		if kinds.ClassOf(r.GroupResource()) != kinds.Unstored { // Those are open to all.
+			resources = append(resources, r.GroupVersionResource)
+		}
 	}
 	return s.mayRead(ctx, caller, []string{"", metav1.NamespaceDefault}, resources)
 }

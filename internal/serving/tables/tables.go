@@ -17,28 +17,24 @@ import (
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-// WithProjectColumn adds a column to the tables of the all-projects context, whose rows could not be told apart otherwise.
-// It comes last, so that a script which reads the others by position keeps working.
-func WithProjectColumn(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if s := request.Scope(req.Context()); !s.IsAllProjects() || !strings.Contains(req.Header.Get("Accept"), "as=Table") || httpstream.IsUpgradeRequest(req) {
-			next.ServeHTTP(w, req)
-			return
-		}
-		// The project is read from each row's metadata, which must come uncompressed.
-		req = req.Clone(req.Context())
-		req.Header.Del("Accept-Encoding")
-		query := req.URL.Query()
-		tables := &tableWriter{ResponseWriter: w, dropObjects: query.Get("includeObject") == string(metav1.IncludeNone)}
-		if tables.dropObjects {
-			query.Del("includeObject")
-			req.URL.RawQuery = query.Encode()
-		}
-		info := request.Info(req.Context())
-		tables.isWatch = info.Verb == "watch"
-		next.ServeHTTP(responsewriter.WrapForHTTP1Or2(tables), req)
-		tables.sendWhole()
-	})
+// AddProjectColumn is the step for that. The column comes last, so that a script which reads the others by position keeps working.
+func AddProjectColumn(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	if state := request.From(req.Context()); !state.Scope.IsAllProjects() || !state.AsksForTable || httpstream.IsUpgradeRequest(req) {
+		return next(w, req)
+	}
+	// The project is read from each row's metadata, which must come uncompressed.
+	req = req.Clone(req.Context())
+	req.Header.Del("Accept-Encoding")
+	query := req.URL.Query()
+	tables := &tableWriter{ResponseWriter: w, dropObjects: query.Get("includeObject") == string(metav1.IncludeNone)}
+	if tables.dropObjects {
+		query.Del("includeObject")
+		req.URL.RawQuery = query.Encode()
+	}
+	info := request.Info(req.Context())
+	tables.isWatch = info.Verb == "watch"
+	defer tables.sendWhole()
+	return next(responsewriter.WrapForHTTP1Or2(tables), req)
 }
 
 // tableWriter holds JSON back until it has a whole table, or a whole event of a watch.

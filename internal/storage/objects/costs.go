@@ -28,6 +28,8 @@ const (
 
 	// maxPageHeap ends a page early, for a client that can ask for the next.
 	maxPageHeap = 64 << 20
+	// unaskedPageHeap ends a page of a list that is answered in pages which its client did not ask for.
+	unaskedPageHeap = 8 << 20
 )
 
 type copiesKey struct{}

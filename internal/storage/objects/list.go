@@ -3,6 +3,7 @@ package objects
 import (
 	"context"
 	"errors"
+	"sort"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,6 +18,13 @@ import (
 
 // GetList decodes only as many objects as it takes to fill the page.
 func (s *Store) GetList(ctx context.Context, key string, opts storage.ListOptions, list runtime.Object) error {
+	var pages *request.Pages
+	if state := request.From(ctx); state != nil {
+		pages = state.Pages
+	}
+	if pages != nil && pages.Next != nil {
+		return pages.Next(ctx, list)
+	}
 	span, err := s.span(key, opts.Recursive)
 	if err != nil {
 		return err
@@ -26,40 +34,68 @@ func (s *Store) GetList(ctx context.Context, key string, opts storage.ListOption
 	if err != nil {
 		return err
 	}
-	var snapshot mirror.Snapshot
-	pages, _ := ctx.Value(pagesKey{}).(*Pages)
+	snapshot, err := s.snapshot(ctx, query, opts.ResourceVersion)
+	if err != nil {
+		return s.explainListError(err, query)
+	}
+	l := listing{Store: s, query: query, opts: opts, pages: pages}
+	if pages != nil {
+		l.opts.Predicate.Limit = 0 // The only limit here is the one that upstream gives the deletion of a collection.
+		pages.Next = func(ctx context.Context, list runtime.Object) error { return l.fillNext(ctx, snapshot, list) }
+	}
+	return l.fill(ctx, snapshot, list)
+}
+
+// listing is one request's list. pages is set if its client has asked for none.
+type listing struct {
+	*Store
+	query mirror.Query
+	opts  storage.ListOptions
+	pages *request.Pages
+}
+
+// fillNext takes what is left of the first page's snapshot.
+func (l listing) fillNext(ctx context.Context, first mirror.Snapshot, list runtime.Object) error {
+	if records := first.InMemory; records != nil {
+		next := sort.Search(len(records), func(i int) bool { return records[i].Key > l.pages.After })
+		return l.fill(ctx, mirror.SnapshotOf(records[next:], first.Revision), list)
+	}
+	l.query.Revision = first.Revision
+	if l.pages.After != "" {
+		l.query.From = l.pages.After + "\x00"
+	}
+	rest, err := l.snapshot(ctx, l.query, "")
+	if err != nil {
+		return l.explainListError(err, l.query)
+	}
+	return l.fill(ctx, rest, list)
+}
+
+func (l listing) fill(ctx context.Context, snapshot mirror.Snapshot, list runtime.Object) error {
 	maxHeap := int64(limits.Unlimited)
-	if pages != nil {
-		// The only limit here is the one that upstream gives the deletion of a collection.
-		maxHeap, opts.Predicate.Limit = pageHeap, 0
-		snapshot, err = pages.next(ctx, s, query, opts.ResourceVersion)
-	} else {
-		if opts.Predicate.Limit > 0 {
-			maxHeap = maxPageHeap
-		}
-		snapshot, err = s.snapshot(ctx, query, opts.ResourceVersion)
+	if l.pages != nil {
+		maxHeap = unaskedPageHeap
+	} else if l.opts.Predicate.Limit > 0 {
+		maxHeap = maxPageHeap
 	}
+	page, err := l.fillPage(ctx, snapshot, l.opts.Predicate, maxHeap)
 	if err != nil {
-		return s.explainListError(err, query)
+		return l.explainListError(err, l.query)
 	}
-	page, err := s.fillPage(ctx, snapshot, opts.Predicate, maxHeap)
-	if err != nil {
-		return s.explainListError(err, query)
+	if l.pages != nil {
+		l.pages.After, l.pages.HasMore, page.hasMore = page.lastKey, page.hasMore, false
 	}
-	if pages != nil {
-		pages.after, pages.HasMore, page.hasMore = page.lastKey, page.hasMore, false
-	}
-	next, remaining, err := storage.PrepareContinueToken(page.lastKey, span.Key, snapshot.Revision, snapshot.Count, page.hasMore, opts)
+	next, remaining, err := storage.PrepareContinueToken(page.lastKey, l.query.Span.Key, snapshot.Revision, snapshot.Count, page.hasMore, l.opts)
 	if err != nil {
 		return err
 	}
-	if s.keep != nil || page.examined != len(page.items) {
+	if l.keep != nil || page.examined != len(page.items) {
 		remaining = nil // The count includes keys that give no item.
 	}
 	if err := meta.SetList(list, page.items); err != nil {
 		return err
 	}
-	opts.Predicate.SetShardInfoOnList(list)
+	l.opts.Predicate.SetShardInfoOnList(list)
 	return storage.APIObjectVersioner{}.UpdateList(list, uint64(snapshot.Revision), next, remaining)
 }
 
