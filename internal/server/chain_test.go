@@ -1,0 +1,56 @@
+package server
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/util/sets"
+)
+
+// mustPrecede says that one step comes before others, and why.
+type mustPrecede struct {
+	first   string
+	later   []string
+	because string
+}
+
+func TestTheOrderOfSteps(t *testing.T) {
+	var names []string
+	for _, step := range (&assembly{}).steps(nil) {
+		names = append(names, step.Name)
+	}
+	toBackends := []string{"backend's tenant", "backend protection", "backend writes", "backend read cache", "backend sweeps", "backend failures", "backend pause"}
+	rules := []mustPrecede{
+		{first: "stack", later: []string{"connections"}, because: "a stack is cheapest to grow while it is empty"},
+		{first: "connections", later: []string{"scope"}, because: "a URL is bounded before anything parses or logs it"},
+		{first: "scope", later: []string{"gate", "state", "upstream"}, because: "the rest sees a scope, and an ordinary Kubernetes path"},
+		{first: "gate", later: []string{"upstream"}, because: "nobody signs in or is authorized on stale grants"},
+		{first: "state", later: []string{"answer"}, because: "the budgets go in the state"},
+		{first: "answer", later: []string{"upstream"}, because: "it replaces upstream's own refusals, and outlasts its timeout"},
+		{first: "upstream", later: []string{"strangers"}, because: "everything later needs the caller, after impersonation, and authorized"},
+		{first: "strangers", later: []string{"guard"}, because: "the guard would tell a stranger whether the tenant exists"},
+		{first: "guard", later: []string{"same tenant", "charge", "streams"}, because: "it finds the tenant and the resource"},
+		{first: "same tenant", later: []string{"charge"}, because: "an earlier tenant's member must not spend a later one's budgets"},
+		{first: "charge", later: []string{"streams", "paging", "project APIs", "typed plans"}, because: "a body is paid for before it is read, and a watch before it is open"},
+		{first: "streams", later: append([]string{"project APIs"}, toBackends...), because: "it must be able to end any watch"},
+		{first: "paging", later: []string{"project APIs", "project column"}, because: "it runs them again for each page"},
+		{first: "project APIs", later: append([]string{"discovery filter"}, toBackends...), because: "those share work between projects, or know the platform's groups"},
+		{first: "discovery filter", later: []string{"backend failures", "backend pause"}, because: "it asks backends for their discovery through them"},
+		{first: "backend's tenant", later: []string{"backend protection", "backend writes", "backend read cache"}, because: "those read what a backend holds for the tenant's name"},
+		{first: "backend protection", later: []string{"backend read cache", "backend sweeps"}, because: "a delete that is refused empties no cache and starts no sweep"},
+		{first: "backend writes", later: []string{"backend read cache"}, because: "a write that is refused empties no cache"},
+		{first: "backend read cache", later: []string{"backend pause"}, because: "an answer from memory takes a turn"},
+		{first: "guard", later: []string{"shipped CRDs"}, because: "only a request that is served is rewritten"},
+	}
+	placed := sets.New[string]()
+	for _, rule := range rules {
+		require.Contains(t, names, rule.first)
+		for _, later := range rule.later {
+			assert.Less(t, slices.Index(names, rule.first), slices.Index(names, later), "%q must come before %q: %s", rule.first, later, rule.because)
+		}
+		placed.Insert(rule.first).Insert(rule.later...)
+	}
+	assert.ElementsMatch(t, names, sets.List(placed), "each step needs a rule that says where it goes")
+}
