@@ -6,11 +6,9 @@ import (
 	"context"
 	"errors"
 	"io"
-	"iter"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/admission/plugin/namespace/lifecycle"
@@ -28,7 +26,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
-	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/internal/storage"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 )
@@ -41,12 +39,7 @@ type Dependencies struct {
 	RBAC       *auth.Stores
 	Policy     *livepolicy.Policy
 	Catalog    *catalog.Catalog
-	// Survey says how each object of a resource is stored, in every tenant.
-	Survey func(context.Context, schema.GroupResource) iter.Seq2[objects.Stored, error]
-	// CountInProjects counts what projects hold of one of the platform's kinds.
-	CountInProjects func(context.Context, schema.GroupResource) (objects, projects int, _ error)
-	// CheckLimits returns the refusal that storage would give an object.
-	CheckLimits func(ctx context.Context, at keys.Location, object, old runtime.Object) error
+	Tenancy    *storage.Tenancy
 	// CheckSuspended refuses a write in a suspended project.
 	CheckSuspended func(ctx context.Context, caller user.Info, resource schema.GroupResource, name string) error
 	OwnAPIs        *projectapis.Index

@@ -42,12 +42,11 @@ func (d Dependencies) checkStoredVersions(ctx context.Context, a admission.Attri
 	if len(dropped) == 0 {
 		return nil
 	}
-	resource := schema.ParseGroupResource(old.Name)
-	survey, remedy := d.Survey(ctx, resource), "apiserver migrate "+old.Name
-	if s := request.Scope(ctx); s.IsProject() {
-		survey, remedy = d.OwnAPIs.Survey(ctx, s.Name, resource), fmt.Sprintf("kubectl get %s -A -o json | kubectl replace -f -", old.Name)
+	remedy := "apiserver migrate " + old.Name
+	if inProject(ctx) {
+		remedy = fmt.Sprintf("kubectl get %s -A -o json | kubectl replace -f -", old.Name)
 	}
-	for stored, err := range survey {
+	for stored, err := range d.Tenancy.Source.Survey(ctx, d.Tenancy.Source.Mirror.Root.DefinedIn(request.Scope(ctx), schema.ParseGroupResource(old.Name)), nil) {
 		switch {
 		case err != nil:
 			return err
@@ -66,7 +65,7 @@ func (d Dependencies) protectProjectsObjects(ctx context.Context, a admission.At
 	if !isCRD || a.GetOperation() != admission.Delete || inProject(ctx) || crd.DeletionTimestamp != nil || crd.Annotations[kinds.DeleteObjectsAnnotation] == "true" {
 		return nil
 	}
-	held, projects, err := d.CountInProjects(ctx, schema.ParseGroupResource(crd.Name))
+	held, projects, err := d.Tenancy.CountInProjects(ctx, schema.ParseGroupResource(crd.Name))
 	if err != nil || held == 0 {
 		return err
 	}

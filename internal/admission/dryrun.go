@@ -20,5 +20,5 @@ func (d Dependencies) limitDryRun(ctx context.Context, a admission.Attributes) e
 	if resource != kinds.Namespaces {
 		at.Namespace = a.GetNamespace()
 	}
-	return d.CheckLimits(ctx, at, a.GetObject(), a.GetOldObject())
+	return d.Tenancy.CheckLimits(ctx, at, a.GetObject(), a.GetOldObject())
 }

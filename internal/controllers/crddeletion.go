@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenantplane/tenantplane/internal/controllers/fairqueue"
-	"github.com/tenantplane/tenantplane/internal/storage"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 )
@@ -45,12 +45,12 @@ func (c *Controllers) nameCRDBlockers(ctx context.Context, cached *apiextensions
 		}
 	}
 	message := truncate(describeWait(blockers))
-	if current := apihelpers.FindCRDCondition(cached, storage.ObjectsRemaining); current != nil && current.Message == message {
+	if current := apihelpers.FindCRDCondition(cached, kinds.ObjectsRemaining); current != nil && current.Message == message {
 		return nil
 	}
 	crd := cached.DeepCopy()
 	apihelpers.SetCRDCondition(crd, apiextensionsv1.CustomResourceDefinitionCondition{
-		Type: storage.ObjectsRemaining, Status: apiextensionsv1.ConditionTrue, Reason: "DeletionWaits", Message: message,
+		Type: kinds.ObjectsRemaining, Status: apiextensionsv1.ConditionTrue, Reason: "DeletionWaits", Message: message,
 	})
 	_, err := c.CRDClient.UpdateStatus(atPlatform(ctx), crd, metav1.UpdateOptions{})
 	return ignore(apierrors.IsNotFound, err)

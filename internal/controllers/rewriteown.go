@@ -25,8 +25,8 @@ func (r *rewrite) covers(own schema.GroupResource) bool {
 func (r *rewrite) survey(ctx context.Context) iter.Seq2[objects.Stored, error] {
 	return func(yield func(objects.Stored, error) bool) {
 		for _, part := range []iter.Seq2[objects.Stored, error]{
-			r.Source.Survey(ctx, r.resource),
-			r.Source.SurveyPrefix(ctx, r.Source.Mirror.Root.Own(), func(at keys.Location) bool { return r.covers(at.Resource) }),
+			r.Source.Survey(ctx, r.Source.Mirror.Root.Collection(r.resource), nil),
+			r.Source.Survey(ctx, r.Source.Mirror.Root.Collection(keys.OwnKinds), func(at keys.Location) bool { return r.covers(at.Resource) }),
 		} {
 			for stored, err := range part {
 				if !yield(stored, err) {

@@ -69,7 +69,7 @@ func (c *Controllers) runProjectTypeChecks(ctx context.Context) {
 
 // checkTypesIn checks one policy in each turn. The work is in no request, so no budget would hold it back.
 func (c *Controllers) checkTypesIn(ctx context.Context, project *resourcemanager.Project) error {
-	policies, err := objects.ListOwn[admissionPolicy](ctx, c.Source, kinds.ValidatingPolicies, project.Name)
+	policies, err := objects.ListShared[admissionPolicy](ctx, c.Source, keys.Location{IsOwn: true, Resource: kinds.ValidatingPolicies, Segment: project.Name})
 	next := slices.IndexFunc(policies, needsTypeCheck)
 	if next < 0 {
 		return err

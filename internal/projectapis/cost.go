@@ -7,8 +7,6 @@ import (
 	"slices"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-
-	"github.com/tenantplane/tenantplane/internal/storage/objects"
 )
 
 const (
@@ -35,7 +33,7 @@ type Cost struct {
 	// Rules counts its CEL expressions, fields, patterns, versions and extra names.
 	Rules int64
 	// Defaults is what its defaults may add to an object.
-	Defaults objects.Defaults
+	Defaults Defaults
 	// StepsPerByte bounds the work of validating one byte of an object, apart from what CEL's own budget covers.
 	StepsPerByte int64
 	// Columns is the most printer columns that a version has. Each may copy all of an object.

@@ -8,8 +8,6 @@ import (
 	"github.com/stretchr/testify/require"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"sigs.k8s.io/yaml"
-
-	"github.com/tenantplane/tenantplane/internal/storage/objects"
 )
 
 func crdWith(t *testing.T, schema string) *apiextensionsv1.CustomResourceDefinition {
@@ -22,7 +20,7 @@ func TestMeasure(t *testing.T) {
 	for name, test := range map[string]struct {
 		schema   string
 		rules    int64
-		defaults objects.Defaults
+		defaults Defaults
 		steps    int64
 	}{
 		"a version alone":                             {schema: "{type: object}"},
@@ -36,11 +34,11 @@ func TestMeasure(t *testing.T) {
 		"a large pattern, twice":                      {schema: "{properties: {a: {pattern: 'a{1000}'}, b: {pattern: 'a{1000}'}}}", rules: 22, steps: 2000},
 		"a pattern in a rule":                         {schema: `{x-kubernetes-validations: [{rule: "self.matches('a{1000}')"}]}`, rules: 23, steps: 2000},
 		"alternatives":                                {schema: "{anyOf: [{enum: [1, 2]}, {not: {}}]}", steps: 32},
-		"a default":                                   {schema: "{properties: {key: {default: 12345}}}", defaults: objects.Defaults{Once: 8}},
-		"a default in a list's items":                 {schema: "{items: {properties: {key: {default: 12345}}}}", defaults: objects.Defaults{PerItem: 8}},
+		"a default":                                   {schema: "{properties: {key: {default: 12345}}}", defaults: Defaults{Once: 8}},
+		"a default in a list's items":                 {schema: "{items: {properties: {key: {default: 12345}}}}", defaults: Defaults{PerItem: 8}},
 		"a default that makes items": {
 			schema:   "{properties: {l: {default: [{}, {}], items: {properties: {key: {default: 12345}}}}}}",
-			defaults: objects.Defaults{Once: 1 + 7 + 2*8, PerItem: 8},
+			defaults: Defaults{Once: 1 + 7 + 2*8, PerItem: 8},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

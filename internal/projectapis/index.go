@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"maps"
 	"path"
 	"slices"
@@ -281,17 +280,6 @@ func (i *Index) PlatformHasGroup(group string) bool {
 		}
 	}
 	return false
-}
-
-// Survey says how each of a project's objects of one own kind is stored.
-func (i *Index) Survey(ctx context.Context, project string, resource schema.GroupResource) iter.Seq2[objects.Stored, error] {
-	return i.source.SurveyPrefix(ctx, i.source.Mirror.Root.OwnPrefix(resource, project, ""), func(keys.Location) bool { return true })
-}
-
-// OwnsGroup speaks of the project of ctx, as it is now.
-func (i *Index) OwnsGroup(ctx context.Context, group string) bool {
-	s := request.Scope(ctx)
-	return i.Of(ctx, s).Owns(group)
 }
 
 // CheckTakesObjects refuses a new object of a kind whose CRD, in the project of ctx, has gone or is being deleted.

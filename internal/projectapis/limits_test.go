@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenantplane/tenantplane/internal/limits"
-	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 )
 
@@ -29,8 +28,8 @@ func TestCheckCRD(t *testing.T) {
 		"too costly alone":                    {resource: added, cost: Cost{Rules: 101}, refusal: "a quarter"},
 		"too costly together":                 {held: Cost{Rules: 301}, resource: added, cost: Cost{Rules: 100}, refusal: "other CRDs have 301"},
 		"over a lowered limit, and no larger": {held: Cost{Bytes: 900, Rules: 900}, resource: first, cost: Cost{Bytes: 900, Rules: 899}},
-		"a default under a costly pattern":    {resource: added, cost: Cost{Defaults: objects.Defaults{Once: 10_001}, StepsPerByte: 100_000}, refusal: "the 10000 bytes"},
-		"defaults in a list":                  {resource: added, cost: Cost{Defaults: objects.Defaults{PerItem: 1025}}, refusal: "each item"},
+		"a default under a costly pattern":    {resource: added, cost: Cost{Defaults: Defaults{Once: 10_001}, StepsPerByte: 100_000}, refusal: "the 10000 bytes"},
+		"defaults in a list":                  {resource: added, cost: Cost{Defaults: Defaults{PerItem: 1025}}, refusal: "each item"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			tenant := &tenants.Tenant{Defaults: limits.NewDefaults(), ObjectMeta: &metav1.ObjectMeta{Annotations: map[string]string{

@@ -44,10 +44,8 @@ func (a *assembly) newAdmission(
 	}
 	return admission.NewChain(admission.Dependencies{
 		Directory: a.directory, Namespaces: a.namespaces, Authorizer: a.authorizer, RBAC: a.rbacStores,
-		Policy: a.policy, Catalog: a.catalog, Survey: a.source.Survey,
-		CountInProjects: a.tenancy.CountInProjects, CheckLimits: a.tenancy.CheckLimits,
-		CheckSuspended: a.suspensions.CheckWrite,
-		OwnAPIs:        a.ownAPIs, ProjectPolicies: a.newProjectPolicies(),
+		Policy: a.policy, Catalog: a.catalog, Tenancy: a.tenancy, CheckSuspended: a.suspensions.CheckWrite,
+		OwnAPIs: a.ownAPIs, ProjectPolicies: a.newProjectPolicies(),
 		Features: []upstreamadmission.Interface{a.protection, heldnames.Plugin{Holds: a.heldNames, Authorizer: a.authorizer}},
 	}, a.lanes), nil
 }

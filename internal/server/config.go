@@ -170,7 +170,7 @@ func (a *assembly) build(storageFactory *serverstorage.DefaultStorageFactory, fi
 		return err
 	}
 	a.createRouter()
-	a.generic.RESTOptionsGetter = a.tenancy.Wrap(a.generic.RESTOptionsGetter)
+	a.generic.RESTOptionsGetter = a.stored(a.generic.RESTOptionsGetter)
 	return a.createServers(storageFactory)
 }
 
@@ -235,10 +235,8 @@ func (a *assembly) createComponents(files *livepolicy.Files) error {
 	a.policy = livepolicy.New(gates.Enabled(featuregates.DiscoveryContextFilter), files, a.tenantplane, a.catalog, a.directory)
 	a.policy.OwnAPIs = a.ownAPIs
 	a.tenancy = &storage.Tenancy{
-		Source: a.source, Directory: a.directory, Sees: a.policy.Sees, CRDOf: a.crdOf, CheckNamespace: a.namespaces.CheckTakes,
-		Usage: a.usage, Room: a.room, OwnAPIs: a.ownAPIs,
+		Source: a.source, Directory: a.directory, Resolver: a.resolver, CheckNamespace: a.namespaces.CheckTakes, Usage: a.usage, Room: a.room,
 	}
-
 	a.backends = &backends.Registry{Resolver: a.resolver}
 	a.caller = backends.Caller{Endpoints: a.options.endpoints, CertFile: a.completed.ProxyClientCertFile, KeyFile: a.completed.ProxyClientKeyFile}
 	if a.generic.EgressSelector != nil {

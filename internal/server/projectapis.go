@@ -14,6 +14,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/projectapis/policies"
 	"github.com/tenantplane/tenantplane/internal/projectapis/router"
+	"github.com/tenantplane/tenantplane/internal/projectapis/stores"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
@@ -65,4 +66,8 @@ func (a *assembly) newProjectPolicies() *policies.Plugin {
 		Converters: &a.options.ownAPIs.converters, BeforeRun: a.router.Series.Touch,
 		Parameters: policies.Parameters{Client: a.dynamic, IsWithheld: a.guard.Withholds},
 	}
+}
+
+func (a *assembly) projectStores() stores.Stores {
+	return stores.Stores{Tenancy: a.tenancy, Index: a.ownAPIs, Sees: a.policy.Sees}
 }

@@ -22,9 +22,9 @@ import (
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
-	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -57,13 +57,12 @@ func (a *assembly) createServers(storageFactory *serverstorage.DefaultStorageFac
 	if err != nil {
 		return err
 	}
-	extensions.GenericConfig.RESTOptionsGetter = a.tenancy.Wrap(extensions.GenericConfig.RESTOptionsGetter)
+	extensions.GenericConfig.RESTOptionsGetter = a.stored(extensions.GenericConfig.RESTOptionsGetter)
 	customResources := extensions.ExtraConfig.CRDRESTOptionsGetter
-	extensions.ExtraConfig.CRDRESTOptionsGetter = a.tenancy.Wrap(customResources)
-	a.router.Storage = func(defaults objects.Defaults) generic.RESTOptionsGetter {
-		return a.tenancy.WrapOwn(customResources, defaults)
+	extensions.ExtraConfig.CRDRESTOptionsGetter = a.stored(customResources)
+	a.router.Storage = func(cost projectapis.Cost) generic.RESTOptionsGetter {
+		return a.projectStores().OfKind(customResources, cost)
 	}
-
 	backendResolver := backends.StartResolver{Caller: a.caller, Registry: a.backends, HasStarted: a.gate.HasStarted}
 	aggregator, err := controlplaneapiserver.CreateAggregatorConfig(*a.generic, a.completed, a.informers, backendResolver, builtIn.ProxyTransport, nil, initializers)
 	if err != nil {
@@ -76,7 +75,7 @@ func (a *assembly) createServers(storageFactory *serverstorage.DefaultStorageFac
 		return err
 	}
 	aggregator.ExtraConfig.DisableRemoteAvailableConditionController = true
-	aggregator.GenericConfig.RESTOptionsGetter = a.tenancy.Wrap(aggregator.GenericConfig.RESTOptionsGetter)
+	aggregator.GenericConfig.RESTOptionsGetter = a.stored(aggregator.GenericConfig.RESTOptionsGetter)
 	aggregator.GenericConfig.BuildHandlerChainFunc = a.handlerChain(aggregator.GenericConfig.BuildHandlerChainFunc)
 
 	notFound := notfoundhandler.New(a.generic.Serializer, genericapifilters.NoMuxAndDiscoveryIncompleteKey)
@@ -138,7 +137,7 @@ func (a *assembly) installCustomersAPI(server *genericapiserver.GenericAPIServer
 		IsKeptFromCaller: func(ctx context.Context, project scope.Scope, r resources.Resource) bool {
 			return a.guard.Withholds(project, r.GroupVersionResource) && a.guard.IsBoundByPolicy(ctx, project, r, "list")
 		},
-	}.Group(a.tenancy.Wrap(options))
+	}.Group(a.stored(options))
 	if err != nil {
 		return err
 	}

@@ -8,7 +8,9 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/registry/generic"
 	genericoptions "k8s.io/apiserver/pkg/server/options"
+	"k8s.io/apiserver/pkg/storage/value"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 
 	"github.com/tenantplane/tenantplane/featuregates"
@@ -18,9 +20,11 @@ import (
 	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/customers/heldnames"
 	"github.com/tenantplane/tenantplane/internal/projectapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis/stores"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/serving/gate"
 	"github.com/tenantplane/tenantplane/internal/storage"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
@@ -39,7 +43,7 @@ func (a *assembly) createMirror() error {
 		HistoryBytes: a.options.historyBytes.Value(),
 		Holds: storage.Holds(func(resource schema.GroupResource) bool {
 			size, set := sizes[resource]
-			return a.completed.Etcd.EnableWatchCache && (!set || size > 0)
+			return resource == keys.OwnKinds || a.completed.Etcd.EnableWatchCache && (!set || size > 0)
 		}),
 	}
 	if a.embedded != nil {
@@ -47,7 +51,7 @@ func (a *assembly) createMirror() error {
 	} else {
 		options.CheckStore = func(ctx context.Context) error { return a.store().CheckAgain(ctx, a.installation, a.trust) }
 	}
-	a.source = objects.Source{Etcd: a.etcd, Mirror: mirror.New(a.etcd.Client, options), Transformers: a.generic.ResourceTransformers}
+	a.source = objects.Source{Etcd: a.etcd, Mirror: mirror.New(a.etcd.Client, options), TransformerOf: a.transformerOf}
 	a.gate = &gate.Gate{Current: a.source.Mirror.Current}
 	a.usage = usage.NewLedger()
 	a.source.Mirror.Subscribe(a.usage.Record)
@@ -70,6 +74,18 @@ func (a *assembly) createMirror() error {
 	// Upstream runs these two for its own RBAC authorizer, which is never asked. They would hold every organization's grants.
 	unused := a.informers.Rbac().V1()
 	return errors.Join(unused.Roles().Informer().SetTransform(nameOnly), unused.RoleBindings().Informer().SetTransform(nameOnly))
+}
+
+func (a *assembly) transformerOf(resource schema.GroupResource) value.Transformer {
+	if a.generic.ResourceTransformers == nil {
+		return stores.WithCompression(resource, nil)
+	}
+	return stores.WithCompression(resource, a.generic.ResourceTransformers.TransformerForResource(resource))
+}
+
+// stored makes every store that is built from getter keep tenants apart.
+func (a *assembly) stored(getter generic.RESTOptionsGetter) generic.RESTOptionsGetter {
+	return storage.Using(getter, a.projectStores().Open)
 }
 
 func (a *assembly) contents() storage.Contents {

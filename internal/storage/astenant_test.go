@@ -8,9 +8,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/authentication/user"
 	upstream "k8s.io/apiserver/pkg/storage"
 
-	"github.com/tenantplane/tenantplane/internal/storage/objects"
+	"github.com/tenantplane/tenantplane/internal/request"
+	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -19,10 +21,15 @@ import (
 type asTenant struct {
 	upstream.Interface
 	tenant scope.Scope
-	stamps bool // False for a platform-wide kind.
 }
 
-func (s asTenant) in(ctx context.Context) context.Context { return scope.WithScope(ctx, s.tenant) }
+func (s asTenant) in(ctx context.Context) context.Context { return requestIn(ctx, s.tenant) }
+
+// requestIn is for a tenant that has no object, and so no limits of its own.
+func requestIn(ctx context.Context, tenant scope.Scope) context.Context {
+	none := func(context.Context, scope.Scope, user.Info) (*tenants.Tenant, error) { return nil, nil }
+	return request.Sources{FindTenant: none}.Open(scope.WithScope(ctx, tenant))
+}
 
 func (s asTenant) unstamp(obj runtime.Object) {
 	object, ok := obj.(metav1.Object)
@@ -66,11 +73,6 @@ func (s asTenant) GuaranteedUpdate(
 	preconditions *upstream.Preconditions, tryUpdate upstream.UpdateFunc, cached runtime.Object,
 ) error {
 	defer s.unstamp(out)
-	if cached != nil && s.stamps {
-		// A suggestion is an object as it was stored.
-		cached = cached.DeepCopyObject()
-		objects.Stamp(cached.(metav1.Object), s.tenant)
-	}
 	onCopies := func(existing runtime.Object, response upstream.ResponseMeta) (runtime.Object, *uint64, error) {
 		s.unstamp(existing)
 		updated, ttl, err := tryUpdate(existing, response)

@@ -9,7 +9,6 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
-	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 )
 
@@ -45,11 +44,7 @@ func (c Census) take(ctx context.Context) ([]Count, error) {
 	}
 	tally := map[Count]int64{}
 	for _, resource := range c.Mirror.Resources() {
-		survey := c.Survey(ctx, resource)
-		if resource == keys.OwnKinds {
-			survey = c.SurveyPrefix(ctx, c.Mirror.Root.Own(), func(keys.Location) bool { return true })
-		}
-		for stored, err := range survey {
+		for stored, err := range c.Survey(ctx, c.Mirror.Root.Collection(resource), nil) {
 			if err != nil {
 				return nil, err
 			}

@@ -7,11 +7,14 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/apis/example"
 	upstream "k8s.io/apiserver/pkg/storage"
 	conformance "k8s.io/apiserver/pkg/storage/testing"
 
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -205,5 +208,34 @@ func TestStorageRefusesACallerWithNoTenant(t *testing.T) {
 		require.Error(t, err, name)
 		assert.False(t, upstream.IsNotFound(err), name)
 		require.Error(t, store.Create(ctx, "/pods/test-ns/bar", &example.Pod{}, nil, 0), name)
+	}
+}
+
+func TestAWriteOutsideARequestIsRefusedAndNotUnlimited(t *testing.T) {
+	f := newFixture(t, setups["in a project"])
+	pod := &example.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "test-ns", Name: "bar"}}
+	err := f.Interface.Create(scope.WithScope(t.Context(), f.tenant), "/pods/test-ns/bar", pod, nil, 0)
+	assert.ErrorIs(t, err, request.ErrNoState)
+}
+
+func TestTheStampIsShownAndNeverStored(t *testing.T) {
+	f := newFixture(t, setups["in a project"])
+	ctx, created := requestIn(t.Context(), f.tenant), &example.Pod{}
+	pod := &example.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "test-ns", Name: "bar", Annotations: map[string]string{scope.ProjectAnnotation: "forged"}}}
+	require.NoError(t, f.Interface.Create(ctx, "/pods/test-ns/bar", pod, created, 0))
+	assert.Equal(t, f.tenant.Name, created.Annotations[scope.ProjectAnnotation])
+
+	var unchanged example.Pod
+	require.NoError(t, f.Interface.GuaranteedUpdate(ctx, "/pods/test-ns/bar", &unchanged, false, nil,
+		func(existing runtime.Object, _ upstream.ResponseMeta) (runtime.Object, *uint64, error) {
+			return existing, nil, nil
+		}, nil))
+	assert.Equal(t, created.ResourceVersion, unchanged.ResourceVersion, "an update that changes nothing writes nothing")
+
+	stored, err := f.etcd.Get(t.Context(), "/registry/", clientv3.WithPrefix())
+	require.NoError(t, err)
+	require.NotEmpty(t, stored.Kvs)
+	for _, kv := range stored.Kvs {
+		assert.NotContains(t, string(kv.Value), scope.ProjectAnnotation, "%s", kv.Key)
 	}
 }

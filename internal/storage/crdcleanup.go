@@ -2,7 +2,7 @@ package storage
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"iter"
 	"strings"
 
@@ -61,15 +61,15 @@ func (t *Tenancy) CountInProjects(ctx context.Context, resource schema.GroupReso
 	return objects, len(holders), err
 }
 
-func (s *projectStore) listForCRDCleanup(ctx context.Context, key string, opts storage.ListOptions, list *unstructured.UnstructuredList) error {
+func (s *Store) listForCRDCleanup(ctx context.Context, key string, opts storage.ListOptions, list *unstructured.UnstructuredList) error {
 	if apirequest.NamespaceValue(ctx) == "" {
 		return s.listNamespacesForCRDCleanup(ctx, list)
 	}
-	key, _, err := s.locate(ctx, key, opts.Recursive)
+	folder, key, err := s.locate(ctx, key, opts.Recursive)
 	if err != nil {
 		return err
 	}
-	if err := s.Interface.GetList(ctx, key, opts, list); err != nil {
+	if err := folder.GetList(ctx, key, opts, list); err != nil {
 		return err
 	}
 	// Upstream deletes by name, and keeps every page until the last.
@@ -80,7 +80,7 @@ func (s *projectStore) listForCRDCleanup(ctx context.Context, key string, opts s
 	return nil
 }
 
-func (s *projectStore) listNamespacesForCRDCleanup(ctx context.Context, list *unstructured.UnstructuredList) error {
+func (s *Store) listNamespacesForCRDCleanup(ctx context.Context, list *unstructured.UnstructuredList) error {
 	stored, err := s.tenancy.storedOf(ctx, s.resource)
 	if err != nil {
 		return err
@@ -96,18 +96,14 @@ func (s *projectStore) listNamespacesForCRDCleanup(ctx context.Context, list *un
 	return nil
 }
 
-func (s *projectStore) locateForCRDCleanup(ctx context.Context, key string) (string, scope.Scope, error) {
-	segment, namespace, qualified := strings.Cut(apirequest.NamespaceValue(ctx), "/")
-	if !qualified || ctx.Value(crdCleanupKey{}) == nil {
-		return "", scope.Scope{}, fmt.Errorf("refusing to touch %s for a caller with no scope", s.resource)
-	}
-	tenant := scope.ForProject(segment)
-	if segment == keys.PlatformSegment {
-		tenant = scope.ForPlatform()
+// locateForCRDCleanup takes the part of a key that comes after its resource.
+func locateForCRDCleanup(ctx context.Context, rest string) (scope.Scope, string, error) {
+	segment, namespace, isQualified := strings.Cut(apirequest.NamespaceValue(ctx), "/")
+	if !isQualified || !isCRDCleanup(ctx) {
+		return scope.Scope{}, "", errors.New("refusing to touch a tenant's objects for a caller with no scope")
 	}
 	if namespace != "" {
-		// Upstream put the qualified namespace in the key, and with it the segment.
-		return key, tenant, tenant.Validate()
+		rest = strings.TrimPrefix(rest, "/"+segment) // Upstream put the qualified namespace in the key.
 	}
-	return insertSegment(s.prefix, key, segment), tenant, tenant.Validate()
+	return keys.Location{Segment: segment}.Scope(), rest, nil
 }

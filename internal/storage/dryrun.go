@@ -18,12 +18,11 @@ import (
 
 // CheckLimits returns the refusal that a write would get, and claims nothing. On a create, old is nil.
 func (t *Tenancy) CheckLimits(ctx context.Context, at keys.Location, object, old runtime.Object) error {
-	caller := request.Caller(ctx)
-	if !isLimited(at.Resource) && !at.IsOwn || tenants.IsServer(caller) {
+	put := objects.Put{Key: t.Source.Mirror.Root.Key(at)}
+	if !isLimited(t.Source.Mirror.Root.Parse(put.Key)) || tenants.IsServer(request.Caller(ctx)) {
 		return nil
 	}
-	put := objects.Put{Key: t.Source.Mirror.Root.Key(at)}
-	w := &limitedWrite{limited: limited{tenancy: t, resource: at.Resource}, object: object.(metav1.Object)}
+	w := &write{Tenancy: t, resource: at.Resource, object: object.(metav1.Object)}
 	if before, isUpdate := old.(metav1.Object); isUpdate {
 		put.Replaces, _ = strconv.ParseInt(before.GetResourceVersion(), 10, 64) // Storage wrote it.
 		w.advancesDeletion = before.GetDeletionTimestamp() != nil && len(w.object.GetFinalizers()) < len(before.GetFinalizers())
@@ -52,7 +51,7 @@ func (t *Tenancy) storedSize(ctx context.Context, resource schema.GroupResource,
 		codec, _ := t.codecs.Load(resource)
 		encoder = codec.(runtime.Encoder)
 	}
-	encoded, err := runtime.Encode(encoder, object)
+	encoded, err := runtime.Encode(objects.WithoutStamp(encoder), object)
 	if err != nil {
 		return 0, err
 	}

@@ -28,9 +28,11 @@ import (
 	"k8s.io/apiserver/pkg/storage/value"
 
 	"github.com/tenantplane/tenantplane/internal/storage"
+	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
+	"github.com/tenantplane/tenantplane/internal/tenants/tenantstest"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -77,8 +79,12 @@ func newFixture(t *testing.T, s setup) fixture {
 	config := storagebackend.NewDefaultConfig(path.Join("/registry", s.resource.Group), podCodec)
 	config.Transformer = transformer
 	config.LeaseManagerConfig.ReuseDurationSeconds = 1
-	tenancy := &storage.Tenancy{Source: objects.Source{Etcd: client, Mirror: copied}, Usage: usage.NewLedger()}
-	options, err := tenancy.Wrap(generic.RESTOptions{}).GetRESTOptions(s.resource, nil)
+	ledger := usage.NewLedger()
+	tenancy := &storage.Tenancy{
+		Source: objects.Source{Etcd: client, Mirror: copied}, Directory: tenantstest.Directory(t),
+		Usage: ledger, Room: usage.NewRoom(ledger, etcdclient.Space{Quota: etcdclient.DefaultQuota}),
+	}
+	options, err := storage.Using(generic.RESTOptions{}, tenancy.Open).GetRESTOptions(s.resource, nil)
 	require.NoError(t, err)
 	store, destroy, err := options.Decorator(config.ForResource(s.resource), "/pods", nil,
 		func() runtime.Object { return &example.Pod{} }, func() runtime.Object { return &example.PodList{} }, nil, nil, nil)
@@ -88,10 +94,10 @@ func newFixture(t *testing.T, s setup) fixture {
 	for _, neighbour := range []scope.Scope{scope.ForProject("a"), scope.ForProject("a-1"), scope.ForPlatform()} {
 		if neighbour != s.tenant && s.resource == perProjectPods {
 			pod := &example.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "test-ns", Name: "foo"}}
-			require.NoError(t, store.Create(scope.WithScope(t.Context(), neighbour), "/pods/test-ns/foo", pod, nil, 0))
+			require.NoError(t, store.Create(requestIn(t.Context(), neighbour), "/pods/test-ns/foo", pod, nil, 0))
 		}
 	}
-	return fixture{asTenant: asTenant{Interface: store, tenant: s.tenant, stamps: s.resource == perProjectPods}, etcd: client.Client, transformer: transformer}
+	return fixture{asTenant: asTenant{Interface: store, tenant: s.tenant}, etcd: client.Client, transformer: transformer}
 }
 
 // increaseRevision writes outside the mirror's root, as another user of the same etcd would.

@@ -2,15 +2,12 @@ package storage
 
 import (
 	"context"
+	"fmt"
 	"time"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/storage"
 
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -26,67 +23,22 @@ const (
 	countTimeout = time.Second
 )
 
-// limited refuses a write that would take its tenant past a limit, and delays one that comes too fast.
-type limited struct {
-	storage.Interface
-	tenancy  *Tenancy
-	resource schema.GroupResource
-}
-
 // isLimited leaves out the platform-wide kinds that only operators write.
-func isLimited(resource schema.GroupResource) bool {
-	return kinds.ClassOf(resource) == kinds.PerProject || resource == kinds.Projects
-}
+func isLimited(at keys.Location) bool { return at.Segment != "" || at.Resource == kinds.Projects }
 
-// limitedWrite is one call, which may make several attempts.
-type limitedWrite struct {
-	limited
-	object metav1.Object
-	// startsDeletion happens once in an object's life. advancesDeletion may happen for each of its finalizers.
-	startsDeletion, advancesDeletion bool
-	claims                           []*usage.Claim
-}
-
-func (s limited) begin(ctx context.Context) (context.Context, *limitedWrite) {
-	w := &limitedWrite{limited: s}
-	return objects.WithPutCheck(ctx, w.claimRoom), w
-}
-
-func (s limited) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {
-	ctx, w := s.begin(ctx)
-	defer w.endClaims(ctx)
-	w.object = obj.(metav1.Object)
-	return s.Interface.Create(ctx, key, obj, out, ttl)
-}
-
-func (s limited) GuaranteedUpdate(
-	ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
-	preconditions *storage.Preconditions, tryUpdate storage.UpdateFunc, cached runtime.Object,
-) error {
-	ctx, w := s.begin(ctx)
-	defer w.endClaims(ctx)
-	update := func(existing runtime.Object, response storage.ResponseMeta) (runtime.Object, *uint64, error) {
-		w.endClaims(ctx) // The last attempt met a conflict.
-		// tryUpdate may change existing in place.
-		before := existing.(metav1.Object)
-		wasDeleting, finalizers := before.GetDeletionTimestamp() != nil, len(before.GetFinalizers())
-		updated, ttl, err := tryUpdate(existing, response)
-		if err == nil {
-			w.object = updated.(metav1.Object)
-			w.startsDeletion = !wasDeleting && w.object.GetDeletionTimestamp() != nil
-			w.advancesDeletion = w.startsDeletion || wasDeleting && len(w.object.GetFinalizers()) < finalizers
-		}
-		return updated, ttl, err
+// claimRoom refuses a put that would take its tenant past a limit, and delays one that comes too fast.
+func (w *write) claimRoom(ctx context.Context, put objects.Put) error {
+	switch {
+	case !isLimited(w.Source.Mirror.Root.Parse(put.Key)), isCRDCleanup(ctx):
+		return nil
+	case request.From(ctx) == nil:
+		return fmt.Errorf("refusing to write %s with no limits: %w", w.resource, request.ErrNoState)
 	}
-	return s.Interface.GuaranteedUpdate(ctx, key, out, ignoreNotFound, preconditions, update, cached)
-}
-
-func (w *limitedWrite) claimRoom(ctx context.Context, put objects.Put) error {
 	if err := request.Budget(ctx).Write(ctx, int64(len(put.Key))+put.Size, w.startsDeletion); err != nil {
 		return err
 	}
 	// The server's own writes in a tenant count toward its rate, since the tenant can cause any number of them.
-	if caller := request.Caller(ctx); caller == nil || tenants.IsServer(caller) {
+	if tenants.IsServer(request.Caller(ctx)) {
 		return nil
 	}
 	more, err := w.growthOf(ctx, put)
@@ -98,7 +50,7 @@ func (w *limitedWrite) claimRoom(ctx context.Context, put objects.Put) error {
 		return err
 	}
 	for _, allowance := range allowances {
-		claim, err := w.tenancy.claims.Claim(ctx, allowance, more)
+		claim, err := w.Tenancy.claims.Claim(ctx, allowance, more)
 		if err != nil {
 			return err
 		}
@@ -108,7 +60,7 @@ func (w *limitedWrite) claimRoom(ctx context.Context, put objects.Put) error {
 }
 
 // check applies the limits of the whole server, and returns the tenant's own that the write must fit.
-func (w *limitedWrite) check(ctx context.Context, put objects.Put, more usage.Amount) ([]usage.Allowance, error) {
+func (w *write) check(ctx context.Context, put objects.Put, more usage.Amount) ([]usage.Allowance, error) {
 	if w.advancesDeletion && more.Objects == 0 && more.Bytes <= bookkeepingBytes {
 		return nil, nil
 	}
@@ -122,21 +74,21 @@ func (w *limitedWrite) check(ctx context.Context, put objects.Put, more usage.Am
 	return allowances, request.Budget(ctx).CheckGrowth()
 }
 
-func (w *limitedWrite) checkEtcdHasRoom(ctx context.Context, put objects.Put, more usage.Amount) error {
+func (w *write) checkEtcdHasRoom(ctx context.Context, put objects.Put, more usage.Amount) error {
 	s := request.Scope(ctx)
 	caller := request.Caller(ctx)
 	write := usage.Write{Size: put.Size, Growth: more, IsOperators: s.Type == scope.Platform || tenants.IsMaster(caller)}
 	if tenant := request.Tenant(ctx); tenant != nil {
 		write.Organization = tenant.Organization
 	}
-	refusal := w.tenancy.Room.Check(write)
+	refusal := w.Room.Check(write)
 	if refusal != nil {
 		request.Budget(ctx).CountRefusal("etcd")
 	}
 	return refusal
 }
 
-func (w *limitedWrite) endClaims(ctx context.Context) {
+func (w *write) endClaims(ctx context.Context) {
 	if len(w.claims) == 0 {
 		return
 	}
@@ -149,11 +101,11 @@ func (w *limitedWrite) endClaims(ctx context.Context) {
 	w.claims = nil
 }
 
-func (w *limitedWrite) growthOf(ctx context.Context, put objects.Put) (usage.Amount, error) {
+func (w *write) growthOf(ctx context.Context, put objects.Put) (usage.Amount, error) {
 	if put.Replaces == 0 {
 		return usage.Amount{Objects: 1, Bytes: put.Size}, nil
 	}
-	copied := w.tenancy.Source.Mirror
+	copied := w.Source.Mirror
 	if err := copied.Await(ctx, put.Replaces); err != nil {
 		return usage.Amount{}, err
 	}
@@ -163,8 +115,8 @@ func (w *limitedWrite) growthOf(ctx context.Context, put objects.Put) (usage.Amo
 	return usage.Amount{}, nil // The key has changed, so etcd will refuse this attempt.
 }
 
-func (w *limitedWrite) allowancesFor(key string) []usage.Allowance {
-	t := w.tenancy
+func (w *write) allowancesFor(key string) []usage.Allowance {
+	t := w.Tenancy
 	at := t.Source.Mirror.Root.Parse(key)
 	organization, inOrganization := tenants.OrganizationOf(at.Namespace)
 	switch project := t.Directory.Cached(at.Scope()); {

@@ -3,6 +3,7 @@ package storage
 import (
 	"context"
 	"errors"
+	"maps"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -41,17 +42,7 @@ func (c Contents) Purge(ctx context.Context, project string, projectRevision int
 		return err
 	}
 	unchanged := clientv3.Compare(clientv3.ModRevision(root.Collection(kinds.Projects)+project), "=", projectRevision)
-	var prefixes []string
-	for resource := range stored {
-		// For a definition, the prefix would be that of the platform's.
-		if kinds.ClassOf(resource) == kinds.PerProject {
-			prefixes = append(prefixes, root.Prefix(resource, s, ""))
-		}
-	}
-	if len(stored) > 0 {
-		prefixes = append(prefixes, root.Own()+project+"/")
-	}
-	for _, prefix := range prefixes {
+	for _, prefix := range root.PrefixesOf(s, maps.Keys(stored), "") {
 		result, err := c.Etcd.Txn(ctx).If(unchanged).Then(clientv3.OpDelete(prefix, clientv3.WithPrefix())).Commit()
 		if err != nil {
 			return err

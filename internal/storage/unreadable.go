@@ -12,10 +12,15 @@ import (
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-// treatment decides what a request gets in place of an object that cannot be read.
-// The object's own tenant hears of it. Everybody else, and every deletion, goes on.
-// isOwn is true for a project's own APIs.
-func treatment(ctx context.Context, resource schema.GroupResource, isOwn, many bool) objects.Treatment {
+// TreatmentOf decides what a request gets in place of an object that cannot be read. isShared is true if one set of objects serves all tenants.
+func TreatmentOf(resource schema.GroupResource, isShared bool) func(ctx context.Context, many bool) objects.Treatment {
+	return func(ctx context.Context, many bool) objects.Treatment {
+		return treatment(ctx, resource, isShared, many)
+	}
+}
+
+// treatment lets the object's own tenant hear of it. Everybody else, and every deletion, goes on.
+func treatment(ctx context.Context, resource schema.GroupResource, isShared, many bool) objects.Treatment {
 	s := request.Scope(ctx)
 	caller := request.Caller(ctx)
 	info := request.Info(ctx)
@@ -25,7 +30,7 @@ func treatment(ctx context.Context, resource schema.GroupResource, isOwn, many b
 		return objects.StandIn
 	case s.IsAllProjects():
 		return objects.Skip
-	case many && s.Type != scope.Platform && !isOwn && kinds.ClassOf(resource) == kinds.PlatformWide:
+	case many && s.Type != scope.Platform && isShared:
 		return objects.Conceal
 	case tenants.IsServer(caller) && s.IsProject() && (many || deleting):
 		// The controllers list in one project only to delete.

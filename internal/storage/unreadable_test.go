@@ -43,7 +43,7 @@ func TestTreatmentOfAnUnreadableObject(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			ctx := apirequest.WithUser(scope.WithScope(t.Context(), test.scope), test.caller)
 			ctx = apirequest.WithRequestInfo(ctx, &apirequest.RequestInfo{Verb: test.verb, Resource: test.resource.Resource})
-			assert.Equal(t, test.want, treatment(ctx, test.resource, false, test.verb != "get" && test.verb != "delete"))
+			assert.Equal(t, test.want, treatment(ctx, test.resource, kinds.ClassOf(test.resource) == kinds.PlatformWide, test.verb != "get" && test.verb != "delete"))
 		})
 	}
 }

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
-	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -13,7 +13,6 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
-	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -28,18 +27,9 @@ func (g *Guard) findInTenant(ctx context.Context, in scope.Scope, namespace stri
 	if err != nil {
 		return "", err
 	}
-	root := g.Source.Mirror.Root
-	var prefixes []string
-	for resource := range stored {
-		if kinds.ClassOf(resource) == kinds.PerProject && resource != kinds.Events {
-			prefixes = append(prefixes, root.Prefix(resource, in, namespace))
-		}
-	}
-	if in.IsProject() {
-		prefixes = append(prefixes, root.Own()+in.Name+"/")
-	}
-	slices.Sort(prefixes)
-	found, err := g.findStored(ctx, prefixes, func(at keys.Location) bool { return namespace == "" || at.Namespace == namespace })
+	delete(stored, kinds.Events)
+	prefixes := g.Source.Mirror.Root.PrefixesOf(in, maps.Keys(stored), namespace)
+	found, err := g.findStored(ctx, prefixes, namespace)
 	if found != "" || err != nil {
 		return found, err
 	}
@@ -51,20 +41,16 @@ func (g *Guard) findOfKind(ctx context.Context, definedIn scope.Scope, resource 
 	if _, err := g.Source.Mirror.CatchUp(ctx); err != nil {
 		return "", err
 	}
-	prefix := g.Source.Mirror.Root.Collection(resource)
-	if definedIn.IsProject() {
-		prefix = g.Source.Mirror.Root.Own() + definedIn.Name + "/"
-	}
-	return g.findStored(ctx, []string{prefix}, func(at keys.Location) bool { return at.Resource == resource })
+	return g.findStored(ctx, []string{g.Source.Mirror.Root.DefinedIn(definedIn, resource)}, "")
 }
 
-func (g *Guard) findStored(ctx context.Context, prefixes []string, isHeld func(keys.Location) bool) (string, error) {
+func (g *Guard) findStored(ctx context.Context, prefixes []string, namespace string) (string, error) {
 	for _, prefix := range prefixes {
 		records, _ := g.Source.Mirror.List(mirror.Prefix(prefix))
 		for _, record := range records {
 			request.Yield(ctx)
 			at := g.Source.Mirror.Root.Parse(record.Key)
-			if !isHeld(at) || !objects.MayMention(record, []byte(tenants.ProtectAnnotation)) {
+			if namespace != "" && at.Namespace != namespace || !objects.MayMention(record, []byte(tenants.ProtectAnnotation)) {
 				continue
 			}
 			switch object, err := g.Source.Metadata(ctx, record); {

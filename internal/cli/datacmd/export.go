@@ -28,9 +28,9 @@ import (
 	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/projectapis"
+	"github.com/tenantplane/tenantplane/internal/projectapis/stores"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
-	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/transfer"
 	"github.com/tenantplane/tenantplane/internal/transfer/archive"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -160,7 +160,7 @@ func (e *extraction) decode(ctx context.Context, at keys.Location, key string, s
 // decodeCRD returns a project's own CRD as v1, which is the only version that is served.
 func decodeCRD(compressed []byte) (*unstructured.Unstructured, error) {
 	object := &unstructured.Unstructured{}
-	plain, err := objects.Decompress(compressed)
+	plain, err := stores.Decompress(compressed)
 	if err != nil {
 		return object, err
 	}

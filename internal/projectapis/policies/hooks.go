@@ -15,6 +15,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 )
 
@@ -64,7 +65,7 @@ func lister[T any, P interface {
 	metav1.Object
 }](resource schema.GroupResource) func(context.Context, *run) ([]P, error) {
 	return func(ctx context.Context, r *run) ([]P, error) {
-		return objects.ListOwn[T, P](ctx, r.Source, resource, r.project.Name)
+		return objects.ListShared[T, P](ctx, r.Source, keys.Location{IsOwn: true, Resource: resource, Segment: r.project.Name})
 	}
 }
 

@@ -1,9 +1,8 @@
 package router
 
 import (
-	"bytes"
 	"encoding/json"
-	"io"
+	"math"
 	"net/http"
 	"strings"
 
@@ -12,19 +11,19 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tenantplane/tenantplane/internal/storage/objects"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
+	"github.com/tenantplane/tenantplane/internal/request"
 )
 
 // checkDefaults looks at a body before upstream decodes it, which is when defaults are added. Fairness has already read it into memory.
-func checkDefaults(req *http.Request, defaults objects.Defaults) error {
+func checkDefaults(req *http.Request, defaults projectapis.Defaults) error {
 	if req.ContentLength == 0 || defaults.PerItem == 0 || req.Method == http.MethodGet {
 		return nil
 	}
-	body, err := io.ReadAll(req.Body)
+	body, err := request.Body(req, math.MaxInt64)
 	if err != nil {
 		return err
 	}
-	req.Body = io.NopCloser(bytes.NewReader(body))
 	if strings.Contains(strings.ToLower(req.Header.Get("Content-Type")), string(types.JSONPatchType)) && copies(body) {
 		return apierrors.NewBadRequest("a JSON patch cannot copy within an object whose CRD has defaults in a list or a map: use add instead")
 	}

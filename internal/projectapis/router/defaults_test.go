@@ -8,13 +8,13 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/tenantplane/tenantplane/internal/storage/objects"
+	"github.com/tenantplane/tenantplane/internal/projectapis"
 )
 
 func TestCheckDefaults(t *testing.T) {
 	const jsonPatch = "application/json-patch+json"
 	// This leaves room for 64 items.
-	defaults := objects.Defaults{PerItem: 256 << 10}
+	defaults := projectapis.Defaults{PerItem: 256 << 10}
 	for name, test := range map[string]struct{ contentType, body, refusal string }{
 		"a few items":              {body: `{"l":[{},null]}`},
 		"many items":               {body: `{"l":[` + strings.Repeat("{},", 64) + `{}]}`, refusal: "could add"},

@@ -53,7 +53,7 @@ func (r *Router) compile(ctx context.Context, kind *projectapis.Kind, key handle
 	sharedSchemas := map[string]*spec.Schema{}
 	// What is left nil serves discovery, establishes CRDs and calls conversion webhooks.
 	served, err := apiextensionsapiserver.NewCustomResourceDefinitionHandler(
-		nil, nil, onlyCRD{crd: crd}, notFound, r.Storage(kind.Cost.Defaults), config.AdmissionControl, nil, nil, nil, 1,
+		nil, nil, onlyCRD{crd: crd}, notFound, r.Storage(kind.Cost), config.AdmissionControl, nil, nil, nil, 1,
 		config.Authorization.Authorizer, config.RequestTimeout, time.Duration(config.MinRequestTimeout)*time.Second, sharedSchemas, config.MaxRequestBodyBytes)
 	if err != nil {
 		return nil, err

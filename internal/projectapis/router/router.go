@@ -4,7 +4,6 @@ package router
 import (
 	"context"
 	"net/http"
-	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -18,7 +17,6 @@ import (
 	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources"
-	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 )
 
@@ -30,8 +28,8 @@ type Router struct {
 	HasGrant func(context.Context) bool
 	// Config is the server's, for its admission, its authorizer and its limits.
 	Config *genericapiserver.Config
-	// Storage returns the storage of a kind with such defaults.
-	Storage func(objects.Defaults) generic.RESTOptionsGetter
+	// Storage returns the storage of a kind with such a cost.
+	Storage func(projectapis.Cost) generic.RESTOptionsGetter
 	Series  *Series
 
 	writers writers
@@ -78,9 +76,6 @@ func (r *Router) serveKind(w http.ResponseWriter, req *http.Request, apis *proje
 	defer lease.Release()
 	r.Series.Touch()
 	ctx = projectapis.WithTypeConverter(ctx, lease.Value.typeConverter)
-	if strings.Contains(req.Header.Get("Accept"), "Table") {
-		ctx = objects.WithCopies(ctx, kind.Cost.Columns)
-	}
 	if info.Verb == "watch" {
 		request.Budget(ctx).Release(lease.Held)
 		var end context.CancelFunc

@@ -82,3 +82,6 @@ func (f UserField) Judge(object map[string]any, user string) (isOwn, isUnclaimed
 	}
 	return name != "" && name == user, name == "" && err == nil
 }
+
+// ObjectsRemaining is the condition in which a CRD that is being deleted names the objects that it waits for.
+const ObjectsRemaining = "ObjectsRemaining"

@@ -2,14 +2,13 @@ package paging
 
 import (
 	"bufio"
+	"bytes"
 	"compress/gzip"
 	"errors"
 	"io"
 	"net/http"
 
 	"k8s.io/klog/v2"
-
-	"github.com/tenantplane/tenantplane/internal/storage/objects"
 )
 
 // holdBack is how much of an answer is kept until more comes. Until then, a page that fails still gets its own status.
@@ -52,7 +51,11 @@ func (c *counter) Write(body []byte) (int, error) {
 }
 
 func (l *list) joinCompressed(out io.Writer, contentType string, first []byte) error {
-	plain, err := objects.Decompress(first)
+	reader, err := gzip.NewReader(bytes.NewReader(first))
+	if err != nil {
+		return err
+	}
+	plain, err := io.ReadAll(reader)
 	if err != nil {
 		return err
 	}

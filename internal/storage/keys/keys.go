@@ -9,10 +9,13 @@ package keys
 
 import (
 	"fmt"
+	"iter"
 	"path"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -45,6 +48,9 @@ func SegmentOf(s scope.Scope) string {
 
 // Collection returns the prefix of a resource's keys, in every tenant.
 func (r Root) Collection(resource schema.GroupResource) string {
+	if resource == OwnKinds {
+		return r.own()
+	}
 	if kinds.IsBuiltInGroup(resource.Group) && resource != kinds.CRDs && resource != kinds.APIServices {
 		return string(r) + resource.Resource + "/"
 	}
@@ -63,12 +69,38 @@ func (r Root) Prefix(resource schema.GroupResource, s scope.Scope, namespace str
 	return prefix
 }
 
-// Own returns the prefix of every project's own APIs.
-func (r Root) Own() string { return string(r) + OwnFolder + "/" }
+func (r Root) own() string { return string(r) + OwnFolder + "/" }
+
+// PrefixesOf returns, in order, prefixes that cover what a scope has of some resources. Given a namespace, they cover at least that.
+func (r Root) PrefixesOf(s scope.Scope, resources iter.Seq[schema.GroupResource], namespace string) []string {
+	prefixes := sets.New[string]()
+	for resource := range resources {
+		if kinds.ClassOf(resource) == kinds.PerProject {
+			prefixes.Insert(r.Prefix(resource, s, namespace))
+		}
+		if s.IsProject() {
+			prefixes.Insert(r.own() + s.Name + "/")
+		}
+	}
+	return sets.List(prefixes)
+}
+
+// DefinedIn returns the prefix of the objects of a CRD that a scope holds. For one of the platform's, they are in every tenant.
+func (r Root) DefinedIn(s scope.Scope, resource schema.GroupResource) string {
+	if s.IsProject() {
+		return r.OwnPrefix(resource, s.Name, "")
+	}
+	return r.Collection(resource)
+}
+
+// Holding returns the collections in which any scope may keep objects under a resource's name.
+func (r Root) Holding(resource schema.GroupResource) []string {
+	return slices.Compact([]string{r.Collection(resource), r.own()})
+}
 
 // OwnPrefix is Prefix for a project's definitions, or for one of its own kinds.
 func (r Root) OwnPrefix(resource schema.GroupResource, project, namespace string) string {
-	return path.Join(r.Own(), project, resource.Group, resource.Resource, namespace) + "/"
+	return path.Join(r.own(), project, resource.Group, resource.Resource, namespace) + "/"
 }
 
 // Key undoes Parse. For a location with no name it returns a prefix.

@@ -3,6 +3,7 @@ package objects
 import (
 	"bytes"
 	"context"
+	"errors"
 
 	"go.etcd.io/etcd/client/v3/kubernetes"
 
@@ -16,11 +17,8 @@ import (
 
 const (
 	// Heap for each stored byte, where the bytes themselves do not show.
-	heapPerBuiltInByte   = 2
-	heapPerOpaqueByte    = 16
-	heapPerDefaultedByte = 8
-	// likelyCompression is for a compressed value that is also encrypted.
-	likelyCompression = 10
+	heapPerBuiltInByte = 2
+	HeapPerOpaqueByte  = 16
 	// buffersPerByte is what a watch's encoder keeps for each stored byte of its largest event.
 	buffersPerByte = 4
 	// heapPerPlace is what a watch takes for each object or change that it has yet to send at its start.
@@ -32,46 +30,18 @@ const (
 	unaskedPageHeap = 8 << 20
 )
 
-type copiesKey struct{}
-
-// WithCopies says that the answer may repeat each object that many times, as the cells of a table can.
-func WithCopies(ctx context.Context, copies int64) context.Context {
-	return context.WithValue(ctx, copiesKey{}, copies)
-}
-
-// heapOf is about the memory that a record's object takes.
-func (d *decoder) heapOf(record *mirror.Record) int64 {
-	return d.heapAsStored(record) + heapPerDefaultedByte*d.defaultedBytes(record)
-}
-
-func (d *decoder) defaultedBytes(record *mirror.Record) int64 {
-	stored, _ := record.Held()
-	return min(d.defaults.AddedTo(stored), maxDefaulted)
-}
-
-// heapInAnswer adds the copies that the request may make, which no other shares.
+// heapInAnswer is about the memory that a record's object takes in a request.
 func (d *decoder) heapInAnswer(ctx context.Context, record *mirror.Record) int64 {
-	heap := d.heapOf(record)
-	if copies, _ := ctx.Value(copiesKey{}).(int64); copies > 0 {
-		heap += copies * (record.Size + d.defaultedBytes(record))
+	heap := HeapPerOpaqueByte * record.Size
+	if stored, _ := record.Held(); bytes.HasPrefix(stored, []byte("{")) {
+		heap = jsonshape.RoughHeap(stored)
+	} else if kinds.IsBuiltInGroup(d.resource.Group) {
+		heap = heapPerBuiltInByte * record.Size
+	}
+	if d.weigh != nil {
+		return d.weigh(ctx, record, heap)
 	}
 	return heap
-}
-
-func (d *decoder) heapAsStored(record *mirror.Record) int64 {
-	stored, _ := record.Held()
-	switch {
-	case bytes.HasPrefix(stored, []byte("{")):
-		return jsonshape.RoughHeap(stored)
-	case isCompressed(stored):
-		return heapPerOpaqueByte * plainSize(stored)
-	case d.resource == kinds.CRDs && d.locate(record).IsOwn:
-		return heapPerOpaqueByte * likelyCompression * record.Size
-	case kinds.IsBuiltInGroup(d.resource.Group):
-		return heapPerBuiltInByte * record.Size
-	default:
-		return heapPerOpaqueByte * record.Size
-	}
 }
 
 // makeRoomFor waits until the request may decode a record. It returns what it has charged.
@@ -108,7 +78,7 @@ type PutCheck func(context.Context, Put) error
 
 type putCheckKey struct{}
 
-// WithPutCheck makes a write call check before each attempt, once the object is encoded and its exact size is known.
+// WithPutCheck is needed for any write. It calls check before each attempt, once the object is encoded and its exact size is known.
 func WithPutCheck(ctx context.Context, check PutCheck) context.Context {
 	return context.WithValue(ctx, putCheckKey{}, check)
 }
@@ -119,10 +89,12 @@ type checkedPuts struct{ kubernetes.Interface }
 func (c checkedPuts) OptimisticPut(
 	ctx context.Context, key string, value []byte, expectedRevision int64, opts kubernetes.PutOptions,
 ) (kubernetes.PutResponse, error) {
-	if check, ok := ctx.Value(putCheckKey{}).(PutCheck); ok {
-		if err := check(ctx, Put{Key: key, Size: int64(len(value)), Replaces: expectedRevision}); err != nil {
-			return kubernetes.PutResponse{}, err
-		}
+	check, ok := ctx.Value(putCheckKey{}).(PutCheck)
+	if !ok {
+		return kubernetes.PutResponse{}, errors.New("refusing to store an object whose limits nothing checks")
+	}
+	if err := check(ctx, Put{Key: key, Size: int64(len(value)), Replaces: expectedRevision}); err != nil {
+		return kubernetes.PutResponse{}, err
 	}
 	return c.Interface.OptimisticPut(ctx, key, value, expectedRevision, opts)
 }

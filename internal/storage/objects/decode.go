@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"strconv"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,7 +19,6 @@ import (
 	"github.com/tenantplane/tenantplane/internal/metrics"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
-	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 // decoder makes one resource's records into objects of one version.
@@ -29,7 +27,7 @@ type decoder struct {
 	resource    schema.GroupResource
 	transformer value.Transformer
 	codec       runtime.Decoder
-	defaults    Defaults
+	weigh       func(context.Context, *mirror.Record, int64) int64
 	newObject   func() runtime.Object
 	// finish is the last step for each object, after any conversion.
 	finish func(metav1.Object, keys.Location)
@@ -51,30 +49,6 @@ func (unregisteredCBOR) Decode(data []byte, _ *schema.GroupVersionKind, into run
 		return nil, nil, err
 	}
 	return into, nil, runtime.DefaultUnstructuredConverter.FromUnstructured(fields, into)
-}
-
-// Stamp marks obj as belonging to the project of s, or else to the platform.
-func Stamp(obj metav1.Object, s scope.Scope) {
-	project := ""
-	if s.Type == scope.Project {
-		project = s.Name
-	}
-	annotations := obj.GetAnnotations()
-	if current, ok := annotations[scope.ProjectAnnotation]; ok && current == project {
-		return
-	}
-	// The map may be shared with other requests, or be a copy, as an Unstructured's is.
-	stamped := make(map[string]string, len(annotations)+1)
-	maps.Copy(stamped, annotations)
-	stamped[scope.ProjectAnnotation] = project
-	obj.SetAnnotations(stamped)
-}
-
-// stampFromKey overrules whatever the stored object, or a converter, says of its project.
-func stampFromKey(obj metav1.Object, at keys.Location) {
-	if at.Segment != "" {
-		Stamp(obj, at.Scope())
-	}
 }
 
 func (d *decoder) locate(record *mirror.Record) keys.Location { return d.mirror.Root.Parse(record.Key) }
@@ -124,21 +98,14 @@ func setRevision(object metav1.Object, revision int64) {
 	object.SetResourceVersion(strconv.FormatInt(revision, 10))
 }
 
-func (s Source) transformerOf(resource schema.GroupResource) value.Transformer {
-	if s.Transformers == nil {
-		return withCompression(resource, noEncryption)
-	}
-	return withCompression(resource, s.Transformers.TransformerForResource(resource))
-}
-
 // Plain returns a held record's value, decrypted.
 func (s Source) Plain(ctx context.Context, record *mirror.Record) ([]byte, error) {
-	return decrypt(ctx, s.transformerOf(s.Mirror.Root.Parse(record.Key).Resource), record)
+	return decrypt(ctx, s.TransformerOf(s.Mirror.Root.Parse(record.Key).Resource), record)
 }
 
 // StoredSize is the size of an encoded object once it has been compressed and encrypted.
 func (s Source) StoredSize(ctx context.Context, key string, encoded []byte) (int64, error) {
-	stored, err := s.transformerOf(s.Mirror.Root.Parse(key).Resource).TransformToStorage(ctx, encoded, value.DefaultContext(key))
+	stored, err := s.TransformerOf(s.Mirror.Root.Parse(key).Resource).TransformToStorage(ctx, encoded, value.DefaultContext(key))
 	return int64(len(stored)), err
 }
 
@@ -155,7 +122,7 @@ func (s Source) Metadata(ctx context.Context, record *mirror.Record) (*metav1.Ob
 		}
 		record = latest
 	}
-	object, err := metadataOf(ctx, s.transformerOf(s.Mirror.Root.Parse(record.Key).Resource), record)
+	object, err := metadataOf(ctx, s.TransformerOf(s.Mirror.Root.Parse(record.Key).Resource), record)
 	if err != nil && needsKeyService(record) {
 		return nil, fmt.Errorf("%w: %w", ErrMayPass, err)
 	}

@@ -8,8 +8,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/storage/value"
-
-	"github.com/tenantplane/tenantplane/internal/storage/keys"
 )
 
 var encryptedPrefix = []byte("k8s:enc:")
@@ -19,9 +17,7 @@ var encryptedPrefix = []byte("k8s:enc:")
 func (s Source) CheckEncryption(ctx context.Context) error {
 	for _, resource := range s.Mirror.Resources() {
 		prefix := s.Mirror.Root.Collection(resource)
-		if resource == keys.OwnKinds {
-			prefix = s.Mirror.Root.Own()
-		} else if s.hasEntryFor(ctx, resource) {
+		if isOneResource := s.Mirror.Root.Parse(prefix).Resource == resource; isOneResource && s.hasEntryFor(ctx, resource) {
 			continue
 		}
 		snapshot, err := s.everything(ctx, prefix)
@@ -46,7 +42,7 @@ func (s Source) CheckEncryption(ctx context.Context) error {
 
 // hasEntryFor tells from how a value with no key is refused. Upstream has no other way to ask.
 func (s Source) hasEntryFor(ctx context.Context, resource schema.GroupResource) bool {
-	_, _, withoutEntry := noEncryption.TransformFromStorage(ctx, encryptedPrefix, value.DefaultContext(""))
-	_, _, err := s.transformerOf(resource).TransformFromStorage(ctx, encryptedPrefix, value.DefaultContext(""))
+	_, _, withoutEntry := NoEncryption.TransformFromStorage(ctx, encryptedPrefix, value.DefaultContext(""))
+	_, _, err := s.TransformerOf(resource).TransformFromStorage(ctx, encryptedPrefix, value.DefaultContext(""))
 	return !errors.Is(err, withoutEntry)
 }

@@ -43,7 +43,7 @@ func (s *Store) Get(ctx context.Context, key string, opts storage.GetOptions, ou
 	if err != nil {
 		return err
 	}
-	if s.resource == kinds.Namespaces || s.resource == kinds.CRDs && s.locate(record).IsOwn {
+	if s.resource == kinds.Namespaces || s.resource == kinds.CRDs && s.locate(record).Scope().IsProject() {
 		// Upstream would first mark it as terminating, and that write needs the whole object.
 		standIn.(metav1.Object).SetDeletionTimestamp(new(metav1.Now()))
 	}

@@ -49,7 +49,7 @@ func NewReader[T any, P pointerTo[T]](source Source, resource schema.GroupResour
 
 func newPlainDecoder[T any, P pointerTo[T]](source Source, resource schema.GroupResource, finish func(P, keys.Location)) *decoder {
 	return &decoder{
-		mirror: source.Mirror, resource: resource, transformer: source.transformerOf(resource), codec: asStored,
+		mirror: source.Mirror, resource: resource, transformer: source.TransformerOf(resource), codec: asStored,
 		newObject: func() runtime.Object { return P(new(T)) },
 		finish: func(object metav1.Object, at keys.Location) {
 			object.SetManagedFields(nil)
@@ -129,9 +129,10 @@ func ListWatch[T any, P pointerTo[T]](source Source, feed Feed[P]) *cache.ListWa
 	}
 }
 
-// ListOwn returns a project's own definitions of one kind, which are shared. It fails if any cannot be read.
-func ListOwn[T any, P pointerTo[T]](ctx context.Context, source Source, resource schema.GroupResource, project string) ([]P, error) {
-	records, _ := source.Mirror.List(mirror.Prefix(source.Mirror.Root.OwnPrefix(resource, project, "")))
+// ListShared returns the objects at a location that has no name, which must not be changed. It fails if any cannot be read.
+func ListShared[T any, P pointerTo[T]](ctx context.Context, source Source, at keys.Location) ([]P, error) {
+	records, _ := source.Mirror.List(mirror.Prefix(source.Mirror.Root.Key(at)))
+	resource := at.Resource
 	own := newPlainDecoder[T, P](source, resource, func(P, keys.Location) {})
 	found := make([]P, len(records))
 	for i, record := range records {

@@ -13,6 +13,7 @@ import (
 	"go.etcd.io/etcd/client/v3/kubernetes"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/storage/etcd3"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
@@ -28,17 +29,21 @@ import (
 type Source struct {
 	Etcd   *kubernetes.Client
 	Mirror *mirror.Mirror
-	// Transformers decrypt each resource. It is nil without encryption.
-	Transformers value.ResourceTransformers
+	// TransformerOf decrypts a resource.
+	TransformerOf func(schema.GroupResource) value.Transformer
 }
 
 // Config describes one resource in one version.
 type Config struct {
-	*storagebackend.ConfigForResource
+	storagebackend.ConfigForResource
 	ResourcePrefix     string
 	NewObject, NewList func() runtime.Object
-	// Defaults is set for a project's own kind.
-	Defaults Defaults
+	// Alive ends when the store is destroyed, as it is whenever its CRD changes. That ends its watches.
+	Alive context.Context
+	// IsShared is true if one set of objects serves all tenants. Those of any other store are stamped with their project.
+	IsShared bool
+	// Weigh, if set, corrects the estimate of the memory that a record takes in the answer to a request.
+	Weigh func(ctx context.Context, record *mirror.Record, heap int64) int64
 	// Treat says what a request gets in place of an object that cannot be read. It asks for one object, or for many.
 	Treat func(ctx context.Context, many bool) Treatment
 }
@@ -57,43 +62,43 @@ type Store struct {
 	// keep, if set, narrows lists and watches before anything is decoded.
 	keep func(keys.Location, *mirror.Record) bool
 	// also are further keys that watches follow. The mirror must hold their values.
-	also []mirror.Span
-	// alive ends when the store is destroyed, as it is whenever its CRD changes.
+	also  []mirror.Span
 	alive context.Context
 }
 
-// NewStore returns a store, and a function that ends its watches.
-func NewStore(source Source, config Config) (*Store, func(), error) {
-	transformer := withCompression(config.GroupResource, cmp.Or(config.Transformer, noEncryption))
-	versioner, codec := storage.APIObjectVersioner{}, config.Codec
-	if config.Defaults.PerItem > 0 {
-		codec = boundedCodec{Codec: codec, defaults: config.Defaults}
+// NewStore starts nothing.
+func NewStore(source Source, config Config) (*Store, error) {
+	transformer, versioner, codec := cmp.Or(config.Transformer, NoEncryption), storage.APIObjectVersioner{}, config.Codec
+	if !config.IsShared {
+		codec = runtime.NewCodec(WithoutStamp(codec), codec)
 	}
 	client := &kubernetes.Client{Client: source.Etcd.Client, Kubernetes: checkedPuts{Interface: source.Etcd.Kubernetes}}
 	writer, err := etcd3.New(client, nil, codec, config.NewObject, config.NewList, config.Prefix, config.ResourcePrefix,
 		config.GroupResource, transformer, config.LeaseManagerConfig, etcd3.NewDefaultDecoder(codec, versioner), versioner)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	prefix := string(keys.NewRoot(config.Prefix))
 	collection := path.Join(prefix, config.ResourcePrefix) + "/"
 	// A series that starts at zero lets an alert see the first one.
 	metrics.UnreadableObjects.WithLabelValues(config.GroupResource.Group, config.GroupResource.Resource).Add(0)
-	alive, destroy := context.WithCancel(context.Background())
 	return &Store{
 		Interface: writer,
 		decoder: &decoder{
-			mirror: source.Mirror, resource: config.GroupResource, transformer: transformer, codec: codec, defaults: config.Defaults,
+			mirror: source.Mirror, resource: config.GroupResource, transformer: transformer, codec: codec, weigh: config.Weigh,
 			newObject: config.NewObject, finish: stampFromKey,
 		},
 		source: source, prefix: prefix, resourcePrefix: config.ResourcePrefix + "/",
 		held:  source.Mirror.Holds(source.Mirror.Root.Parse(collection).CollectionResource()),
-		treat: config.Treat, alive: alive,
-	}, destroy, nil
+		treat: config.Treat, alive: config.Alive,
+	}, nil
 }
 
-// noEncryption refuses a value that is encrypted, as upstream's does.
-var noEncryption = identity.NewEncryptCheckTransformer()
+// NoEncryption refuses a value that is encrypted, as upstream's does.
+var NoEncryption = identity.NewEncryptCheckTransformer()
+
+// NewObject returns an empty one.
+func (s *Store) NewObject() runtime.Object { return s.newObject() }
 
 // Where returns a view whose lists and watches pass over the records that keep refuses.
 func (s *Store) Where(keep func(keys.Location, *mirror.Record) bool) *Store {

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/storage/value"
 
 	"github.com/tenantplane/tenantplane/internal/request"
@@ -31,13 +30,9 @@ type Stored struct {
 	Version string
 }
 
-// Survey yields how each object of one of the platform's resources is stored, in every tenant, with every write that came before the call.
-func (s Source) Survey(ctx context.Context, resource schema.GroupResource) iter.Seq2[Stored, error] {
-	return s.SurveyPrefix(ctx, s.Mirror.Root.Collection(resource), func(keys.Location) bool { return true })
-}
-
-// SurveyPrefix is Survey for those keys under a prefix that are wanted. The prefix must lie in one collection.
-func (s Source) SurveyPrefix(ctx context.Context, prefix string, wanted func(keys.Location) bool) iter.Seq2[Stored, error] {
+// Survey yields how each object under a prefix is stored, with every write that came before the call.
+// The prefix must lie in one collection. If wanted is not nil, it picks among the keys.
+func (s Source) Survey(ctx context.Context, prefix string, wanted func(keys.Location) bool) iter.Seq2[Stored, error] {
 	return func(yield func(Stored, error) bool) {
 		snapshot, err := s.everything(ctx, prefix)
 		if err != nil {
@@ -50,7 +45,7 @@ func (s Source) SurveyPrefix(ctx context.Context, prefix string, wanted func(key
 				return
 			}
 			request.Yield(ctx)
-			if at := s.Mirror.Root.Parse(record.Key); wanted(at) && !yield(s.describe(ctx, at, record), nil) {
+			if at := s.Mirror.Root.Parse(record.Key); (wanted == nil || wanted(at)) && !yield(s.describe(ctx, at, record), nil) {
 				return
 			}
 		}
@@ -69,7 +64,7 @@ func (s Source) everything(ctx context.Context, prefix string) (mirror.Snapshot,
 func (s Source) describe(ctx context.Context, at keys.Location, record *mirror.Record) Stored {
 	stored, _ := record.Held()
 	described := Stored{At: at, Revision: record.Revision, Key: keyOf(stored)}
-	plain, isStale, err := s.transformerOf(at.Resource).TransformFromStorage(ctx, stored, value.DefaultContext(record.Key))
+	plain, isStale, err := s.TransformerOf(at.Resource).TransformFromStorage(ctx, stored, value.DefaultContext(record.Key))
 	if err == nil {
 		described.KeyIsStale, described.Version = isStale, versionOf(plain)
 	}

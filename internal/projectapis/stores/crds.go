@@ -1,4 +1,4 @@
-package storage
+package stores
 
 import (
 	"cmp"
@@ -13,24 +13,22 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/apiserver/pkg/storage"
+	upstream "k8s.io/apiserver/pkg/storage"
 
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-// ObjectsRemaining is the condition in which a CRD that is being deleted names the objects that it waits for.
-const ObjectsRemaining = "ObjectsRemaining"
-
 // visibleCRDs shows a project, beside its own CRDs, the platform's definitions of the kinds that it sees, and nothing in them about other projects.
 type visibleCRDs struct {
-	// Interface has only a project's own, in a project.
-	storage.Interface
-	own        *projectStore
+	// Store has only a project's own, in a project.
+	*storage.Store
+	Stores
 	ofPlatform *objects.Store
 }
 
@@ -43,7 +41,7 @@ func hideOthersObjects(object metav1.Object, at keys.Location) {
 	// In a project, this annotation tells its own CRDs from the platform's.
 	delete(crd.Annotations, scope.ProjectAnnotation)
 	status := &crd.Status
-	status.Conditions = slices.DeleteFunc(status.Conditions, func(c apiextensions.CustomResourceDefinitionCondition) bool { return c.Type == ObjectsRemaining })
+	status.Conditions = slices.DeleteFunc(status.Conditions, func(c apiextensions.CustomResourceDefinitionCondition) bool { return c.Type == kinds.ObjectsRemaining })
 	for i, condition := range status.Conditions {
 		if condition.Type == apiextensions.Terminating {
 			status.Conditions[i].Message = ""
@@ -51,15 +49,10 @@ func hideOthersObjects(object metav1.Object, at keys.Location) {
 	}
 }
 
-func inProject(ctx context.Context) bool {
-	s := request.Scope(ctx)
-	return s.IsProject()
-}
-
 // ownSpan returns the project's own keys that match a key which upstream made.
 func (s visibleCRDs) ownSpan(ctx context.Context, key string, recursive bool) mirror.Span {
 	project := request.Scope(ctx)
-	prefix := s.own.tenancy.Source.Mirror.Root.OwnPrefix(kinds.CRDs, project.Name, "")
+	prefix := s.Tenancy.Source.Mirror.Root.OwnPrefix(kinds.CRDs, project.Name, "")
 	if recursive {
 		return mirror.Prefix(prefix)
 	}
@@ -68,40 +61,40 @@ func (s visibleCRDs) ownSpan(ctx context.Context, key string, recursive bool) mi
 
 // showsPlatforms reports whether the project is shown the platform's CRD of a name, which is PLURAL.GROUP.
 func (s visibleCRDs) showsPlatforms(ctx context.Context, name string) bool {
-	t, resource := s.own.tenancy, schema.ParseGroupResource(name)
-	return t.Sees(ctx, resource) && !t.OwnAPIs.OwnsGroup(ctx, resource.Group) && t.Source.Mirror.Get(s.ownSpan(ctx, name, false).Key) == nil
+	resource := schema.ParseGroupResource(name)
+	return s.Sees(ctx, resource) && !s.Index.Of(ctx, request.Scope(ctx)).Owns(resource.Group) && s.Tenancy.Source.Mirror.Get(s.ownSpan(ctx, name, false).Key) == nil
 }
 
 // meansPlatforms reports whether a project's request for one key is about the platform's CRD.
 func (s visibleCRDs) meansPlatforms(ctx context.Context, key string) bool {
-	return inProject(ctx) && s.showsPlatforms(ctx, path.Base(key))
+	return request.Scope(ctx).IsProject() && s.showsPlatforms(ctx, path.Base(key))
 }
 
 func (s visibleCRDs) shown(ctx context.Context) *objects.Store {
 	return s.ofPlatform.Where(func(at keys.Location, _ *mirror.Record) bool { return at.IsOwn || s.showsPlatforms(ctx, at.Name) })
 }
 
-func (s visibleCRDs) Get(ctx context.Context, key string, opts storage.GetOptions, out runtime.Object) error {
+func (s visibleCRDs) Get(ctx context.Context, key string, opts upstream.GetOptions, out runtime.Object) error {
 	if s.meansPlatforms(ctx, key) {
 		// If the platform has none, another replica may have just stored the project's.
-		if err := s.ofPlatform.Get(ctx, key, opts, out); !storage.IsNotFound(err) {
+		if err := s.ofPlatform.Get(ctx, key, opts, out); !upstream.IsNotFound(err) {
 			return err
 		}
 	}
-	return s.Interface.Get(ctx, key, opts, out)
+	return s.Store.Get(ctx, key, opts, out)
 }
 
 // GetList gives a project that has CRDs of its own everything in one page, as a server may.
-func (s visibleCRDs) GetList(ctx context.Context, key string, opts storage.ListOptions, list runtime.Object) error {
-	if info := request.Info(ctx); !inProject(ctx) || info.Verb == "deletecollection" {
-		return s.Interface.GetList(ctx, key, opts, list)
+func (s visibleCRDs) GetList(ctx context.Context, key string, opts upstream.ListOptions, list runtime.Object) error {
+	if info := request.Info(ctx); !request.Scope(ctx).IsProject() || info.Verb == "deletecollection" {
+		return s.Store.GetList(ctx, key, opts, list)
 	}
 	request.From(ctx).Pages = nil // Each of these lists is only part of the answer.
 	merged, own := list.(*apiextensions.CustomResourceDefinitionList), &apiextensions.CustomResourceDefinitionList{}
 	if err := s.shown(ctx).GetList(ctx, key, opts, merged); err != nil {
 		return err
 	}
-	records, _ := s.own.tenancy.Source.Mirror.List(s.ownSpan(ctx, key, opts.Recursive))
+	records, _ := s.Tenancy.Source.Mirror.List(s.ownSpan(ctx, key, opts.Recursive))
 	if opts.Predicate.Continue != "" || len(records) == 0 && opts.ResourceVersionMatch != metav1.ResourceVersionMatchExact {
 		return nil
 	}
@@ -110,7 +103,7 @@ func (s visibleCRDs) GetList(ctx context.Context, key string, opts storage.ListO
 		return s.GetList(ctx, key, opts, list)
 	}
 	opts.ResourceVersion, opts.ResourceVersionMatch = merged.ResourceVersion, metav1.ResourceVersionMatchExact
-	if err := s.own.GetList(ctx, key, opts, own); err != nil {
+	if err := s.Store.GetList(ctx, key, opts, own); err != nil {
 		return err
 	}
 	merged.Items = append(merged.Items, own.Items...)
@@ -118,21 +111,21 @@ func (s visibleCRDs) GetList(ctx context.Context, key string, opts storage.ListO
 	return nil
 }
 
-func (s visibleCRDs) Watch(ctx context.Context, key string, opts storage.ListOptions) (watch.Interface, error) {
-	if inProject(ctx) {
+func (s visibleCRDs) Watch(ctx context.Context, key string, opts upstream.ListOptions) (watch.Interface, error) {
+	if request.Scope(ctx).IsProject() {
 		return s.shown(ctx).AlsoWatching(s.ownSpan(ctx, key, opts.Recursive)).Watch(ctx, key, opts)
 	}
-	return s.Interface.Watch(ctx, key, opts)
+	return s.Store.Watch(ctx, key, opts)
 }
 
 // GuaranteedUpdate is also where the deletion of a CRD starts.
 func (s visibleCRDs) GuaranteedUpdate(
 	ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
-	preconditions *storage.Preconditions, tryUpdate storage.UpdateFunc, cached runtime.Object,
+	preconditions *upstream.Preconditions, tryUpdate upstream.UpdateFunc, cached runtime.Object,
 ) error {
-	copied, name := s.own.tenancy.Source.Mirror, path.Base(key)
+	copied, name := s.Tenancy.Source.Mirror, path.Base(key)
 	if s.meansPlatforms(ctx, key) && copied.Get(copied.Root.Collection(kinds.CRDs)+name) != nil {
 		return apierrors.NewForbidden(kinds.CRDs, name, errors.New("it is the platform's, and a project can only read it"))
 	}
-	return s.Interface.GuaranteedUpdate(ctx, key, out, ignoreNotFound, preconditions, tryUpdate, cached)
+	return s.Store.GuaranteedUpdate(ctx, key, out, ignoreNotFound, preconditions, tryUpdate, cached)
 }

@@ -1,4 +1,4 @@
-package objects
+package stores
 
 import (
 	"bytes"
@@ -7,12 +7,15 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/storage/value"
 
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
 )
 
 var gzipMagic = []byte{0x1f, 0x8b}
@@ -21,20 +24,21 @@ var gzipMagic = []byte{0x1f, 0x8b}
 // and a thousand projects that install one chart would each keep it in memory.
 type compressing struct{ value.Transformer }
 
-func withCompression(resource schema.GroupResource, next value.Transformer) value.Transformer {
+// WithCompression takes a resource's transformer, which is nil without encryption.
+func WithCompression(resource schema.GroupResource, next value.Transformer) value.Transformer {
+	if next == nil {
+		next = objects.NoEncryption
+	}
 	if resource != kinds.CRDs {
 		return next
 	}
 	return compressing{Transformer: next}
 }
 
-// isProjectsCRD reads the key. The platform's CRDs stay as release 1 reads them.
-func isProjectsCRD(key value.Context) bool {
-	return bytes.Contains(key.AuthenticatedData(), []byte("/"+keys.OwnFolder+"/"))
-}
+func isProjectsCRD(key string) bool { return strings.Contains(key, "/"+keys.OwnFolder+"/") }
 
 func (c compressing) TransformToStorage(ctx context.Context, plain []byte, key value.Context) ([]byte, error) {
-	if !isProjectsCRD(key) {
+	if !isProjectsCRD(string(key.AuthenticatedData())) {
 		return c.Transformer.TransformToStorage(ctx, plain, key)
 	}
 	var compressed bytes.Buffer
@@ -48,7 +52,7 @@ func (c compressing) TransformToStorage(ctx context.Context, plain []byte, key v
 
 func (c compressing) TransformFromStorage(ctx context.Context, stored []byte, key value.Context) (_ []byte, isStale bool, _ error) {
 	decrypted, isStale, err := c.Transformer.TransformFromStorage(ctx, stored, key)
-	if err != nil || !isProjectsCRD(key) {
+	if err != nil || !isProjectsCRD(string(key.AuthenticatedData())) {
 		return decrypted, isStale, err
 	}
 	plain, err := Decompress(decrypted)
@@ -64,9 +68,17 @@ func Decompress(compressed []byte) ([]byte, error) {
 	return io.ReadAll(reader)
 }
 
-// plainSize reads gzip's last four bytes.
-func plainSize(compressed []byte) int64 {
-	return int64(binary.LittleEndian.Uint32(compressed[len(compressed)-4:]))
-}
+// likelyCompression is for a value that is also encrypted.
+const likelyCompression = 10
 
-func isCompressed(stored []byte) bool { return len(stored) > 4 && bytes.HasPrefix(stored, gzipMagic) }
+// weighCRD reads the plain size from gzip's last four bytes.
+func weighCRD(_ context.Context, record *mirror.Record, heap int64) int64 {
+	switch stored, _ := record.Held(); {
+	case !isProjectsCRD(record.Key):
+		return heap
+	case len(stored) > 4 && bytes.HasPrefix(stored, gzipMagic):
+		return objects.HeapPerOpaqueByte * int64(binary.LittleEndian.Uint32(stored[len(stored)-4:]))
+	default:
+		return objects.HeapPerOpaqueByte * likelyCompression * record.Size
+	}
+}
