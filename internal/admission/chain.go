@@ -21,8 +21,6 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
-	"github.com/tenantplane/tenantplane/internal/projectapis"
-	"github.com/tenantplane/tenantplane/internal/projectapis/policies"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
@@ -42,87 +40,113 @@ type Dependencies struct {
 	Tenancy    *storage.Tenancy
 	// CheckSuspended refuses a write in a suspended project.
 	CheckSuspended func(ctx context.Context, caller user.Info, resource schema.GroupResource, name string) error
-	OwnAPIs        *projectapis.Index
-	// ProjectPolicies mutates first and validates last, so that the platform has the last word on what is stored.
-	ProjectPolicies *policies.Plugin
-	// Features have folders of their own. They run just before the platform's webhooks and policies.
-	Features []admission.Interface
+}
+
+// Plugins are the steps that live elsewhere.
+type Plugins struct {
+	// Platform is upstream's: the platform's webhooks and policies.
+	Platform, ProjectPolicies, ProjectDefinitions, Protection, HeldNames admission.Interface
 }
 
 // LimitPlugins leaves in options only those of upstream's plugins that work per project.
-func LimitPlugins(options *genericoptions.AdmissionOptions, converters *policies.Converters) {
+func LimitPlugins(options *genericoptions.AdmissionOptions, newMutatingPolicies admission.Factory) {
 	options.Plugins, options.DefaultOffPlugins = admission.NewPlugins(), nil
 	options.RecommendedPluginOrder = []string{
 		lifecycle.PluginName, mutatingpolicy.PluginName, mutatingwebhook.PluginName, validatingpolicy.PluginName, validatingwebhook.PluginName,
 	}
 	// Upstream's lifecycle sees only the platform. Ours is always on, and the name stays valid in flags.
 	options.Plugins.Register(lifecycle.PluginName, func(io.Reader) (admission.Interface, error) { return nil, nil })
-	options.Plugins.Register(mutatingpolicy.PluginName, converters.NewPlatformPlugin)
+	options.Plugins.Register(mutatingpolicy.PluginName, newMutatingPolicies)
 	mutatingwebhook.Register(options.Plugins)
 	validatingpolicy.Register(options.Plugins)
 	validatingwebhook.Register(options.Plugins)
 }
 
-// NewChain puts upstream's plugins between tenantplane's. Whatever a webhook or a policy
-// changes is checked by those that come after it.
-func NewChain(d Dependencies, upstream admission.Interface) admission.Interface {
-	return admission.NewChainHandler(
-		mutator(takeTurn),
-		d.ProjectPolicies.Mutating(),
-		mutator(stamp),
-		mutator(d.refuseWhileSuspended),
-		mutator(d.checkNamespace),
-		mutator(keepRecord),
-		mutator(d.prepareTenant),
-		mutator(d.prepareSuspension),
-		mutator(d.keepGuardedStatus),
-		mutator(boundRoles),
-		mutator(keepShippedCRDs),
-		mutator(keepServersFields),
-		mutator((&definitions{Dependencies: d}).check),
-		mutator(checkOwnObjectSize),
-		validator(checkDepth),
-		validator(checkRecord),
-		validator(d.checkOrphaning),
-		validator(d.validateTenant),
-		validator(d.keepPlansInUse),
-		validator(d.checkPlansTemplate),
-		validator(d.keepTemplatesInUse),
-		validator(d.keepTenantClosed),
-		validator(checkSuspensionUpdate),
-		validator((&lastOwners{Dependencies: d}).check),
-		validator(checkCRDAnnotations),
-		validator(d.validatePolicy),
-		validator(warnOfTokenSecrets),
-		validator(d.warnOfMissingRole),
-		validator(warnOfUnknownContexts),
-		validator(warnOfRelativeParams),
-		validator(d.warnOfOwnedGroup),
-		validator(protectShippedCRDs),
-		validator(d.protectProjectsObjects),
-		validator(d.checkStoredVersions),
-		validator(d.protectPlatformRoleNames),
-		admission.NewChainHandler(d.Features...),
-		upstream,
-		d.ProjectPolicies.Validating(),
-		validator(d.limitDryRun),
-	)
+// NewChain lists the steps in the order in which a write meets them. TestTheOrderOfSteps says why they come so.
+func NewChain(d Dependencies, p Plugins) Chain {
+	return Chain{
+		Mutating: []Step{
+			{Name: "turn", Check: takeTurn},
+			{Name: "project's policies", Plugin: p.ProjectPolicies},
+			{Name: "stamp", Check: stamp},
+			{Name: "suspended", Check: d.refuseWhileSuspended},
+			{Name: "namespace", Check: d.checkNamespace},
+			{Name: "record", Check: keepRecord},
+			{Name: "tenant", Check: d.prepareTenant},
+			{Name: "suspension", Check: d.prepareSuspension},
+			{Name: "guarded status", Check: d.keepGuardedStatus},
+			{Name: "size of roles", Check: boundRoles},
+			{Name: "shipped CRDs", Check: keepShippedCRDs},
+			{Name: "project's definitions", Plugin: p.ProjectDefinitions},
+			{Name: "protection", Plugin: p.Protection},
+			{Name: "held names", Plugin: p.HeldNames},
+			{Name: "platform's", Plugin: p.Platform},
+		},
+		Validating: []Step{
+			{Name: "depth", Check: checkDepth},
+			{Name: "record", Check: checkRecord},
+			{Name: "orphaning", Check: d.checkOrphaning},
+			{Name: "tenant", Check: d.validateTenant},
+			{Name: "plans in use", Check: d.keepPlansInUse},
+			{Name: "plan's template", Check: d.checkPlansTemplate},
+			{Name: "templates in use", Check: d.keepTemplatesInUse},
+			{Name: "closed tenant", Check: d.keepTenantClosed},
+			{Name: "suspension", Check: checkSuspensionUpdate},
+			{Name: "last owner", Check: (&lastOwners{Dependencies: d}).check},
+			{Name: "CRD annotations", Check: checkCRDAnnotations},
+			{Name: "discovery policy", Check: d.validatePolicy},
+			{Name: "token Secrets", Check: warnOfTokenSecrets},
+			{Name: "missing role", Check: d.warnOfMissingRole},
+			{Name: "unknown contexts", Check: warnOfUnknownContexts},
+			{Name: "relative parameters", Check: warnOfRelativeParams},
+			{Name: "shipped CRDs", Check: protectShippedCRDs},
+			{Name: "CRDs in use", Check: d.protectProjectsObjects},
+			{Name: "stored versions", Check: d.checkStoredVersions},
+			{Name: "platform's role names", Check: d.protectPlatformRoleNames},
+			{Name: "protection", Plugin: p.Protection},
+			{Name: "held names", Plugin: p.HeldNames},
+			{Name: "platform's", Plugin: p.Platform},
+			{Name: "project's policies", Plugin: p.ProjectPolicies},
+			{Name: "dry run", Check: d.limitDryRun},
+		},
+	}
 }
 
-type mutator func(context.Context, admission.Attributes) error
-
-func (mutator) Handles(admission.Operation) bool { return true }
-
-func (m mutator) Admit(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
-	return m(ctx, a)
+// Step has either a Check or a Plugin.
+type Step struct {
+	Name   string
+	Check  func(context.Context, admission.Attributes) error
+	Plugin admission.Interface
 }
 
-type validator func(context.Context, admission.Attributes) error
+// Chain is all of admission. Upstream validates an object against its schema between the two lists.
+type Chain struct{ Mutating, Validating []Step }
 
-func (validator) Handles(admission.Operation) bool { return true }
+// Handles takes every operation.
+func (Chain) Handles(admission.Operation) bool { return true }
 
-func (v validator) Validate(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
-	return v(ctx, a)
+// Admit runs the mutating steps.
+func (c Chain) Admit(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
+	return run(ctx, a, c.Mutating, func(plugin admission.Interface) error { return admission.NewChainHandler(plugin).Admit(ctx, a, o) })
+}
+
+// Validate runs the validating steps.
+func (c Chain) Validate(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
+	return run(ctx, a, c.Validating, func(plugin admission.Interface) error { return admission.NewChainHandler(plugin).Validate(ctx, a, o) })
+}
+
+func run(ctx context.Context, a admission.Attributes, steps []Step, call func(admission.Interface) error) (err error) {
+	for _, step := range steps {
+		if step.Check != nil {
+			err = step.Check(ctx, a)
+		} else {
+			err = call(step.Plugin)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // takeTurn comes between two of a write's longest computations: its managed fields, and its policies.

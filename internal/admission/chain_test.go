@@ -18,7 +18,6 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 
 	"github.com/tenantplane/tenantplane/internal/admission/lanes"
-	"github.com/tenantplane/tenantplane/internal/projectapis/policies"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
@@ -61,16 +60,16 @@ func (o *outcome) requireRefusal(t *testing.T, refusal string) {
 // admit runs the whole chain, mutation and then validation.
 func (f fixture) admit(t *testing.T, w write) *outcome {
 	upstream, err := lanes.New(func(lanes.Sources) (admission.Interface, error) {
-		return admission.NewChainHandler(mutator(func(_ context.Context, a admission.Attributes) error {
+		return Chain{Mutating: []Step{{Check: func(_ context.Context, a admission.Attributes) error {
 			if w.webhook != nil {
 				w.webhook(a.GetObject().(metav1.Object))
 			}
 			return nil
-		})), nil
+		}}}}, nil
 	}, lanes.Sources{Informers: f.informers, Client: f.client}, f.Namespaces.Get)
 	require.NoError(t, err)
-	f.ProjectPolicies = &policies.Plugin{}
-	chain := NewChain(f.Dependencies, upstream)
+	none := Chain{}
+	chain := NewChain(f.Dependencies, Plugins{Platform: upstream, ProjectPolicies: none, ProjectDefinitions: none, Protection: none, HeldNames: none})
 
 	object, old := asDecoded(t, w.resource, w.object), asDecoded(t, w.resource, w.old)
 	operation, subject := admission.Update, object
@@ -94,9 +93,9 @@ func (f fixture) admit(t *testing.T, w write) *outcome {
 	request.From(ctx).Resource = resources.Resource{Listing: resources.Listing{GroupVersionResource: a.GetResource()}, CRD: tenantstest.CRD("Any", "v1"), GuardsStatus: true}
 	ctx = warning.WithWarningRecorder(ctx, result)
 
-	result.err = chain.(admission.MutationInterface).Admit(ctx, a, nil)
+	result.err = chain.Admit(ctx, a, nil)
 	if result.err == nil {
-		result.err = chain.(admission.ValidationInterface).Validate(ctx, a, nil)
+		result.err = chain.Validate(ctx, a, nil)
 	}
 	return result
 }

@@ -6,7 +6,6 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/warning"
 	"k8s.io/kubernetes/pkg/apis/admissionregistration"
@@ -44,18 +43,6 @@ func warnOfRelativeParams(ctx context.Context, a admission.Attributes) error {
 	}
 	if params != nil && params.Namespace == "" && !inProject(ctx) {
 		warning.AddWarning(ctx, "", "parameters are read at the platform, never in a project: if their kind is namespaced, set spec.paramRef.namespace")
-	}
-	return nil
-}
-
-// warnOfOwnedGroup tells whoever installs a group that some projects will not be served it.
-func (d Dependencies) warnOfOwnedGroup(ctx context.Context, a admission.Attributes) error {
-	if resource := a.GetResource().GroupResource(); inProject(ctx) || a.GetOperation() != admission.Create || resource != kinds.CRDs && resource != kinds.APIServices {
-		return nil
-	}
-	group := schema.ParseGroupResource(nameOf(a)).Group
-	if count := d.OwnAPIs.CRDsInGroup(group); count > 0 {
-		warning.AddWarning(ctx, "", fmt.Sprintf("projects have %d CRDs of their own in the group %s: they keep the group, and are not served the platform's", count, group))
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package projectapis
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"math"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
@@ -32,6 +34,14 @@ type APIs struct {
 }
 
 var none = &APIs{}
+
+// OfRequest returns the own kinds of a request's project, as the request has resolved them.
+func OfRequest(ctx context.Context) *APIs {
+	if apis, ok := request.Resources(ctx).Defined.(*APIs); ok {
+		return apis
+	}
+	return none
+}
 
 func (a *APIs) isCurrent(changed <-chan struct{}) bool {
 	return a.changed == changed && (a.expires.IsZero() || time.Now().Before(a.expires))

@@ -19,6 +19,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apiextensionsapiserver "k8s.io/apiextensions-apiserver/pkg/apiserver"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -36,7 +37,7 @@ import (
 // retryUnreadAfter is how long a CRD that could not be read is taken to be so. A key service may only be away.
 const retryUnreadAfter = 10 * time.Second
 
-// Index follows every project's definitions. A nil Index knows of none.
+// Index follows every project's definitions.
 type Index struct {
 	source    objects.Source
 	directory *directory.Directory
@@ -102,7 +103,7 @@ func (i *Index) note(at keys.Location, change mirror.Change) {
 
 // find returns nil for a scope that holds no definition.
 func (i *Index) find(s scope.Scope) *project {
-	if i == nil || !s.IsProject() {
+	if !s.IsProject() {
 		return nil
 	}
 	i.mu.RLock()
@@ -211,9 +212,6 @@ func (i *Index) Projects() []string {
 
 // CRDsInGroup counts them over all projects.
 func (i *Index) CRDsInGroup(group string) int {
-	if i == nil {
-		return 0
-	}
 	i.mu.RLock()
 	defer i.mu.RUnlock()
 	return i.groups[group]
@@ -247,12 +245,12 @@ func (i *Index) LargestObject(s scope.Scope, resource schema.GroupResource) (siz
 
 // MayDefine reports whether a tenant may create and change definitions. It may be nil.
 func (i *Index) MayDefine(tenant *tenants.Tenant) bool {
-	return i != nil && i.gateIsOn && tenant != nil && tenant.Scope.IsProject() && tenant.EffectiveLabels()[kinds.OwnAPIsLabel] == "true"
+	return i.gateIsOn && tenant != nil && tenant.Scope.IsProject() && tenant.EffectiveLabels()[kinds.OwnAPIsLabel] == "true"
 }
 
 // ServesDefinitions is also true for a project that may no longer write them, which can still read and delete those that it has.
 func (i *Index) ServesDefinitions(s scope.Scope) bool {
-	if i == nil || s.Type != scope.Project {
+	if s.Type != scope.Project {
 		return false
 	}
 	if s.IsAllProjects() {
@@ -261,6 +259,14 @@ func (i *Index) ServesDefinitions(s scope.Scope) bool {
 		return i.gateIsOn || len(i.projects) > 0
 	}
 	return i.HoldsDefinitions(s) || i.gateIsOn && i.MayDefine(i.directory.Cached(s))
+}
+
+// Relabel is for discovery. The label does nothing without the gate, and a project that has lost it is still shown the definitions that it holds.
+func (i *Index) Relabel(s scope.Scope, effective labels.Set) labels.Set {
+	if isServed := i.ServesDefinitions(s); isServed != (effective[kinds.OwnAPIsLabel] == "true") {
+		return labels.Merge(effective, labels.Set{kinds.OwnAPIsLabel: strconv.FormatBool(isServed)})
+	}
+	return effective
 }
 
 // HoldsDefinitions reports whether a project has any CRD, policy or binding of its own.

@@ -13,6 +13,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/admission"
 	"github.com/tenantplane/tenantplane/internal/admission/lanes"
 	"github.com/tenantplane/tenantplane/internal/customers/heldnames"
+	"github.com/tenantplane/tenantplane/internal/projectapis/definitions"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 )
 
@@ -45,7 +46,8 @@ func (a *assembly) newAdmission(
 	return admission.NewChain(admission.Dependencies{
 		Directory: a.directory, Namespaces: a.namespaces, Authorizer: a.authorizer, RBAC: a.rbacStores,
 		Policy: a.policy, Catalog: a.catalog, Tenancy: a.tenancy, CheckSuspended: a.suspensions.CheckWrite,
-		OwnAPIs: a.ownAPIs, ProjectPolicies: a.newProjectPolicies(),
-		Features: []upstreamadmission.Interface{a.protection, heldnames.Plugin{Holds: a.heldNames, Authorizer: a.authorizer}},
-	}, a.lanes), nil
+	}, admission.Plugins{
+		Platform: a.lanes, ProjectPolicies: a.newProjectPolicies(), ProjectDefinitions: &definitions.Plugin{Index: a.ownAPIs, Directory: a.directory},
+		Protection: a.protection, HeldNames: heldnames.Plugin{Holds: a.heldNames, Authorizer: a.authorizer},
+	}), nil
 }

@@ -11,12 +11,10 @@ import (
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	migrationv1 "k8s.io/api/storagemigration/v1"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apiextensionsapiserver "k8s.io/apiextensions-apiserver/pkg/apiserver"
 	apiextensionsclient "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/egressselector"
 	serverstorage "k8s.io/apiserver/pkg/server/storage"
@@ -233,7 +231,7 @@ func (a *assembly) createComponents(files *livepolicy.Files) error {
 	a.catalog = catalog.New()
 	a.resolver = &resources.Resolver{Catalog: a.catalog, Projects: a.ownAPIs}
 	a.policy = livepolicy.New(gates.Enabled(featuregates.DiscoveryContextFilter), files, a.tenantplane, a.catalog, a.directory)
-	a.policy.OwnAPIs = a.ownAPIs
+	a.policy.Relabel = a.ownAPIs.Relabel
 	a.tenancy = &storage.Tenancy{
 		Source: a.source, Directory: a.directory, Resolver: a.resolver, CheckNamespace: a.namespaces.CheckTakes, Usage: a.usage, Room: a.room,
 	}
@@ -256,8 +254,4 @@ func (a *assembly) createComponents(files *livepolicy.Files) error {
 		a.readCache = readcache.New(a.options.readCache, a.resolver, a.caller)
 	}
 	return nil
-}
-
-func (a *assembly) crdOf(resource schema.GroupResource) (*apiextensionsv1.CustomResourceDefinition, error) {
-	return a.crds.Get(resource.String())
 }

@@ -77,7 +77,7 @@ func newOptions() *options {
 		historyBytes: resource.QuantityValue{Quantity: resource.MustParse("64Mi")},
 		limits:       limits.NewDefaults(),
 	}
-	admission.LimitPlugins(upstream.Admission.GenericAdmission, &o.ownAPIs.converters)
+	admission.LimitPlugins(upstream.Admission.GenericAdmission, o.ownAPIs.converters.NewPlatformPlugin)
 	return o
 }
 

@@ -1,13 +1,9 @@
 package server
 
 import (
-	"slices"
-	"strings"
-
 	"github.com/spf13/pflag"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission/plugin/policy/mutating/patch"
 
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
@@ -15,9 +11,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/projectapis/policies"
 	"github.com/tenantplane/tenantplane/internal/projectapis/router"
 	"github.com/tenantplane/tenantplane/internal/projectapis/stores"
-	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
-	"github.com/tenantplane/tenantplane/internal/storage/keys"
 )
 
 // ownAPIOptions are the flags of projects' own APIs.
@@ -36,29 +30,12 @@ func (o *ownAPIOptions) addFlags(fs *pflag.FlagSet) {
 func (a *assembly) createRouter() {
 	registered := a.informers.Admissionregistration().V1()
 	a.admissionPolicies = clients.Typed[*admissionv1.ValidatingAdmissionPolicy](registered.ValidatingAdmissionPolicies().Informer(), kinds.ValidatingPolicies)
-	a.options.ownAPIs.converters.Platform = patch.NewTypeConverterManager(nil, a.platform.Discovery().OpenAPIV3())
+	cache := projectapis.NewCache(a.options.ownAPIs.cacheBytes.Value())
+	a.options.ownAPIs.converters = policies.Converters{Platform: patch.NewTypeConverterManager(nil, a.platform.Discovery().OpenAPIV3()), Index: a.ownAPIs, Cache: cache}
 	a.router = &router.Router{
-		Index: a.ownAPIs, Cache: projectapis.NewCache(a.options.ownAPIs.cacheBytes.Value()), HasGrant: a.strangers.HasGrant, Config: a.generic,
-		Series: &router.Series{
-			IsPlatformsKind: func(resource schema.GroupResource) bool {
-				_, err := a.crdOf(resource)
-				return err == nil || resource == keys.OwnKinds || !kinds.IsExtension(resource) ||
-					slices.ContainsFunc(a.catalog.Current().Resources, func(r catalog.Resource) bool { return r.GroupResource() == resource })
-			},
-			IsPlatformsPolicy: func(policy, binding string) bool {
-				isStored := func(of schema.GroupResource, name string) bool {
-					return a.source.Mirror.Get(a.source.Mirror.Root.Collection(of)+name) != nil
-				}
-				return strings.HasSuffix(policy, staticPolicySuffix) ||
-					isStored(kinds.ValidatingPolicies, policy) && (binding == "" || isStored(kinds.ValidatingBindings, binding)) ||
-					isStored(kinds.MutatingPolicies, policy) && (binding == "" || isStored(kinds.MutatingBindings, binding))
-			},
-		},
+		Index: a.ownAPIs, Cache: cache, HasGrant: a.strangers.HasGrant, Config: a.generic, Series: &router.Series{Resolver: a.resolver, Mirror: a.source.Mirror},
 	}
 }
-
-// staticPolicySuffix ends the name of each policy that upstream reads from a file. The API refuses such a name.
-const staticPolicySuffix = ".static.k8s.io"
 
 func (a *assembly) newProjectPolicies() *policies.Plugin {
 	return &policies.Plugin{

@@ -166,9 +166,9 @@ func count(conditions ...bool) (n int) {
 
 // View returns what a tenant is shown. Only a project's labels matter.
 func (r *Resolver) View(s scope.Scope, projectLabels map[string]string) View {
-	view := View{resolver: r, scope: scope.Scope{Type: s.Type}, ownAPIs: s.Type == scope.Project && projectLabels[kinds.OwnAPIsLabel] == "true"}
+	view := View{resolver: r, scope: kinds.ContextOf(scope.Scope{Type: s.Type}, projectLabels)}
 	if s.IsAllProjects() {
-		view.scope = s
+		view.scope.Scope = s
 	}
 	if s.IsProject() {
 		matched := make([]byte, len(r.selectors))

@@ -16,19 +16,14 @@ import (
 // Only Resolver.View makes a usable one.
 type View struct {
 	resolver *Resolver
-	scope    scope.Scope // Nameless, unless it is all projects.
-	matched  string      // '1' at the index of each selector that matches.
-	ownAPIs  bool
-	only     string // If set, each resource that may be shown, between line breaks.
+	scope    kinds.Context // Nameless, unless it is all projects.
+	matched  string        // '1' at the index of each selector that matches.
+	only     string        // If set, each resource that may be shown, between line breaks.
 }
 
 // Key tells apart the views of one Resolver.
 func (v View) Key() string {
-	key := string(v.scope.Type) + v.scope.Name + v.matched + v.only
-	if v.ownAPIs {
-		return key + "+"
-	}
-	return key
+	return v.scope.Key() + v.matched + v.only
 }
 
 // Only returns a view that shows no more than these resources, in which "*" stands for any group or resource.
@@ -50,8 +45,6 @@ func (v View) mayShow(group, resourceLine string) bool {
 	has := func(group, resourceLine string) bool { return strings.Contains(v.only, "\n"+group+"/"+resourceLine) }
 	return v.only == "" || has(group, resourceLine) || has(wildcard, resourceLine) || has(group, wildcard+"\n") || has(wildcard, wildcard+"\n")
 }
-
-func (v View) context() kinds.Context { return kinds.Context{Scope: v.scope, OwnAPIs: v.ownAPIs} }
 
 // Verdict explains whether a view shows a resource.
 type Verdict struct {
@@ -76,7 +69,7 @@ func (v View) Explain(resource schema.GroupVersionResource) Verdict {
 }
 
 func (v View) serves(resource schema.GroupVersionResource) bool {
-	return v.servesVersion(resource.GroupVersion()) && v.context().Serves(resource.GroupResource()) && (v.only == "" || v.mayShow(resource.Group, resource.Resource+"\n"))
+	return v.servesVersion(resource.GroupVersion()) && v.scope.Serves(resource.GroupResource()) && (v.only == "" || v.mayShow(resource.Group, resource.Resource+"\n"))
 }
 
 func (v View) servesVersion(gv schema.GroupVersion) bool {
@@ -114,7 +107,7 @@ func (v View) eachRule(resource schema.GroupVersionResource, visit func(*Rule)) 
 // hidesWholly reports whether the view would hide any resource that gv might hold. It
 // needs no list of resources, so it also judges a dead backend.
 func (v View) hidesWholly(gv schema.GroupVersion) bool {
-	if !v.servesVersion(gv) || !v.context().ServesGroup(gv.Group) || !v.mayShow(gv.Group, "") {
+	if !v.servesVersion(gv) || !v.scope.ServesGroup(gv.Group) || !v.mayShow(gv.Group, "") {
 		return true
 	}
 	// No rule names the empty resource, so it stands for all that only wildcards reach.

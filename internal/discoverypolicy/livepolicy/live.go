@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"reflect"
 	"slices"
-	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -19,7 +18,6 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyset"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
-	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
@@ -33,8 +31,8 @@ import (
 type Policy struct {
 	// Objects follows the DiscoveryContextPolicy objects. The caller runs it.
 	Objects clients.Informer[*v1alpha1.DiscoveryContextPolicy]
-	// OwnAPIs may be nil.
-	OwnAPIs *projectapis.Index
+	// Relabel, if set, corrects the labels by which a tenant's view is chosen.
+	Relabel func(scope.Scope, labels.Set) labels.Set
 
 	filtering bool
 	files     *Files
@@ -84,9 +82,8 @@ func (p *Policy) ViewOf(s scope.Scope) discovery.View {
 	if tenant := p.directory.Cached(s); tenant != nil {
 		effective = tenant.EffectiveLabels()
 	}
-	// The label does nothing without the gate, and a project that has lost it is still shown the definitions that it holds.
-	if isServed := p.OwnAPIs.ServesDefinitions(s); isServed != (effective[kinds.OwnAPIsLabel] == "true") {
-		effective = labels.Merge(effective, labels.Set{kinds.OwnAPIsLabel: strconv.FormatBool(isServed)})
+	if p.Relabel != nil {
+		effective = p.Relabel(s, effective)
 	}
 	return p.Resolver().View(s, effective)
 }

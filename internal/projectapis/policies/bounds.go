@@ -146,7 +146,7 @@ func (b boundedPatcher) Patch(ctx context.Context, request patch.Request, costBu
 		return nil, fmt.Errorf("the mutated object has %d bytes, and the limit is %d", len(encoded), maxPatchedBytes)
 	}
 	// Upstream adds the schema's defaults next.
-	if kind := projectapis.Pinned(ctx).Kind(request.MatchedResource.GroupResource()); kind != nil {
+	if kind := projectapis.OfRequest(ctx).Kind(request.MatchedResource.GroupResource()); kind != nil {
 		return patched, kind.Cost.Defaults.Check(encoded)
 	}
 	return patched, nil

@@ -48,23 +48,15 @@ type Plugin struct {
 	BeforeRun func()
 }
 
-// Mutating returns the plugin that runs MutatingAdmissionPolicies.
-func (p *Plugin) Mutating() admission.MutationInterface {
-	return mutatingPlugin{Handler: admission.NewHandler(admission.Create, admission.Update), plugin: p}
-}
+// Handles takes every operation.
+func (*Plugin) Handles(admission.Operation) bool { return true }
 
-// Validating returns the plugin that runs ValidatingAdmissionPolicies.
-func (p *Plugin) Validating() admission.ValidationInterface {
-	return validatingPlugin{Handler: admission.NewHandler(admission.Create, admission.Update, admission.Delete, admission.Connect), plugin: p}
-}
-
-type mutatingPlugin struct {
-	*admission.Handler
-	plugin *Plugin
-}
-
-func (m mutatingPlugin) Admit(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
-	return m.plugin.run(ctx, a, o, func(ctx context.Context, r *run) error {
+// Admit runs the project's MutatingAdmissionPolicies.
+func (p *Plugin) Admit(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
+	if a.GetOperation() != admission.Create && a.GetOperation() != admission.Update {
+		return nil
+	}
+	return p.run(ctx, a, o, func(ctx context.Context, r *run) error {
 		hooks, err := mutatingKind.hooksFor(ctx, r)
 		if err != nil || len(hooks) == 0 {
 			return err
@@ -78,13 +70,9 @@ func (m mutatingPlugin) Admit(ctx context.Context, a admission.Attributes, o adm
 	})
 }
 
-type validatingPlugin struct {
-	*admission.Handler
-	plugin *Plugin
-}
-
-func (v validatingPlugin) Validate(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
-	return v.plugin.run(ctx, a, o, func(ctx context.Context, r *run) error {
+// Validate runs its ValidatingAdmissionPolicies.
+func (p *Plugin) Validate(ctx context.Context, a admission.Attributes, o admission.ObjectInterfaces) error {
+	return p.run(ctx, a, o, func(ctx context.Context, r *run) error {
 		hooks, err := validatingKind.hooksFor(ctx, r)
 		if err != nil || len(hooks) == 0 {
 			return err

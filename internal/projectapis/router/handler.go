@@ -2,33 +2,20 @@ package router
 
 import (
 	"context"
-	"maps"
 	"net/http"
-	"sync"
 	"time"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apiextensionsapiserver "k8s.io/apiextensions-apiserver/pkg/apiserver"
 	crdlisters "k8s.io/apiextensions-apiserver/pkg/client/listers/apiextensions/v1"
-	"k8s.io/apiextensions-apiserver/pkg/controller/openapi/builder"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/managedfields"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/klog/v2"
 	"k8s.io/kube-openapi/pkg/validation/spec"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/projectapis"
 )
-
-// handler is upstream's handler of custom resources, for one CRD. It has no goroutine, and holds nothing of any
-// project, so projects with equal CRDs share one. Storage takes the project from each request.
-type handler struct {
-	http.Handler
-	// typeConverter is built only if a mutating policy needs it.
-	typeConverter func() managedfields.TypeConverter
-}
 
 type handlerKey struct {
 	hash projectapis.Hash
@@ -37,7 +24,9 @@ type handlerKey struct {
 	skipsRules bool
 }
 
-func (r *Router) compile(ctx context.Context, kind *projectapis.Kind, key handlerKey) (*handler, error) {
+// compile returns upstream's handler of custom resources, for one CRD. It has no goroutine, and holds nothing of any
+// project, so projects with equal CRDs share one. Storage takes the project from each request.
+func (r *Router) compile(ctx context.Context, kind *projectapis.Kind, key handlerKey) (http.Handler, error) {
 	stored, err := r.Index.CRD(ctx, kind)
 	if err != nil {
 		return nil, err
@@ -59,10 +48,8 @@ func (r *Router) compile(ctx context.Context, kind *projectapis.Kind, key handle
 		return nil, err
 	}
 	// This makes upstream compile now. Otherwise other projects' requests could wait for its lock while they hold their turns.
-	if _, err := served.GetCustomResourceListerCollectionDeleter(crd); err != nil {
-		return nil, err
-	}
-	return &handler{Handler: served, typeConverter: sync.OnceValue(func() managedfields.TypeConverter { return typeConverterOf(crd) })}, nil
+	_, err = served.GetCustomResourceListerCollectionDeleter(crd)
+	return served, err
 }
 
 // forAnyProject keeps only what a kind's hash covers.
@@ -89,22 +76,6 @@ func removeRules(schema *apiextensionsv1.JSONSchemaProps) {
 	for _, item := range projectapis.ItemsOf(schema) {
 		removeRules(item)
 	}
-}
-
-// typeConverterOf falls back, as upstream's handler does, to a converter that takes every list for atomic.
-func typeConverterOf(crd *apiextensionsv1.CustomResourceDefinition) managedfields.TypeConverter {
-	models := map[string]*spec.Schema{}
-	for _, version := range crd.Spec.Versions {
-		if document, err := builder.BuildOpenAPIV3(crd, version.Name, builder.Options{StripValueValidation: true, StripNullable: true}); err == nil {
-			maps.Copy(models, document.Components.Schemas)
-		}
-	}
-	converter, err := managedfields.NewTypeConverter(models, false)
-	if err != nil {
-		klog.V(2).InfoS("A project's own kind has no schema to merge by", "reason", err)
-		return managedfields.NewDeducedTypeConverter()
-	}
-	return converter
 }
 
 // onlyCRD is an informer and a lister that hold one CRD for ever. They have only the methods that the handler calls.

@@ -40,7 +40,7 @@ var errNotFound = apistatus.Errorf(http.StatusNotFound, "the server could not fi
 // Serve is the router's step.
 func (r *Router) Serve(w http.ResponseWriter, req *http.Request, next request.Next) error {
 	ctx := req.Context()
-	switch apis, info := projectapis.Pinned(ctx), request.Info(ctx); {
+	switch apis, info := projectapis.OfRequest(ctx), request.Info(ctx); {
 	case request.From(ctx).Resource.Origin == resources.Project:
 		return r.serveKind(w, req, apis, info)
 	case writesDefinition(ctx, info):
@@ -69,13 +69,12 @@ func (r *Router) serveKind(w http.ResponseWriter, req *http.Request, apis *proje
 		return err
 	}
 	key := handlerKey{hash: kind.Hash, skipsRules: info.Verb == "patch" && tenants.IsServer(caller)}
-	lease, err := projectapis.Use(ctx, r.Cache, key, kind.Cost.Heap(), func() (*handler, error) { return r.compile(ctx, kind, key) })
+	lease, err := projectapis.Use(ctx, r.Cache, key, kind.Cost.Heap(), func() (http.Handler, error) { return r.compile(ctx, kind, key) })
 	if err != nil {
 		return err
 	}
 	defer lease.Release()
 	r.Series.Touch()
-	ctx = projectapis.WithTypeConverter(ctx, lease.Value.typeConverter)
 	if info.Verb == "watch" {
 		request.Budget(ctx).Release(lease.Held)
 		var end context.CancelFunc

@@ -14,6 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/component-base/metrics/legacyregistry"
+
+	"github.com/tenantplane/tenantplane/internal/resources"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 )
 
 // sweepEvery bounds the memory of the series that gather between scrapes.
@@ -22,9 +27,8 @@ const sweepEvery = 15 * time.Second
 // Series removes the metric series that upstream labels with the name of a project's own kind or policy.
 // Upstream has no way to keep them out, and its allow-lists are fixed at the start.
 type Series struct {
-	// IsPlatformsKind and IsPlatformsPolicy say which series stay.
-	IsPlatformsKind   func(schema.GroupResource) bool
-	IsPlatformsPolicy func(policy, binding string) bool
+	Resolver *resources.Resolver
+	Mirror   *mirror.Mirror
 
 	// touched stays false on a server where no project has used an API of its own.
 	touched atomic.Bool
@@ -68,13 +72,25 @@ func (s *Series) Sweep() {
 	}
 }
 
+// staticPolicySuffix ends the name of each policy that upstream reads from a file. The API refuses such a name.
+const staticPolicySuffix = ".static.k8s.io"
+
 func (s *Series) namesATenants(labels prometheus.Labels) bool {
-	if policy := labels["policy"]; policy != "" {
-		return !s.IsPlatformsPolicy(policy, labels["policy_binding"])
+	if policy, binding := labels["policy"], labels["policy_binding"]; policy != "" {
+		isPlatforms := func(policies, bindings schema.GroupResource) bool {
+			root := s.Mirror.Root
+			return s.Mirror.Get(root.Collection(policies)+policy) != nil && (binding == "" || s.Mirror.Get(root.Collection(bindings)+binding) != nil)
+		}
+		return !strings.HasSuffix(policy, staticPolicySuffix) &&
+			!isPlatforms(kinds.ValidatingPolicies, kinds.ValidatingBindings) && !isPlatforms(kinds.MutatingPolicies, kinds.MutatingBindings)
 	}
 	// The group of a project's own kind always has a dot.
-	resource := schema.GroupResource{Group: labels["group"], Resource: labels["resource"]}
-	return strings.Contains(resource.Group, ".") && resource.Resource != "" && !s.IsPlatformsKind(resource)
+	named := schema.GroupResource{Group: labels["group"], Resource: labels["resource"]}
+	if !strings.Contains(named.Group, ".") || named.Resource == "" || named == keys.OwnKinds {
+		return false
+	}
+	r := s.Resolver.AtPlatform(named.WithVersion(""))
+	return !r.IsListed && (r.Origin == resources.Unknown || r.Origin == resources.Backend)
 }
 
 type vector interface {

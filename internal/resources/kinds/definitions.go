@@ -1,6 +1,8 @@
 package kinds
 
 import (
+	"strconv"
+
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -33,6 +35,14 @@ type Context struct {
 	// OwnAPIs is true for a project that has opted in or still holds definitions, and for all projects if any may.
 	OwnAPIs bool
 }
+
+// ContextOf takes a project's labels.
+func ContextOf(s scope.Scope, labels map[string]string) Context {
+	return Context{Scope: s, OwnAPIs: s.Type == scope.Project && labels[OwnAPIsLabel] == "true"}
+}
+
+// Key tells contexts apart.
+func (c Context) Key() string { return string(c.Type) + c.Name + strconv.FormatBool(c.OwnAPIs) }
 
 // Serves is Served, with definitions.
 func (c Context) Serves(resource schema.GroupResource) bool {

@@ -1,4 +1,5 @@
-package admission
+// Package definitions admits the CRDs and policies that a project writes, and names, establishes and finalizes its CRDs.
+package definitions
 
 import (
 	"cmp"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/warning"
 	"k8s.io/kubernetes/pkg/apis/admissionregistration"
 
 	"github.com/tenantplane/tenantplane/featuregates"
@@ -23,21 +25,36 @@ import (
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-// definitions checks the CRDs and admission policies that a project writes. It runs with
-// the mutating plugins, because upstream compiles what it is given before validation.
-type definitions struct {
-	Dependencies
+// Plugin runs with the mutating plugins, because upstream compiles what it is given before validation.
+type Plugin struct {
+	Index     *projectapis.Index
+	Directory *directory.Directory
+
 	patterns projectapis.PatternLedger
 }
 
-func (d *definitions) check(ctx context.Context, a admission.Attributes) error {
-	resource := a.GetResource().GroupResource()
-	if !kinds.IsDefinition(resource) || !inProject(ctx) || a.GetOperation() == admission.Delete {
+// Handles leaves out deletions.
+func (*Plugin) Handles(operation admission.Operation) bool { return operation != admission.Delete }
+
+// Admit checks a project's definitions, and the objects of its own kinds.
+func (d *Plugin) Admit(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
+	if !request.Scope(ctx).IsProject() {
+		d.warnOfOwnedGroup(ctx, a)
 		return nil
 	}
+	keepServersFields(a)
+	if kinds.IsDefinition(a.GetResource().GroupResource()) {
+		return d.check(ctx, a)
+	}
+	return checkObjectSize(ctx, a)
+}
+
+func (d *Plugin) check(ctx context.Context, a admission.Attributes) error {
+	resource := a.GetResource().GroupResource()
 	tenant, err := request.FindTenant(ctx)
 	if err != nil {
 		return err
@@ -46,8 +63,8 @@ func (d *definitions) check(ctx context.Context, a admission.Attributes) error {
 	switch {
 	case !changesSpec && tenants.IsServer(a.GetUserInfo()):
 		return nil
-	case changesSpec && !d.OwnAPIs.MayDefine(tenant):
-		return forbidden(a, fmt.Sprintf("this project can read and delete its definitions, but not create or change them: "+
+	case changesSpec && !d.Index.MayDefine(tenant):
+		return admission.NewForbidden(a, fmt.Errorf("this project can read and delete its definitions, but not create or change them: "+
 			"that takes the label %s=true and the %s feature gate", kinds.OwnAPIsLabel, featuregates.ProjectAPIs))
 	case resource == kinds.CRDs:
 		err = d.checkCRD(ctx, a, tenant)
@@ -78,17 +95,17 @@ func specOf(object runtime.Object) any {
 	}
 }
 
-func (d *definitions) checkCRD(ctx context.Context, a admission.Attributes, tenant *tenants.Tenant) error {
+func (d *Plugin) checkCRD(ctx context.Context, a admission.Attributes, tenant *tenants.Tenant) error {
 	crd, err := projectapis.AsV1(asItWouldBeStored(a))
 	if err != nil {
 		return err
 	}
-	// The request's own pin is from before it waited for the project's other writes.
-	own, group := d.OwnAPIs.Of(ctx, tenant.Scope), crd.Spec.Group
+	// What the request has resolved is from before it waited for the project's other writes.
+	own, group := d.Index.Of(ctx, tenant.Scope), crd.Spec.Group
 	if conversion := crd.Spec.Conversion; conversion != nil && (conversion.Strategy == apiextensionsv1.WebhookConverter || conversion.Webhook != nil) {
 		return errors.New("a project's CRD cannot have a conversion webhook, because the server calls no address that a tenant chose: use the strategy None")
 	}
-	if a.GetOperation() == admission.Create && group != "" && !own.Owns(group) && d.OwnAPIs.PlatformHasGroup(group) {
+	if a.GetOperation() == admission.Create && group != "" && !own.Owns(group) && d.Index.PlatformHasGroup(group) {
 		return fmt.Errorf("the platform serves the group %s, so a project cannot define kinds in it", group)
 	}
 	resource := schema.ParseGroupResource(crd.Name)
@@ -96,7 +113,7 @@ func (d *definitions) checkCRD(ctx context.Context, a admission.Attributes, tena
 	if err := cmp.Or(err, projectapis.CheckCRD(tenant, own, resource, cost)); err != nil {
 		return err
 	}
-	if _, old := changedCRD(a); old != nil {
+	if old := oldCRD(a); old != nil {
 		if a.GetSubresource() != "" || equality.Semantic.DeepEqual(specOf(a.GetObject()), old.Spec) {
 			return nil // Its patterns are in use already.
 		}
@@ -107,7 +124,7 @@ func (d *definitions) checkCRD(ctx context.Context, a admission.Attributes, tena
 		}
 		// A write of any part of an object validates all of it.
 		if before := own.Kind(resource); before != nil && cost.StepsPerByte > before.Cost.StepsPerByte {
-			if largest := d.OwnAPIs.LargestObject(tenant.Scope, resource); largest > cost.MaxObjectBytes() {
+			if largest := d.Index.LargestObject(tenant.Scope, resource); largest > cost.MaxObjectBytes() {
 				return fmt.Errorf("its patterns, enums and alternatives would allow an object %d bytes, and one has %d", cost.MaxObjectBytes(), largest)
 			}
 		}
@@ -126,7 +143,7 @@ func (d *definitions) checkCRD(ctx context.Context, a admission.Attributes, tena
 // asItWouldBeStored puts back the part of the old CRD that the write cannot change, as upstream does after admission.
 func asItWouldBeStored(a admission.Attributes) *apiextensions.CustomResourceDefinition {
 	crd := *a.GetObject().(*apiextensions.CustomResourceDefinition)
-	switch _, old := changedCRD(a); {
+	switch old := oldCRD(a); {
 	case old == nil:
 	case a.GetSubresource() == "":
 		crd.Status = old.Status
@@ -136,9 +153,9 @@ func asItWouldBeStored(a admission.Attributes) *apiextensions.CustomResourceDefi
 	return &crd
 }
 
-func (d *definitions) checkPolicy(a admission.Attributes, tenant *tenants.Tenant) error {
+func (d *Plugin) checkPolicy(a admission.Attributes, tenant *tenants.Tenant) error {
 	if resource := a.GetResource().GroupResource(); a.GetOperation() == admission.Create {
-		if err := projectapis.CheckPolicyCount(tenant, resource, d.OwnAPIs.Count(tenant.Scope, resource)); err != nil {
+		if err := projectapis.CheckPolicyCount(tenant, resource, d.Index.Count(tenant.Scope, resource)); err != nil {
 			return err
 		}
 	}
@@ -147,13 +164,13 @@ func (d *definitions) checkPolicy(a admission.Attributes, tenant *tenants.Tenant
 
 // keepServersFields keeps a client from choosing a project's CRD's accepted names, by which requests are routed, and from
 // removing the finalizer under which its objects are deleted. Upstream adds that only when one CRD is deleted by name.
-func keepServersFields(ctx context.Context, a admission.Attributes) error {
+func keepServersFields(a admission.Attributes) {
 	crd, isCRD := a.GetObject().(*apiextensions.CustomResourceDefinition)
-	if !isCRD || !inProject(ctx) {
-		return nil
+	if !isCRD {
+		return
 	}
 	isServer, needsFinalizer := tenants.IsServer(a.GetUserInfo()), true
-	if _, old := changedCRD(a); old != nil {
+	if old := oldCRD(a); old != nil {
 		if !isServer {
 			crd.Status.AcceptedNames = old.Status.AcceptedNames
 		}
@@ -162,12 +179,11 @@ func keepServersFields(ctx context.Context, a admission.Attributes) error {
 	if needsFinalizer && !apiextensions.CRDHasFinalizer(crd, apiextensions.CustomResourceCleanupFinalizer) {
 		crd.Finalizers = append(crd.Finalizers, apiextensions.CustomResourceCleanupFinalizer)
 	}
-	return nil
 }
 
-// checkOwnObjectSize bounds the validation of an object under a costly schema, which cannot be stopped once it has begun.
-func checkOwnObjectSize(ctx context.Context, a admission.Attributes) error {
-	kind := projectapis.Pinned(ctx).Kind(a.GetResource().GroupResource())
+// checkObjectSize bounds the validation of an object under a costly schema, which cannot be stopped once it has begun.
+func checkObjectSize(ctx context.Context, a admission.Attributes) error {
+	kind := projectapis.OfRequest(ctx).Kind(a.GetResource().GroupResource())
 	object, isCustom := a.GetObject().(*unstructured.Unstructured)
 	const largestRequest = 3 << 20
 	if kind == nil || !isCustom || kind.Cost.MaxObjectBytes() > largestRequest || tenants.IsServer(a.GetUserInfo()) {
@@ -179,4 +195,18 @@ func checkOwnObjectSize(ctx context.Context, a admission.Attributes) error {
 			"the object has %d bytes, and the patterns, enums and alternatives of its schema allow %d", len(encoded), limit)
 	}
 	return err
+}
+
+// warnOfOwnedGroup tells whoever installs a group at the platform that some projects will not be served it.
+func (d *Plugin) warnOfOwnedGroup(ctx context.Context, a admission.Attributes) {
+	resource, group := a.GetResource().GroupResource(), schema.ParseGroupResource(a.GetName()).Group
+	if count := d.Index.CRDsInGroup(group); count > 0 && a.GetOperation() == admission.Create && (resource == kinds.CRDs || resource == kinds.APIServices) {
+		warning.AddWarning(ctx, "", fmt.Sprintf("projects have %d CRDs of their own in the group %s: they keep the group, and are not served the platform's", count, group))
+	}
+}
+
+// oldCRD is nil on a create.
+func oldCRD(a admission.Attributes) *apiextensions.CustomResourceDefinition {
+	old, _ := a.GetOldObject().(*apiextensions.CustomResourceDefinition)
+	return old
 }

@@ -1,0 +1,37 @@
+package admission
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/util/sets"
+)
+
+func TestTheOrderOfSteps(t *testing.T) {
+	chain := NewChain(Dependencies{}, Plugins{})
+	var names []string
+	for _, step := range chain.Mutating {
+		names = append(names, "mutate "+step.Name)
+	}
+	for _, step := range chain.Validating {
+		names = append(names, "validate "+step.Name)
+	}
+	require.Len(t, sets.New(names...), len(names), "each step needs a name of its own")
+	assert.Equal(t, "mutate turn", names[0], "a write yields between its managed fields and its policies")
+	assert.Equal(t, "mutate project's policies", names[1], "what a tenant's policy writes is judged as the tenant's own input")
+	assert.Equal(t, "mutate platform's", names[len(chain.Mutating)-1], "the platform may set what a tenant may not, and has the last word on what is stored")
+	assert.Equal(t, []string{"validate platform's", "validate project's policies", "validate dry run"}, names[len(names)-3:],
+		"no webhook is called for a write that we refuse, and a dry run meets the limits last, as a real write does")
+
+	for _, rule := range []struct{ first, later, because string }{
+		{first: "mutate suspended", later: "mutate project's definitions", because: "a suspended project compiles nothing"},
+		{first: "mutate tenant", later: "mutate protection", because: "it puts back the annotations that a replaced manifest lacks"},
+		{first: "mutate size of roles", later: "validate depth", because: "upstream's escalation check, which multiplies rules out, comes between the lists"},
+		{first: "validate tenant", later: "validate held names", because: "a name must be valid before it is looked up"},
+	} {
+		require.Contains(t, names, rule.first)
+		assert.Less(t, slices.Index(names, rule.first), slices.Index(names, rule.later), "%q must come before %q: %s", rule.first, rule.later, rule.because)
+	}
+}
