@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
-	"github.com/tenantplane/tenantplane/internal/controllers"
+	"github.com/tenantplane/tenantplane/internal/controllers/lifecycle"
 	"github.com/tenantplane/tenantplane/internal/datadir/credentials"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/datadir/pki"
@@ -161,7 +161,7 @@ func (a *assembly) followPolicy(ctx context.Context) {
 }
 
 func (a *assembly) runControllers(ctx context.Context) {
-	all := &controllers.Controllers{
+	all := &lifecycle.Controllers{
 		Platform: a.platform, Routed: a.routed, Metadata: a.metadata, Tenantplane: a.tenantplane, Loopback: a.generic.LoopbackClientConfig, CRDClient: a.crdClient,
 		Directory: a.directory, Terminating: a.terminating, Migrations: a.migrations,
 		ClusterRoles: a.informers.Rbac().V1().ClusterRoles(),

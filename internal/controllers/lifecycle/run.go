@@ -1,6 +1,6 @@
 // Package controllers runs the lifecycle of organizations, projects, namespaces and owned
 // objects. Each controller exists once, and serves every project through one client.
-package controllers
+package lifecycle
 
 import (
 	"context"
