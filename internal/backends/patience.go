@@ -4,8 +4,18 @@ import (
 	"context"
 	"fmt"
 	"net/url"
+	"sync"
 	"time"
+
+	"github.com/tenantplane/tenantplane/internal/resources"
 )
+
+// Registry knows the backends, and how long each takes to answer.
+type Registry struct {
+	*resources.Resolver
+	// probeTimes maps an APIService's name to the time.Duration that its recent probes took.
+	probeTimes sync.Map
+}
 
 const (
 	// maxDiscoveryTime is upstream's own limit on a backend's discovery.

@@ -88,27 +88,6 @@ func (a *APIs) Extend(role *rbacv1.ClusterRole) *rbacv1.ClusterRole {
 	return &rbacv1.ClusterRole{ObjectMeta: role.ObjectMeta, Rules: append(added, role.Rules...)}
 }
 
-// Over returns what the project is served: its own kinds, and those of the platform's resources whose group it does not own.
-func (a *APIs) Over(platform []catalog.Resource) []catalog.Resource {
-	if len(a.Kinds) == 0 {
-		return platform
-	}
-	var listed []catalog.Resource
-	for _, kind := range a.Established() {
-		for _, version := range kind.Versions {
-			if version.IsServed {
-				listed = append(listed, kind.resourceIn(version))
-			}
-		}
-	}
-	for _, r := range platform {
-		if !a.Owns(r.Group) {
-			listed = append(listed, r)
-		}
-	}
-	return listed
-}
-
 var (
 	readVerbs = []string{"get", "list", "watch"}
 	allVerbs  = []string{"delete", "deletecollection", "get", "list", "patch", "create", "update", "watch"}
@@ -182,16 +161,6 @@ func (k *Kind) AsStored() catalog.Resource {
 	return k.resourceIn(k.Versions[slices.IndexFunc(k.Versions, func(v Version) bool { return v.IsStorage })])
 }
 
-// ServedVersion returns the storage version if clients may use it, or else any that they may. It is empty if there is none.
-func (k *Kind) ServedVersion() (name string) {
-	for _, version := range k.Versions {
-		if version.IsServed && (version.IsStorage || name == "") {
-			name = version.Name
-		}
-	}
-	return name
-}
-
 // Verbs returns those that discovery lists.
 func (k *Kind) Verbs() []string {
 	if k.IsDeleting {
@@ -203,7 +172,7 @@ func (k *Kind) Verbs() []string {
 func (k *Kind) resourceIn(version Version) catalog.Resource {
 	return catalog.Resource{
 		GroupVersionResource: k.Resource.WithVersion(version.Name), Kind: k.Accepted.Kind, Singular: k.Accepted.Singular, ShortNames: k.Accepted.ShortNames,
-		Namespaced: k.IsNamespaced, Verbs: k.Verbs(), HasStatus: version.HasStatus, IsOwn: true,
+		Namespaced: k.IsNamespaced, Verbs: k.Verbs(), HasStatus: version.HasStatus,
 	}
 }
 

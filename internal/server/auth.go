@@ -28,10 +28,7 @@ func (a *assembly) configureAuth() error {
 	a.strangers = &strangers.Strangers{
 		Authorizer: a.authorizer, RBAC: a.rbac, Bindings: a.bindings, Directory: a.directory, Policy: a.policy, Namespaces: a.namespaces.Stored,
 	}
-	a.protection = &protection.Guard{
-		Source: a.source, Contents: a.contents(), Directory: a.directory, Suspensions: a.suspensions, Authorizer: a.authorizer,
-		Resolver: a.resolver, Client: a.metadata,
-	}
+	a.protection = &protection.Guard{Tenancy: a.tenancy, Suspensions: a.suspensions, Authorizer: a.authorizer, Client: a.metadata}
 	a.guard = &guard.Guard{
 		Authorizer: a.authorizer, IsEnforced: utilfeature.DefaultFeatureGate.Enabled(featuregates.DiscoveryContextEnforcement),
 		IsStranger: a.strangers.IsStranger, HasGrant: a.strangers.HasGrant, CheckWrite: a.suspensions.CheckWrite, CheckDelete: a.protection.CheckSuspended,

@@ -12,7 +12,6 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
-	"github.com/tenantplane/tenantplane/internal/controllers/lifecycle"
 	"github.com/tenantplane/tenantplane/internal/datadir/credentials"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/datadir/pki"
@@ -61,7 +60,6 @@ func (a *assembly) startOrder() []parts.Part {
 		{Name: "policy", After: []string{"informers"}, Run: parts.Forever(a.followPolicy), Await: synced(a.policy.HasSynced)},
 		// The controllers stop before the listener closes, so that they can give up their lease.
 		{Name: "controllers", After: []string{"policy"}, Run: parts.Forever(a.runControllers), StopsEarly: true},
-		{Name: "templates", After: []string{"policy"}, Run: parts.Forever(a.labelTemplates)},
 		{Name: "discovery", After: []string{"policy"}, Await: a.awaitDiscovery},
 		{Name: "serving", After: []string{"discovery"}, Await: a.letTenantsIn},
 	}...)
@@ -160,24 +158,6 @@ func (a *assembly) followPolicy(ctx context.Context) {
 	a.policy.Run(ctx, a.crds, a.backends.APIServices, a.streams.PolicyChanged)
 }
 
-func (a *assembly) runControllers(ctx context.Context) {
-	all := &lifecycle.Controllers{
-		Platform: a.platform, Routed: a.routed, Metadata: a.metadata, Tenantplane: a.tenantplane, Loopback: a.generic.LoopbackClientConfig, CRDClient: a.crdClient,
-		Directory: a.directory, Terminating: a.terminating, Migrations: a.migrations,
-		ClusterRoles: a.informers.Rbac().V1().ClusterRoles(),
-		Catalog:      a.catalog, Backends: a.backends, CRDs: a.crds, Policy: a.policy, Suspensions: a.suspensions,
-		OwnAPIs: a.ownAPIs, AdmissionPolicies: a.admissionPolicies,
-		Source: a.source, Contents: a.contents(), HeldNames: a.heldNames,
-		CollectGarbage: a.completed.Etcd.EnableGarbageCollection, HasStaticWebhooks: a.options.given.Changed("admission-control-config-file"),
-	}
-	if a.embedded != nil {
-		// The data directory's lock has made this the only replica.
-		all.Run(ctx)
-	} else {
-		all.RunElected(ctx)
-	}
-}
-
 func (a *assembly) awaitDiscovery(ctx context.Context) error {
 	return bootstrap.CheckDiscovery(ctx, a.aggregator.GenericAPIServer, a.catalog, a.crds, a.monitor.OpenAPI.RefreshIndex)
 }
@@ -186,18 +166,6 @@ func (a *assembly) letTenantsIn(context.Context) error {
 	a.gate.OpenTenants()
 	a.policy.LogFindings()
 	return nil
-}
-
-// labelTemplates does not hold up the start, since a webhook that is down, or a full database, can refuse its writes.
-func (a *assembly) labelTemplates(ctx context.Context) {
-	_ = wait.PollUntilContextCancel(ctx, 10*time.Second, true, func(ctx context.Context) (bool, error) { // It fails only when ctx ends.
-		err := bootstrap.LabelTemplates(ctx, a.platform, a.tenantplane)
-		if err != nil && ctx.Err() == nil {
-			klog.FromContext(ctx).Error(err, "Cannot label the plans' templates yet")
-		}
-		return err == nil, nil
-	})
-	<-ctx.Done()
 }
 
 func (a *assembly) createDemo(ctx context.Context) error {

@@ -16,7 +16,7 @@ import (
 	"github.com/tenantplane/tenantplane/featuregates"
 	"github.com/tenantplane/tenantplane/internal/admission"
 	"github.com/tenantplane/tenantplane/internal/auth"
-	"github.com/tenantplane/tenantplane/internal/controllers/lifecycle"
+	"github.com/tenantplane/tenantplane/internal/controllers/deletion"
 	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/customers/heldnames"
 	"github.com/tenantplane/tenantplane/internal/projectapis"
@@ -60,7 +60,7 @@ func (a *assembly) createMirror() error {
 
 	a.directory = directory.New(a.tenantplane, storage.TenantFeeds(a.source), a.options.limits)
 	a.ownAPIs = projectapis.NewIndex(a.source, a.directory, utilfeature.DefaultFeatureGate.Enabled(featuregates.ProjectAPIs))
-	a.terminating = lifecycle.NewTerminatingNamespaces(a.source)
+	a.terminating = deletion.NewTerminatingNamespaces(a.source)
 	a.namespaces = &admission.Namespaces{Stored: objects.NewReader[corev1.Namespace](a.source, kinds.Namespaces), Client: a.routed.CoreV1().Namespaces()}
 	a.rbacStores = auth.NewStores(a.informers.Rbac().V1(), auth.Stored{
 		Roles:               objects.NewReader[rbacv1.Role](a.source, kinds.Roles),
@@ -86,10 +86,6 @@ func (a *assembly) transformerOf(resource schema.GroupResource) value.Transforme
 // stored makes every store that is built from getter keep tenants apart.
 func (a *assembly) stored(getter generic.RESTOptionsGetter) generic.RESTOptionsGetter {
 	return storage.Using(getter, a.projectStores().Open)
-}
-
-func (a *assembly) contents() storage.Contents {
-	return storage.Contents{Etcd: a.etcd.KV, Mirror: a.source.Mirror, Usage: a.usage}
 }
 
 func nameOnly(obj any) (any, error) {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/tenantplane/tenantplane/internal/limits"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -116,6 +117,14 @@ func (t *Tenant) AsOwnerIn(references []metav1.OwnerReference) []metav1.OwnerRef
 		return kept
 	}
 	return append(kept, own)
+}
+
+// Resource is that of the tenant's object.
+func (t *Tenant) Resource() schema.GroupResource {
+	if t.Scope.IsProject() {
+		return kinds.Projects
+	}
+	return kinds.Organizations
 }
 
 // Reference returns an owner reference to the tenant.

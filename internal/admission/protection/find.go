@@ -23,7 +23,7 @@ import (
 
 // findInTenant searches a project or the platform, in one namespace if it is given one.
 func (g *Guard) findInTenant(ctx context.Context, in scope.Scope, namespace string) (string, error) {
-	stored, err := g.Contents.Of(ctx, in)
+	stored, err := g.ContentsOf(ctx, in)
 	if err != nil {
 		return "", err
 	}

@@ -19,12 +19,9 @@ import (
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/request"
-	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage"
-	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
-	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -34,12 +31,9 @@ const byTenant = "tenant"
 
 // Guard is an admission plugin. It needs all of its fields.
 type Guard struct {
-	Source      objects.Source
-	Contents    storage.Contents
-	Directory   *directory.Directory
+	*storage.Tenancy
 	Suspensions *customers.Suspensions
 	Authorizer  *auth.Authorizer
-	Resolver    *resources.Resolver
 	// Client is routed by context.
 	Client metadata.Interface
 }

@@ -15,7 +15,7 @@ import (
 	migrationclient "k8s.io/client-go/kubernetes/typed/storagemigration/v1"
 
 	"github.com/tenantplane/tenantplane/internal/cli"
-	"github.com/tenantplane/tenantplane/internal/kube/migration"
+	"github.com/tenantplane/tenantplane/internal/controllers/migration"
 )
 
 const (

@@ -3,14 +3,15 @@ package fairqueue
 
 import (
 	"container/list"
+	"context"
 	"sync"
 
 	"k8s.io/client-go/util/workqueue"
 )
 
 const (
-	// Workers is how many a queue should have. No tenant gets more than a few, so work that hangs holds up only its own.
-	Workers             = 32
+	// No tenant gets more than a few of a queue's workers, so work that hangs holds up only its own.
+	workers             = 32
 	workersPerGroup     = 4
 	workersPerGroupPart = 2
 )
@@ -21,21 +22,57 @@ type Owner struct {
 	Group, Part string
 }
 
-// New returns upstream's queue, with its metrics under name, in another order.
-func New[T comparable](name string, ownerOf func(T) Owner) workqueue.TypedInterface[T] {
-	o := &order[T]{ownerOf: ownerOf, taken: map[T]*node{}}
-	return queue[T]{TypedInterface: workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[T]{Name: name, Queue: o}), order: o}
-}
-
-type queue[T comparable] struct {
+// Queue is upstream's, with its metrics, in another order. It has a goroutine only for each item in progress.
+type Queue[T comparable] struct {
 	workqueue.TypedInterface[T]
 	order *order[T]
+
+	// mu makes the queue's only taker sure that it will not wait. process is nil unless the queue is running.
+	mu      sync.Mutex
+	process func(T)
+	running sync.WaitGroup
 }
 
-// Done wakes no other worker for the place that it frees. Its caller is about to ask for the next item.
-func (q queue[T]) Done(item T) {
-	q.order.done(item)
-	q.TypedInterface.Done(item)
+// New returns a queue that only gathers items until it runs.
+func New[T comparable](name string, ownerOf func(T) Owner) *Queue[T] {
+	o := &order[T]{ownerOf: ownerOf, taken: map[T]*node{}}
+	return &Queue[T]{TypedInterface: workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[T]{Name: name, Queue: o}), order: o}
+}
+
+// Add does not wait.
+func (q *Queue[T]) Add(item T) {
+	q.TypedInterface.Add(item)
+	q.startWorkers()
+}
+
+// Run processes items until ctx ends, and returns once those in progress are done.
+func (q *Queue[T]) Run(ctx context.Context, process func(T)) {
+	q.use(process)
+	q.startWorkers()
+	<-ctx.Done()
+	q.use(nil)
+	q.ShutDown()
+	q.running.Wait()
+}
+
+func (q *Queue[T]) use(process func(T)) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.process = process
+}
+
+func (q *Queue[T]) startWorkers() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for process := q.process; process != nil && q.Len() > 0; {
+		item, _ := q.Get()
+		q.running.Go(func() {
+			process(item)
+			q.order.done(item)
+			q.Done(item)
+			q.startWorkers()
+		})
+	}
 }
 
 // node is all the groups, a group, or a part. It exists only while it has items.
@@ -82,11 +119,11 @@ func (o *order[T]) Push(item T) {
 	}
 }
 
-// Len is zero while no item may be taken, which is what makes a worker wait.
+// Len is zero while no item may be taken.
 func (o *order[T]) Len() int {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.next() == nil {
+	if o.root.working >= workers || o.next() == nil {
 		return 0
 	}
 	return o.root.waiting

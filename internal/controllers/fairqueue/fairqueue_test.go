@@ -1,8 +1,12 @@
 package fairqueue
 
 import (
+	"runtime"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 )
@@ -31,6 +35,7 @@ func TestOrder(t *testing.T) {
 					item, _ := q.Get()
 					got = append(got, item)
 					if !hangs {
+						q.order.done(item)
 						q.Done(item)
 					}
 				}
@@ -40,12 +45,38 @@ func TestOrder(t *testing.T) {
 
 			if test.hangs {
 				for _, item := range got {
+					q.order.done(item)
 					q.Done(item)
 				}
 				takeAll(false)
 			}
 			assert.ElementsMatch(t, strings.Fields(test.added), got)
-			assert.Empty(t, q.(queue[string]).order.root.children, "nothing is kept for an idle tenant")
+			assert.Empty(t, q.order.root.children, "nothing is kept for an idle tenant")
 		})
 	}
+}
+
+func TestWorkersExistOnlyWhileThereIsWork(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := New("", func(item int) Owner { return Owner{Group: strconv.Itoa(item)} })
+		var working, done atomic.Int64
+		release := make(chan struct{})
+		go q.Run(t.Context(), func(int) {
+			working.Add(1)
+			<-release
+			done.Add(1)
+		})
+		synctest.Wait()
+		idle := runtime.NumGoroutine()
+		for item := range 100 {
+			q.Add(item)
+		}
+		synctest.Wait()
+		assert.EqualValues(t, workers, working.Load())
+
+		close(release)
+		synctest.Wait()
+		assert.EqualValues(t, 100, done.Load())
+		assert.Less(t, runtime.NumGoroutine(), idle+workers/2)
+	})
 }

@@ -13,19 +13,19 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
+	"github.com/tenantplane/tenantplane/internal/controllers"
 	"github.com/tenantplane/tenantplane/internal/controllers/fairqueue"
-	"github.com/tenantplane/tenantplane/internal/projectapis"
-	"github.com/tenantplane/tenantplane/internal/resources/catalog"
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -40,47 +40,39 @@ const (
 
 // Options are what the collector needs.
 type Options struct {
-	Source objects.Source
+	Source    objects.Source
+	Resolver  *resources.Resolver
+	Directory *directory.Directory
 	// Client is routed by context. Every write goes through the API, and so through admission and audit.
-	Client   metadata.Interface
-	Catalog  *catalog.Catalog
-	Backends Backends
-	// OwnAPIs may be nil.
-	OwnAPIs *projectapis.Index
+	Client metadata.Interface
 	// KeepDependents makes the collector delete nothing. It still lets go of the owners that wait for it.
 	KeepDependents bool
 	// HasStaticWebhooks is true if files may configure webhooks, beside those that are stored.
 	HasStaticWebhooks bool
-	// AsStored picks the version of a resource that needs no conversion.
-	AsStored func(schema.GroupVersionResource) schema.GroupVersionResource
-	OwnerOf  func(scope.Scope) fairqueue.Owner
 }
 
 type collector struct {
 	Options
 	marks   marks
-	queue   workqueue.TypedInterface[scope.Scope]
+	queue   *fairqueue.Queue[scope.Scope]
 	retries workqueue.TypedRateLimitingInterface[string] // Of keys.
-	// storedKinds maps a schema.GroupKind to its *meta.RESTMapping, for as long as the collector runs.
-	storedKinds sync.Map
 
 	mu sync.Mutex
 	// tenants has only those with owned objects, or with work to do.
 	tenants map[scope.Scope]*tenant
 }
 
-// Collect runs until ctx ends. The mirror must have loaded.
-func Collect(ctx context.Context, options Options) {
+// Collect is the controller. The mirror must have loaded.
+func (options Options) Collect(ctx context.Context) {
 	c := &collector{
 		Options: options,
 		marks:   marks{Source: options.Source},
-		queue:   fairqueue.New("garbage-collector", options.OwnerOf),
+		queue:   fairqueue.New("garbage-collector", func(s scope.Scope) fairqueue.Owner { return controllers.OwnerOf(options.Directory, s) }),
 		retries: workqueue.NewTypedRateLimitingQueueWithConfig(
 			workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, lastRetry),
 			workqueue.TypedRateLimitingQueueConfig[string]{Name: "garbage-collector-retries"}),
 		tenants: map[scope.Scope]*tenant{},
 	}
-	context.AfterFunc(ctx, c.queue.ShutDown)
 	context.AfterFunc(ctx, c.retries.ShutDown)
 	defer c.Source.Mirror.Subscribe(c.noteChange)()
 	c.noteEverything()
@@ -93,14 +85,7 @@ func Collect(ctx context.Context, options Options) {
 			c.retries.Done(key)
 		}
 	})
-	for range fairqueue.Workers {
-		running.Go(func() {
-			for s, shutdown := c.queue.Get(); !shutdown; s, shutdown = c.queue.Get() {
-				c.takeTurn(ctx, s)
-				c.queue.Done(s)
-			}
-		})
-	}
+	c.queue.Run(ctx, func(s scope.Scope) { c.takeTurn(ctx, s) })
 }
 
 func (c *collector) locate(key string) keys.Location { return c.Source.Mirror.Root.Parse(key) }
@@ -124,7 +109,7 @@ func (c *collector) noteChange(at keys.Location, change mirror.Change) {
 	deleted := change.New == nil
 	if s, isMark := c.marks.scopeOf(change.Key()); isMark && !deleted {
 		c.sweepSoon(s)
-	} else if deleted && mayOwn(at) && !c.KeepDependents && c.Backends.Any() {
+	} else if deleted && mayOwn(at) && !c.KeepDependents && len(c.Resolver.Backends()) > 0 {
 		c.sweepSoon(at.Scope())
 	}
 	if matters(at, change.New) || matters(at, change.Old) || deleted && c.knows(at.Scope()) {
@@ -213,7 +198,7 @@ func (c *collector) takeTurn(ctx context.Context, s scope.Scope) {
 	if sweepIsDue || beganFinalizing || t.sweep == nil && len(t.dueToFinalize) > 0 {
 		c.startSweep(ctx, s, t)
 	}
-	p := &pass{collector: c, tenant: t, scope: s, ends: time.Now().Add(turn)}
+	p := &pass{collector: c, tenant: t, scope: s, served: c.Resolver.In(ctx, s), ends: time.Now().Add(turn)}
 	t.due = p.workThrough(ctx, t.due, p.examine)
 	t.dueToFinalize = p.workThrough(ctx, t.dueToFinalize, p.finalize)
 	if t.sweep != nil && len(t.due)+len(t.dueToFinalize) == 0 {

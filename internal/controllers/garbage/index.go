@@ -8,11 +8,11 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
@@ -38,9 +38,9 @@ type tenant struct {
 	unread sets.Set[string]
 	// due need their owners checked, and dueToFinalize their dependents.
 	due, dueToFinalize sets.Set[string]
-	// ownKinds remembers those of a project's own kinds that owners have had, since a CRD goes within moments of its last object.
-	ownKinds map[schema.GroupKind]*meta.RESTMapping
-	missing  missingOwners
+	// ownersKinds remembers the stored kinds that owners have had, since a CRD goes within moments of its last object.
+	ownersKinds map[schema.GroupKind]resources.Resource
+	missing     missingOwners
 	// sweep is nil between sweeps.
 	sweep *sweep
 }
@@ -97,7 +97,7 @@ func (c *collector) index(ctx context.Context, t *tenant, changes map[string]pen
 		for _, owner := range object.OwnerReferences {
 			t.owned[key] = append(t.owned[key], hashOf(owner.Name))
 			t.due.Insert(key)
-			if c.Backends.Serves(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupVersion()) {
+			if c.Resolver.Backend(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupVersion()) != nil {
 				t.ownedByBackends.Insert(key)
 			}
 		}

@@ -7,24 +7,14 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/klog/v2"
 
 	"github.com/tenantplane/tenantplane/internal/request"
-	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 const markTimeout = 5 * time.Second
-
-// Backends says which APIs are served by backends.
-type Backends interface {
-	Any() bool
-	Unknown(*catalog.Snapshot) []schema.GroupVersion
-	Serves(schema.GroupVersion) bool
-	KeepsProjectsApart(schema.GroupVersion) bool
-}
 
 // marks are empty keys in etcd, each of which asks for a sweep of one tenant's objects in backends.
 // So the collector hears of a delete that went through another replica, and remembers it after a restart.

@@ -6,10 +6,10 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
@@ -43,35 +43,31 @@ func (p *pass) lookFor(ctx context.Context, dependent *node, reference metav1.Ow
 	if err := ctx.Err(); err != nil {
 		return absent, fmt.Errorf("%w: %w", errLookAgain, err)
 	}
-	mapping, err := p.mappingInTenant(ctx, schema.FromAPIVersionAndKind(reference.APIVersion, reference.Kind))
-	if err != nil {
-		return absent, fmt.Errorf("%w: %w", errLookAgain, err)
-	}
-	resource, namespace, isOwn := mapping.Resource.GroupResource(), "", mapping.place == amongOwnKinds
-	if mapping.Scope.Name() == meta.RESTScopeNameNamespace {
+	kind := schema.FromAPIVersionAndKind(reference.APIVersion, reference.Kind)
+	r, isKnown := p.resourceOf(kind)
+	resource, namespace := r.GroupResource(), ""
+	if r.Namespaced {
 		namespace = dependent.at.Namespace
-		if namespace == "" {
-			return absent, fmt.Errorf("%w: it has no namespace, and its owner's kind needs one", errLookAgain)
-		}
 	}
 	switch {
-	case mapping.place == inBackend:
-		state, err := p.askBackend(ctx, mapping.Resource, namespace, reference)
-		if state == absent && p.mayBeAnyTenants(dependent) && p.Backends.KeepsProjectsApart(mapping.Resource.GroupVersion()) {
+	case !isKnown:
+		return absent, fmt.Errorf("%w: its owner's kind, %s, is not served", errLookAgain, kind)
+	case r.Namespaced && namespace == "":
+		return absent, fmt.Errorf("%w: it has no namespace, and its owner's kind needs one", errLookAgain)
+	case r.Origin == resources.Backend:
+		state, err := p.askBackend(ctx, r, namespace, reference)
+		if state == absent && p.mayBeAnyTenants(dependent) && !r.IsShared {
 			return presentElsewhere, err
 		}
 		return state, err
-	case !isOwn && kinds.ClassOf(resource) == kinds.Unstored:
+	case kinds.ClassOf(resource) == kinds.Unstored:
 		return absent, fmt.Errorf("%w: its owner's kind is never stored", errLookAgain)
 	}
-	at := keys.Location{
-		Resource: resource, Segment: keys.SegmentOf(p.scope), Namespace: namespace, Name: reference.Name,
-		IsOwn: isOwn || p.scope.IsProject() && kinds.IsDefinition(resource),
-	}
-	owner, err := p.readOnce(ctx, at, read)
-	if err == nil && at.IsOwn && !isOwn && (owner == nil || owner.UID != reference.UID) {
-		at.IsOwn = false // A definition may be the project's or the platform's.
-		owner, err = p.readOnce(ctx, at, read)
+
+	owner, err := p.readOnce(ctx, p.served.At(r, namespace, reference.Name), read)
+	if err == nil && kinds.ClassOf(resource) == kinds.PlatformWide && (owner == nil || owner.UID != reference.UID) {
+		// A project may have objects of such a kind beside the platform's.
+		owner, err = p.readOnce(ctx, keys.Location{Resource: resource, Namespace: namespace, Name: reference.Name}, read)
 	}
 	switch {
 	case err != nil:
@@ -90,6 +86,27 @@ func (p *pass) lookFor(ctx context.Context, dependent *node, reference metav1.Ow
 	}
 }
 
+// maxOwnersKinds bounds what is remembered of a tenant that makes and deletes CRDs without end.
+const maxOwnersKinds = 1000
+
+// resourceOf knows nothing of a kind whose backend has been unregistered, even while discovery still lists it.
+func (p *pass) resourceOf(kind schema.GroupVersionKind) (_ resources.Resource, isKnown bool) {
+	r := p.served.OfKind(kind)
+	switch isKnown = r.Kind != "" && r.Origin != resources.Unknown; {
+	case r.Origin == resources.Backend:
+		delete(p.ownersKinds, kind.GroupKind())
+	case !isKnown:
+		r, isKnown = p.ownersKinds[kind.GroupKind()]
+	default:
+		if p.ownersKinds == nil || len(p.ownersKinds) > maxOwnersKinds {
+			p.ownersKinds = map[schema.GroupKind]resources.Resource{}
+		}
+		r.CRD = nil // It would keep an old schema in memory.
+		p.ownersKinds[kind.GroupKind()] = r
+	}
+	return r, isKnown
+}
+
 func (p *pass) readOnce(ctx context.Context, at keys.Location, read map[string]*node) (_ *node, err error) {
 	key := p.Source.Mirror.Root.Key(at)
 	if read[key] == nil {
@@ -100,7 +117,7 @@ func (p *pass) readOnce(ctx context.Context, at keys.Location, read map[string]*
 
 // mayBeAnyTenants is true in a backend that shows the platform every tenant's objects. A project may hold the owner of such an object.
 func (p *pass) mayBeAnyTenants(object *node) bool {
-	return isInBackend(object.key) && !p.Backends.KeepsProjectsApart(object.backend)
+	return isInBackend(object.key) && object.backend.IsShared
 }
 
 func (p *pass) stateInAnyProject(ctx context.Context, resource schema.GroupResource, namespace string, reference metav1.OwnerReference) (ownerState, error) {
@@ -115,11 +132,11 @@ func (p *pass) stateInAnyProject(ctx context.Context, resource schema.GroupResou
 	return absent, nil
 }
 
-func (p *pass) askBackend(ctx context.Context, resource schema.GroupVersionResource, namespace string, reference metav1.OwnerReference) (ownerState, error) {
+func (p *pass) askBackend(ctx context.Context, r resources.Resource, namespace string, reference metav1.OwnerReference) (ownerState, error) {
 	if p.sweep != nil && p.sweep.lasting.Has(reference.UID) {
 		return presentElsewhere, nil
 	}
-	client := p.Client.Resource(resource).Namespace(namespace)
+	client := p.Client.Resource(r.GroupVersionResource).Namespace(namespace)
 	owner, err := client.Get(ctx, reference.Name, metav1.GetOptions{})
 	switch {
 	case isAbout(err, reference.Name), apierrors.IsNotFound(err) && isNotListed(ctx, client, reference.Name):
@@ -131,7 +148,7 @@ func (p *pass) askBackend(ctx context.Context, resource schema.GroupVersionResou
 		return absent, fmt.Errorf("%w: the backend's answer is no object", errLookAgain)
 	case owner.UID != reference.UID:
 		return absent, nil
-	case isWaitingForDependents(&owner.ObjectMeta) && p.holdsDataOf(p.scope, resource.GroupVersion()):
+	case isWaitingForDependents(&owner.ObjectMeta) && p.served.HasDataIn(r):
 		return waiting, nil
 	default:
 		return presentElsewhere, nil

@@ -10,10 +10,10 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -26,8 +26,9 @@ var errLookAgain = errors.New("it must be looked at again later")
 type pass struct {
 	*collector
 	*tenant
-	scope scope.Scope
-	ends  time.Time
+	scope  scope.Scope
+	served resources.Set
+	ends   time.Time
 	// byOwnerName is the tenant's index turned round. It is built on first use.
 	byOwnerName map[nameHash][]string
 }
@@ -55,8 +56,8 @@ type node struct {
 	*metav1.ObjectMeta
 	key string
 	at  keys.Location
-	// backend is empty for an object that is stored here.
-	backend schema.GroupVersion
+	// backend is nil for an object that is stored here.
+	backend *resources.Resource
 }
 
 // read returns nil for an object that has gone.

@@ -10,7 +10,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/metadata"
 
@@ -90,12 +89,6 @@ func isAbout(err error, name string) bool {
 	}
 	details := status.Status().Details
 	return details != nil && details.Name == name && details.Kind != kinds.Namespaces.Resource
-}
-
-// isStoredHere is false for a backend's kind whose APIService has just gone, though discovery still lists it.
-func (c *collector) isStoredHere(resource schema.GroupResource) bool {
-	copied := c.Source.Mirror
-	return !kinds.IsExtension(resource) || copied.Get(copied.Root.Collection(kinds.CRDs)+resource.String()) != nil
 }
 
 // isNotListed is the proof for a backend whose 404 does not say what is missing. It must be a real list, and a whole one.

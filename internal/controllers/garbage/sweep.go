@@ -10,11 +10,11 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/pager"
 
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -49,29 +49,21 @@ func (c *collector) sweepSoon(s scope.Scope) {
 	c.retries.AddAfter(c.marks.keyOf(s), sweepDelay)
 }
 
-// holdsDataOf leaves out a backend that would show a tenant everybody's objects.
-func (c *collector) holdsDataOf(s scope.Scope, gv schema.GroupVersion) bool {
-	return c.Backends.Serves(gv) && (s.Type == scope.Platform || c.Backends.KeepsProjectsApart(gv))
-}
-
 // startSweep lists the backends, and marks as due whatever may have lost an owner that the mirror does not hold.
 func (c *collector) startSweep(ctx context.Context, s scope.Scope, t *tenant) {
 	t.sweep = &sweep{mark: c.marks.revisionOf(s), nodes: map[string]*node{}, lasting: sets.New[types.UID]()}
-	if !c.Backends.Any() {
+	listed, unknown := c.Resolver.In(ctx, s).InBackends("list", "delete")
+	if len(unknown) > 0 {
+		t.sweep.failure = fmt.Errorf("the backend of %s has not said what it serves", unknown[0])
+	}
+	for _, r := range listed {
+		if err := c.list(ctx, t.sweep, &r); err != nil && c.exists(s) {
+			t.sweep.failure = errors.Join(t.sweep.failure, err)
+		}
+	}
+	t.due.Insert(t.ownedByBackends.UnsortedList()...)
+	if len(t.sweep.nodes) == 0 {
 		return
-	}
-	served, own := c.Catalog.Current(), c.OwnAPIs.Of(ctx, s)
-	for _, gv := range c.Backends.Unknown(served) {
-		if c.holdsDataOf(s, gv) && !own.Owns(gv.Group) {
-			t.sweep.failure = fmt.Errorf("the backend of %s has not said what it serves", gv)
-		}
-	}
-	for _, r := range served.Preferred() {
-		if c.holdsDataOf(s, r.GroupVersion()) && !own.Owns(r.Group) && r.Supports("list", "delete") {
-			if err := c.list(ctx, t.sweep, r.GroupVersionResource); err != nil && c.exists(s) {
-				t.sweep.failure = errors.Join(t.sweep.failure, err)
-			}
-		}
 	}
 	// A backend is listed live, so the mirror may have yet to see the owner of what it holds.
 	if _, err := c.Source.Mirror.CatchUp(ctx); err != nil {
@@ -85,9 +77,7 @@ func (c *collector) startSweep(ctx context.Context, s scope.Scope, t *tenant) {
 			t.sweep.unfinished = errLookAgain
 		}
 	}
-	for key := range t.ownedByBackends {
-		t.due.Insert(key)
-	}
+
 }
 
 func (c *collector) exists(s scope.Scope) bool {
@@ -95,11 +85,11 @@ func (c *collector) exists(s scope.Scope) bool {
 	return !s.IsProject() || copied.Get(copied.Root.Collection(kinds.Projects)+s.Name) != nil
 }
 
-func (c *collector) list(ctx context.Context, into *sweep, resource schema.GroupVersionResource) error {
+func (c *collector) list(ctx context.Context, into *sweep, resource *resources.Resource) error {
 	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
-		return c.Client.Resource(resource).List(ctx, options)
+		return c.Client.Resource(resource.GroupVersionResource).List(ctx, options)
 	})
 	pages.PageBufferSize = 0
 	return pages.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
@@ -112,7 +102,7 @@ func (c *collector) list(ctx context.Context, into *sweep, resource schema.Group
 		}
 		key := backendKeyPrefix + path.Join(resource.GroupResource().String(), object.Namespace, object.Name)
 		into.nodes[key] = &node{
-			key: key, backend: resource.GroupVersion(),
+			key: key, backend: resource,
 			at: keys.Location{Resource: resource.GroupResource(), Namespace: object.Namespace, Name: object.Name},
 			ObjectMeta: &metav1.ObjectMeta{
 				Name: object.Name, UID: object.UID, ResourceVersion: object.ResourceVersion,

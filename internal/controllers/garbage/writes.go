@@ -18,26 +18,21 @@ const requestTimeout = 15 * time.Second
 
 // Each write names the resourceVersion that was read, so it fails if its reason no longer holds.
 
-func (p *pass) clientFor(ctx context.Context, object *node) (metadata.ResourceInterface, error) {
+func (p *pass) clientFor(object *node) (metadata.ResourceInterface, error) {
 	at := object.at
 	if isInBackend(object.key) {
 		// The mirror will not tell of this write, and it may be what an owner waits for.
 		p.sweep.unfinished = errLookAgain
-		return p.Client.Resource(object.backend.WithResource(at.Resource.Resource)).Namespace(at.Namespace), nil
+		return p.Client.Resource(object.backend.GroupVersionResource).Namespace(at.Namespace), nil
 	}
-	if kind := p.OwnAPIs.Of(ctx, p.scope).Kind(at.Resource); at.IsOwn && kind != nil && kind.IsEstablished() {
-		return p.Client.Resource(kind.AsStored().GroupVersionResource).Namespace(at.Namespace), nil
-	}
-	for _, served := range p.Catalog.Current().Resources {
-		if served.GroupResource() == at.Resource && !p.Backends.Serves(served.GroupVersion()) {
-			return p.Client.Resource(p.AsStored(served.GroupVersionResource)).Namespace(at.Namespace), nil
-		}
+	if stored, isServed := p.served.Stored(at.Resource); isServed {
+		return p.Client.Resource(stored.GroupVersionResource).Namespace(at.Namespace), nil
 	}
 	return nil, fmt.Errorf("%w: its kind is not served", errLookAgain)
 }
 
 func (p *pass) patch(ctx context.Context, object *node, patch clients.MetadataPatch) error {
-	client, err := p.clientFor(ctx, object)
+	client, err := p.clientFor(object)
 	if err != nil {
 		return err
 	}
@@ -52,7 +47,7 @@ func (p *pass) patch(ctx context.Context, object *node, patch clients.MetadataPa
 }
 
 func (p *pass) delete(ctx context.Context, object *node, policy metav1.DeletionPropagation) error {
-	client, err := p.clientFor(ctx, object)
+	client, err := p.clientFor(object)
 	if err != nil {
 		return err
 	}

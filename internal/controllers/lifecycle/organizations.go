@@ -13,28 +13,33 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/tenantplane/tenantplane/internal/controllers"
+	"github.com/tenantplane/tenantplane/internal/controllers/deletion"
+	"github.com/tenantplane/tenantplane/internal/controllers/fairqueue"
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
+	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-func (c *Controllers) runOrganizations(ctx context.Context) {
-	loop[*resourcemanager.Organization]{
-		name: "organization", informer: c.Directory.Organizations, reconcile: c.reconcileOrganization,
-		ownerOf: ownerOfOrganization, wakeOn: c.wakeOrganizations,
-		needs: func(o *resourcemanager.Organization) bool {
-			if isDeleting(o) {
+func (c Tenants) runOrganizations(ctx context.Context) {
+	controllers.Loop[*resourcemanager.Organization]{
+		Name: "organization", Informer: c.Directory.Organizations, Reconcile: c.reconcileOrganization,
+		OwnerOf: ownerOfOrganization, WakeOn: c.wakeOrganizations,
+		Needs: func(o *resourcemanager.Organization) bool {
+			if controllers.IsDeleting(o) {
 				return slices.Contains(o.Finalizers, tenants.OrganizationFinalizer)
 			}
 			return needsSetUp(tenants.FromOrganization(o))
 		},
-	}.run(ctx)
+	}.Run(ctx)
 }
 
 // wakeOrganizations names an organization when its namespace goes, or one of its projects.
-func (c *Controllers) wakeOrganizations(ctx context.Context, wake func(name string)) {
-	c.onProgress(ctx, func(at keys.Location) {
+func (c Tenants) wakeOrganizations(ctx context.Context, wake func(name string)) {
+	c.OnProgress(ctx, func(at keys.Location) {
 		if organization, ok := tenants.OrganizationOf(at.Name); ok && at.Resource == kinds.Namespaces && at.Segment == keys.PlatformSegment {
 			wake(organization)
 		}
@@ -51,15 +56,15 @@ func (c *Controllers) wakeOrganizations(ctx context.Context, wake func(name stri
 	})
 }
 
-func (c *Controllers) reconcileOrganization(ctx context.Context, cached *resourcemanager.Organization) error {
+func (c Tenants) reconcileOrganization(ctx context.Context, cached *resourcemanager.Organization) error {
 	writer := c.organizationWriter(cached)
-	if isDeleting(cached) {
-		return writer.cleanUp(ctx, func() (string, error) { return c.emptyOrganization(ctx, tenants.FromOrganization(cached)) })
+	if controllers.IsDeleting(cached) {
+		return writer.cleanUp(ctx, func() ([]string, error) { return c.emptyOrganization(ctx, tenants.FromOrganization(cached)) })
 	}
 	return writer.setUp(ctx, func() error { return c.initializeOrganization(ctx, cached) })
 }
 
-func (c *Controllers) organizationWriter(organization *resourcemanager.Organization) tenantWriter[*resourcemanager.Organization] {
+func (c Tenants) organizationWriter(organization *resourcemanager.Organization) tenantWriter[*resourcemanager.Organization] {
 	organization = organization.DeepCopy()
 	return tenantWriter[*resourcemanager.Organization]{
 		client:     c.Tenantplane.Organizations,
@@ -70,15 +75,12 @@ func (c *Controllers) organizationWriter(organization *resourcemanager.Organizat
 	}
 }
 
-func (c *Controllers) initializeOrganization(ctx context.Context, organization *resourcemanager.Organization) error {
+func (c Tenants) initializeOrganization(ctx context.Context, organization *resourcemanager.Organization) error {
 	name, namespaces, rbac := tenants.Namespace(organization.Name), c.Platform.CoreV1().Namespaces(), c.Platform.RbacV1()
 	_, err := namespaces.Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		// A grant that raced the deletion of an earlier organization must not come back to life.
-		err = errors.Join(
-			rbac.RoleBindings(name).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}),
-			rbac.Roles(name).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}),
-			c.checkNoBindings(ctx, name))
+		err = c.deleteStrayGrants(ctx, name)
 		if err == nil {
 			_, err = namespaces.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{
 				Name: name, Labels: namespaceLabels(organization.Name),
@@ -92,59 +94,83 @@ func (c *Controllers) initializeOrganization(ctx context.Context, organization *
 	_, err = rbac.RoleBindings(name).Create(ctx, &rbacv1.RoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: tenants.OwnerRole}, RoleRef: ownerRole, Subjects: userSubject(creator),
 	}, metav1.CreateOptions{})
-	return ignore(apierrors.IsAlreadyExists, err)
-}
-
-// checkNoBindings finds a binding that a finalizer has kept.
-func (c *Controllers) checkNoBindings(ctx context.Context, namespace string) error {
-	bindings, err := c.Platform.RbacV1().RoleBindings(namespace).List(ctx, metav1.ListOptions{})
-	if err == nil && len(bindings.Items) > 0 {
-		return errors.New(describeWait([]string{describeBlocker(kinds.RoleBindings.String(), &bindings.Items[0])}))
+	if apierrors.IsAlreadyExists(err) {
+		return nil
 	}
 	return err
 }
 
+// deleteStrayGrants fails while a finalizer keeps one.
+func (c Tenants) deleteStrayGrants(ctx context.Context, namespace string) error {
+	platform := scope.ForPlatform()
+	holder := deletion.Holder{Scope: platform, Namespace: namespace, Key: c.Source.Mirror.Root.Prefix(kinds.Namespaces, platform, "") + namespace}
+	left, outcome := c.Empty(ctx, holder, []resources.Resource{
+		c.Resolver.AtPlatform(kinds.RoleBindings.WithVersion("v1")), c.Resolver.AtPlatform(kinds.Roles.WithVersion("v1")),
+	})
+	if controllers.IsWaiting(outcome) {
+		return errors.New(deletion.WaitingFor(left...))
+	}
+	return outcome
+}
+
 // emptyOrganization deletes the namespace last, so that the owners can unblock their projects.
-func (c *Controllers) emptyOrganization(ctx context.Context, tenant *tenants.Tenant) (waitingFor string, err error) {
+func (c Tenants) emptyOrganization(ctx context.Context, tenant *tenants.Tenant) (left []string, err error) {
 	organization := tenant.Name
 	projects := c.Directory.ProjectsOf(organization)
-	waiting := errWaiting
+	waiting := controllers.ErrWaiting
 	if len(projects) == 0 {
 		// Only storage can say that there are none. One that the informer lacks might come and go unheard.
 		own := labels.Set{resourcemanager.OrganizationLabel: organization}
 		stored, err := c.Tenantplane.Projects.List(ctx, metav1.ListOptions{LabelSelector: own.String()})
 		if err != nil {
-			return "", err
+			return nil, err
 		}
 		for i := range stored.Items {
-			projects, waiting = append(projects, tenants.FromProject(&stored.Items[i])), errPolling
+			projects, waiting = append(projects, tenants.FromProject(&stored.Items[i])), controllers.ErrPolling
 		}
 	}
-	var blockers []string
-	ends := time.Now().Add(deletionTurn)
+	ends := time.Now().Add(deletion.Turn)
 	for _, project := range projects {
-		blockers = append(blockers, "project "+project.Name)
-		if isDeleting(project) {
+		left = append(left, "project "+project.Name)
+		if controllers.IsDeleting(project) {
 			continue
 		}
-		err = errors.Join(err, ignore(apierrors.IsNotFound, c.Tenantplane.Projects.Delete(ctx, project.Name, deleteExactly(project))))
+		err = errors.Join(err, controllers.IgnoreNotFound(c.Tenantplane.Projects.Delete(ctx, project.Name, deletion.Exactly(project))))
 		if err == nil && time.Now().After(ends) {
-			return "", errUnfinished
+			return nil, controllers.ErrUnfinished
 		}
 	}
-	if len(blockers) > 0 {
-		slices.Sort(blockers)
-		return describeWait(blockers), cmp.Or(err, waiting)
+	if len(left) > 0 {
+		slices.Sort(left)
+		return left, cmp.Or(err, waiting)
 	}
 	namespace, err := c.Platform.CoreV1().Namespaces().Get(ctx, tenants.Namespace(organization), metav1.GetOptions{})
 	if err != nil {
-		return "", ignore(apierrors.IsNotFound, err)
+		return nil, controllers.IgnoreNotFound(err)
 	}
-	if !isDeleting(namespace) {
+	if !controllers.IsDeleting(namespace) {
 		if err := c.HeldNames.HoldOrganization(ctx, tenant); err != nil {
-			return "", err
+			return nil, err
 		}
-		err = c.Platform.CoreV1().Namespaces().Delete(ctx, namespace.Name, deleteExactly(namespace))
+		err = c.Platform.CoreV1().Namespaces().Delete(ctx, namespace.Name, deletion.Exactly(namespace))
 	}
-	return describeWait([]string{"namespace " + namespace.Name}), cmp.Or(err, errWaiting)
+	return []string{"namespace " + namespace.Name}, cmp.Or(err, controllers.ErrWaiting)
+}
+
+func ownerOfOrganization(organization *resourcemanager.Organization) fairqueue.Owner {
+	return fairqueue.Owner{Group: organization.Name}
+}
+
+func namespaceLabels(organization string) labels.Set {
+	return labels.Set{
+		resourcemanager.OrganizationLabel:           organization,
+		resourcemanager.GroupName + "/organization": organization,
+		resourcemanager.GroupName + "/type":         "organization",
+	}
+}
+
+func summarizeOrganization(organization *resourcemanager.Organization) (changed bool) {
+	before := organization.Status.State
+	organization.Status.State = tenants.FromOrganization(organization).Phase.State(false)
+	return organization.Status.State != before
 }

@@ -6,8 +6,7 @@ import (
 	"errors"
 	"fmt"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
+	"github.com/tenantplane/tenantplane/internal/controllers"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -20,11 +19,8 @@ import (
 // maxTemplateBytes bounds what each worker holds in memory.
 const maxTemplateBytes = 16 << 20
 
-// errTemplate is tried again at growing intervals, since each attempt copies the whole template.
-var errTemplate = errors.New("cannot apply the template")
-
 // templateOf reads the mirror, and not the informers, so that a plan or a label that was written just before the project counts.
-func (c *Controllers) templateOf(ctx context.Context, project *resourcemanager.Project) (string, error) {
+func (c Tenants) templateOf(ctx context.Context, project *resourcemanager.Project) (string, error) {
 	platform := scope.ForPlatform()
 	organization, err := objects.NewReader[resourcemanager.Organization](c.Source, kinds.Organizations).Get(ctx, platform, "", project.Spec.OwnerRef.Name)
 	if err != nil {
@@ -36,24 +32,25 @@ func (c *Controllers) templateOf(ctx context.Context, project *resourcemanager.P
 	}
 	plan, err := objects.NewReader[tenantplane.Plan](c.Source, kinds.Plans).Get(ctx, platform, "", name)
 	if err != nil {
-		return "", ignore(apierrors.IsNotFound, err)
+		return "", controllers.IgnoreNotFound(err)
 	}
 	return plan.Spec.Template, nil
 }
 
 // applyTemplate is part of a project's set-up, which starts from nothing after a crash.
-func (c *Controllers) applyTemplate(ctx context.Context, project *resourcemanager.Project) error {
+func (c Tenants) applyTemplate(ctx context.Context, project *resourcemanager.Project) error {
 	template, err := c.templateOf(ctx, project)
 	if err != nil || template == "" || template == project.Name {
 		return err
 	}
 	if err := c.copyTemplate(ctx, scope.ForProject(template), scope.ForProject(project.Name)); err != nil {
-		return fmt.Errorf("%w %s: %s", errTemplate, template, err.Error())
+		// Each attempt copies the whole template.
+		return controllers.CostlyError{Err: fmt.Errorf("cannot apply the template %s: %w", template, err)}
 	}
 	return nil
 }
 
-func (c *Controllers) copyTemplate(ctx context.Context, template, project scope.Scope) error {
+func (c Tenants) copyTemplate(ctx context.Context, template, project scope.Scope) error {
 	switch tenant := c.Directory.Cached(template); {
 	case tenant == nil || tenant.Phase != tenants.Active:
 		return errors.New("that project is not found, or is not ready")

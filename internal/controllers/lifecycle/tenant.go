@@ -1,3 +1,4 @@
+// Package lifecycle sets organizations and projects up, keeps their status, and deletes them.
 package lifecycle
 
 import (
@@ -10,23 +11,40 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
+	"github.com/tenantplane/tenantplane/internal/controllers"
+	"github.com/tenantplane/tenantplane/internal/controllers/deletion"
+	"github.com/tenantplane/tenantplane/internal/customers"
+	"github.com/tenantplane/tenantplane/internal/customers/heldnames"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 )
 
-// maxMessage keeps a condition well inside the schema's limit.
-const maxMessage = 4096
+// Tenants needs all of its fields.
+type Tenants struct {
+	deletion.Emptier
+	// Platform has no prefix, nor has Loopback. Routed is routed by context.
+	Platform, Routed kubernetes.Interface
+	Loopback         *rest.Config
+	Tenantplane      *clients.Tenantplane
+	Suspensions      *customers.Suspensions
+	HeldNames        *heldnames.Holds
+}
+
+// Controllers each have a queue of their own, so that no large deletion or upgrade delays a new tenant.
+func (c Tenants) Controllers() []controllers.Controller {
+	return []controllers.Controller{
+		c.runOrganizations, c.runProjectSetup, c.runProjectDeletion, c.runProjectUpkeep, c.runOrganizationUpgrades, c.runProjectUpgrades, c.labelTemplates,
+	}
+}
 
 var ownerRole = rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: tenants.OwnerRole}
 
 func userSubject(name string) []rbacv1.Subject {
 	return []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: name}}
-}
-
-func truncate(message string) string {
-	return strings.ToValidUTF8(message[:min(len(message), maxMessage)], "")
 }
 
 type tenantClient[T any] interface {
@@ -47,7 +65,7 @@ type tenantWriter[T metav1.Object] struct {
 func (w tenantWriter[T]) setCondition(ctx context.Context, name string, status metav1.ConditionStatus, reason, message string) error {
 	condition := metav1.Condition{
 		Type: name, Status: status, Reason: reason, ObservedGeneration: w.object.GetGeneration(),
-		Message: truncate(message),
+		Message: controllers.Truncate(message),
 	}
 	return w.writeStatus(ctx, meta.SetStatusCondition(w.conditions, condition))
 }
@@ -78,7 +96,7 @@ func (w tenantWriter[T]) setUp(ctx context.Context, initialize func() error) err
 		}
 		if err != nil {
 			reason := "SetupFailed"
-			if errors.Is(err, errTemplate) {
+			if errors.As(err, &controllers.CostlyError{}) {
 				reason = "TemplateFailed"
 			}
 			return errors.Join(err, w.setCondition(ctx, resourcemanager.ConditionReady, metav1.ConditionFalse, reason, err.Error()))
@@ -102,19 +120,20 @@ func (w tenantWriter[T]) patch(ctx context.Context, patch clients.MetadataPatch)
 }
 
 // cleanUp runs one pass of a deletion. With any error, the pass says what it still waits for.
-func (w tenantWriter[T]) cleanUp(ctx context.Context, pass func() (waitingFor string, err error)) error {
+func (w tenantWriter[T]) cleanUp(ctx context.Context, pass func() (left []string, outcome error)) error {
 	const condition = resourcemanager.ConditionResourceCleanup
 	if meta.FindStatusCondition(*w.conditions, condition) == nil {
 		if err := w.setCondition(ctx, condition, metav1.ConditionTrue, resourcemanager.ReasonCleanupStarted, "deleting everything inside"); err != nil {
 			return err
 		}
 	}
-	waitingFor, err := pass()
-	if errors.Is(err, errUnfinished) {
+	left, err := pass()
+	waitingFor := deletion.WaitingFor(left...)
+	if errors.Is(err, controllers.ErrUnfinished) {
 		return err
 	}
 	if err != nil {
-		if !errors.Is(err, errWaiting) && !errors.Is(err, errPolling) {
+		if !controllers.IsWaiting(err) {
 			waitingFor = strings.TrimPrefix(waitingFor+"; "+err.Error(), "; ")
 		}
 		return cmp.Or(w.setCondition(ctx, condition, metav1.ConditionTrue, resourcemanager.ReasonCleanupAwaitingCompletion, waitingFor), err)
@@ -123,12 +142,4 @@ func (w tenantWriter[T]) cleanUp(ctx context.Context, pass func() (waitingFor st
 		return err
 	}
 	return w.patch(ctx, clients.MetadataPatch{Finalizers: clients.Without(w.object.GetFinalizers(), w.finalizer)})
-}
-
-// deleteExactly deletes this object, and not a later one of the same name.
-func deleteExactly(object metav1.Object) metav1.DeleteOptions {
-	return metav1.DeleteOptions{
-		Preconditions:     metav1.NewUIDPreconditions(string(object.GetUID())),
-		PropagationPolicy: new(metav1.DeletePropagationBackground),
-	}
 }

@@ -32,8 +32,6 @@ type Resource struct {
 	Namespaced bool
 	Verbs      []string
 	HasStatus  bool
-	// IsOwn is true for what a project stores as its own APIs. A Catalog has none.
-	IsOwn bool
 }
 
 // Supports reports whether the resource has all the verbs.

@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tenantplane/tenantplane/config"
-	"github.com/tenantplane/tenantplane/internal/controllers/lifecycle"
+	"github.com/tenantplane/tenantplane/internal/controllers"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 )
@@ -63,7 +63,7 @@ func applyCRD(ctx context.Context, client rest.Interface, resource schema.GroupR
 		return err
 	}
 	return client.Patch(types.ApplyPatchType).AbsPath("/apis", kinds.CRDs.Group, "v1", kinds.CRDs.Resource, resource.String()).
-		Param("fieldManager", lifecycle.Apply.FieldManager).Param("force", "true").Body(manifest).Do(ctx).Error()
+		Param("fieldManager", controllers.Apply.FieldManager).Param("force", "true").Body(manifest).Do(ctx).Error()
 }
 
 func applyRoles(ctx context.Context, roles rbacclient.ClusterRoleInterface) (err error) {
@@ -76,7 +76,7 @@ func applyRoles(ctx context.Context, roles rbacclient.ClusterRoleInterface) (err
 			WithRules(rbacapply.PolicyRule().WithAPIGroups(resource.Group).WithResources(resource.Resource).WithVerbs("get", "list"))
 	}
 	for _, role := range []*rbacapply.ClusterRoleApplyConfiguration{owner, reader(kinds.Usages, "view"), reader(kinds.Members, "admin")} {
-		_, failure := roles.Apply(ctx, role, lifecycle.Apply)
+		_, failure := roles.Apply(ctx, role, controllers.Apply)
 		err = errors.Join(err, failure)
 	}
 	return err

@@ -6,7 +6,6 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tenantplane/tenantplane/internal/request"
-	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
@@ -15,16 +14,12 @@ import (
 
 // LifetimeOf returns that of the tenant in which a request was authorized. Outside a tenant it never ends.
 func LifetimeOf(ctx context.Context, root keys.Root) etcdclient.Lifetime {
-	tenant := request.Tenant(ctx) // The guard has answered a request whose tenant cannot be found.
+	tenant := request.Tenant(ctx)
 	if tenant == nil {
 		return etcdclient.Lifetime{}
 	}
-	resource := kinds.Organizations
-	if tenant.Scope.IsProject() {
-		resource = kinds.Projects
-	}
 	revision, _ := parseRevision(tenant.ResourceVersion) // Storage wrote it.
-	return etcdclient.Lifetime{Tenant: tenant.Scope, Key: root.Collection(resource) + tenant.Name, Revision: revision}
+	return etcdclient.Lifetime{Tenant: tenant.Scope, Key: root.Collection(tenant.Resource()) + tenant.Name, Revision: revision}
 }
 
 // CheckTenantLasts comes after a read of the mirror, which may by then show a later tenant of the request's name.

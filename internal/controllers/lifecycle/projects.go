@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"context"
+	"slices"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,20 +11,22 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
+	"github.com/tenantplane/tenantplane/internal/controllers"
+	"github.com/tenantplane/tenantplane/internal/controllers/deletion"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-// runProjectSetup has a queue of its own, so that no large deletion delays a new project.
-func (c *Controllers) runProjectSetup(ctx context.Context) {
-	loop[*resourcemanager.Project]{
-		name: "project-setup", informer: c.Directory.Projects, reconcile: c.setUpProject, ownerOf: ownerOfProject,
-		needs: func(p *resourcemanager.Project) bool { return needsSetUp(tenants.FromProject(p)) },
-	}.run(ctx)
+func (c Tenants) runProjectSetup(ctx context.Context) {
+	controllers.Loop[*resourcemanager.Project]{
+		Name: "project-setup", Informer: c.Directory.Projects, Reconcile: c.setUpProject, OwnerOf: controllers.OwnerOfProject,
+		Needs: func(p *resourcemanager.Project) bool { return needsSetUp(tenants.FromProject(p)) },
+	}.Run(ctx)
 }
 
-func (c *Controllers) projectWriter(project *resourcemanager.Project) tenantWriter[*resourcemanager.Project] {
+func (c Tenants) projectWriter(project *resourcemanager.Project) tenantWriter[*resourcemanager.Project] {
 	project = project.DeepCopy()
 	return tenantWriter[*resourcemanager.Project]{
 		client:     c.Tenantplane.Projects,
@@ -34,12 +37,12 @@ func (c *Controllers) projectWriter(project *resourcemanager.Project) tenantWrit
 	}
 }
 
-func (c *Controllers) setUpProject(ctx context.Context, project *resourcemanager.Project) error {
+func (c Tenants) setUpProject(ctx context.Context, project *resourcemanager.Project) error {
 	if tenants.FromProject(project).Phase == tenants.Initializing {
 		organization, err := c.Directory.Lookup(ctx, scope.ForOrganization(project.Spec.OwnerRef.Name))
 		if apierrors.IsNotFound(err) || err == nil && organization.Phase.IsDeleting() {
 			// Its creation raced the organization's deletion. Left alone, it would fall to the name's next owner.
-			return c.Tenantplane.Projects.Delete(ctx, project.Name, deleteExactly(project))
+			return c.Tenantplane.Projects.Delete(ctx, project.Name, deletion.Exactly(project))
 		}
 		if err != nil {
 			return err
@@ -58,7 +61,7 @@ func (c *Controllers) setUpProject(ctx context.Context, project *resourcemanager
 }
 
 // initializeProject gives an empty project its default namespace and its owner.
-func (c *Controllers) initializeProject(ctx context.Context, project *resourcemanager.Project) error {
+func (c Tenants) initializeProject(ctx context.Context, project *resourcemanager.Project) error {
 	ctx = scope.WithScope(ctx, scope.ForProject(project.Name))
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceDefault}}
 	if _, err := c.Routed.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{}); err != nil {
@@ -75,10 +78,36 @@ func (c *Controllers) initializeProject(ctx context.Context, project *resourcema
 }
 
 // purge does nothing if the Project has changed since it was read, and so perhaps its phase.
-func (c *Controllers) purge(ctx context.Context, project *resourcemanager.Project) error {
+func (c Tenants) purge(ctx context.Context, project *resourcemanager.Project) error {
 	revision, err := strconv.ParseInt(project.ResourceVersion, 10, 64)
 	if err != nil {
 		return err
 	}
-	return c.Contents.Purge(ctx, project.Name, revision)
+	return c.Purge(ctx, project.Name, revision)
+}
+
+func (c Tenants) runProjectDeletion(ctx context.Context) {
+	controllers.Loop[*resourcemanager.Project]{
+		Name: "project-deletion", Informer: c.Directory.Projects, Reconcile: c.deleteProject, OwnerOf: controllers.OwnerOfProject,
+		WakeOn: func(ctx context.Context, wake func(string)) {
+			c.OnProgress(ctx, func(at keys.Location) { wake(at.Segment) })
+			c.OnAPIChange(ctx, c.Directory.Projects.GetStore(), wake)
+		},
+		Needs: func(p *resourcemanager.Project) bool {
+			return controllers.IsDeleting(p) && slices.Contains(p.Finalizers, tenants.ProjectFinalizer)
+		},
+	}.Run(ctx)
+}
+
+func (c Tenants) deleteProject(ctx context.Context, cached *resourcemanager.Project) error {
+	writer := c.projectWriter(cached)
+	return writer.cleanUp(ctx, func() ([]string, error) {
+		if left, outcome := c.EmptyProject(ctx, cached.Name); outcome != nil {
+			return left, outcome
+		}
+		if err := c.HeldNames.HoldProject(ctx, tenants.FromProject(cached)); err != nil {
+			return nil, err
+		}
+		return nil, c.purge(ctx, writer.object)
+	})
 }

@@ -1,4 +1,4 @@
-package lifecycle
+package platform
 
 import (
 	"context"
@@ -9,13 +9,23 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tenantplane/tenantplane/internal/controllers"
+	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
 )
 
-// runPolicyStatus reports, on each policy object, the rules that have no effect.
-func (c *Controllers) runPolicyStatus(ctx context.Context) {
-	c.whenAPIsChange(ctx, "policy-status", func(ctx context.Context, served *catalog.Snapshot) (err error) {
+// PolicyStatus reports, on each discovery policy, the rules that have no effect.
+type PolicyStatus struct {
+	Catalog     *catalog.Catalog
+	Policy      *livepolicy.Policy
+	Tenantplane *clients.Tenantplane
+}
+
+// Run is a controller.
+func (c PolicyStatus) Run(ctx context.Context) {
+	whenAPIsChange(ctx, "policy-status", c.Catalog, c.Policy, func(ctx context.Context, served *catalog.Snapshot) (err error) {
 		set := c.Policy.Set()
 		for _, policy := range set.Policies {
 			stored, missing := c.Policy.Objects.Get(policy.Name)
@@ -44,7 +54,7 @@ func (c *Controllers) runPolicyStatus(ctx context.Context) {
 func setVerdict(status *v1alpha1.PolicyStatus, name, goodReason, badReason string, problems []string) {
 	condition := metav1.Condition{Type: name, Status: metav1.ConditionTrue, Reason: goodReason, ObservedGeneration: status.ObservedGeneration}
 	if len(problems) > 0 {
-		condition.Status, condition.Reason, condition.Message = metav1.ConditionFalse, badReason, truncate(strings.Join(problems, "; "))
+		condition.Status, condition.Reason, condition.Message = metav1.ConditionFalse, badReason, controllers.Truncate(strings.Join(problems, "; "))
 	}
 	meta.SetStatusCondition(&status.Conditions, condition)
 }

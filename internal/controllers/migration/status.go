@@ -1,4 +1,3 @@
-// Package migration reads and writes the status of a StorageVersionMigration.
 package migration
 
 import (

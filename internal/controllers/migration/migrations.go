@@ -1,4 +1,5 @@
-package lifecycle
+// Package migration runs each StorageVersionMigration over the platform and every project.
+package migration
 
 import (
 	"cmp"
@@ -8,31 +9,44 @@ import (
 	"strconv"
 
 	migrationv1 "k8s.io/api/storagemigration/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	apiextensionsclient "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/metadata"
 
+	"github.com/tenantplane/tenantplane/internal/controllers"
 	"github.com/tenantplane/tenantplane/internal/controllers/fairqueue"
-	"github.com/tenantplane/tenantplane/internal/kube/migration"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/metrics"
+	"github.com/tenantplane/tenantplane/internal/resources"
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
 )
 
 type storageMigration = migrationv1.StorageVersionMigration
 
-// runMigrations runs each StorageVersionMigration over the platform and every project.
-func (c *Controllers) runMigrations(ctx context.Context) {
-	if c.Migrations == nil {
-		return
-	}
+// Migrator needs all of its fields.
+type Migrator struct {
+	Migrations clients.Informer[*storageMigration]
+	Source     objects.Source
+	Resolver   *resources.Resolver
+	Platform   kubernetes.Interface
+	// These two are routed by context.
+	Metadata metadata.Interface
+	CRDs     apiextensionsclient.CustomResourceDefinitionInterface
+}
+
+// Run is a controller.
+func (c Migrator) Run(ctx context.Context) {
 	defer metrics.FailedMigrations.Set(0)
 	c.Migrations.OnChange(ctx, func(string) { metrics.FailedMigrations.Set(float64(countFailed(c.Migrations.All()))) })
-	loop[*storageMigration]{
-		name: "migration", informer: *c.Migrations, reconcile: c.migrate,
-		needs:   func(m *storageMigration) bool { return migration.Outcome(m) == nil },
-		ownerOf: func(m *storageMigration) fairqueue.Owner { return fairqueue.Owner{Part: m.Spec.Resource.String()} },
-	}.run(ctx)
+	controllers.Loop[*storageMigration]{
+		Name: "migration", Informer: c.Migrations, Reconcile: c.migrate,
+		Needs:   func(m *storageMigration) bool { return Outcome(m) == nil },
+		OwnerOf: func(m *storageMigration) fairqueue.Owner { return fairqueue.Owner{Part: m.Spec.Resource.String()} },
+	}.Run(ctx)
 }
 
 // countFailed counts a resource only until a later migration of it is made.
@@ -46,7 +60,7 @@ func countFailed(all []*storageMigration) (failed int) {
 		latest[m.Spec.Resource] = m
 	}
 	for _, m := range latest {
-		if migration.HasFailed(m) {
+		if HasFailed(m) {
 			failed++
 		}
 	}
@@ -54,19 +68,19 @@ func countFailed(all []*storageMigration) (failed int) {
 }
 
 // migrate keeps its place in the objects themselves. One that has been written since the migration began is done.
-func (c *Controllers) migrate(ctx context.Context, cached *storageMigration) error {
+func (c Migrator) migrate(ctx context.Context, cached *storageMigration) error {
 	client := c.Platform.StoragemigrationV1().StorageVersionMigrations()
 	m, err := client.Get(ctx, cached.Name, metav1.GetOptions{})
-	if err != nil || migration.Outcome(m) != nil {
-		return ignore(apierrors.IsNotFound, err)
+	if err != nil || Outcome(m) != nil {
+		return controllers.IgnoreNotFound(err)
 	}
 	m.Status.ResourceVersion = cmp.Or(m.Status.ResourceVersion, m.ResourceVersion)
 	since, err := strconv.ParseInt(m.Status.ResourceVersion, 10, 64)
 	if err != nil {
 		return err
 	}
-	set := func(kind migrationv1.MigrationConditionType, status metav1.ConditionStatus, reason, message string) {
-		meta.SetStatusCondition(&m.Status.Conditions, metav1.Condition{Type: string(kind), Status: status, Reason: reason, Message: truncate(message)})
+	set := func(kind migrationv1.MigrationConditionType, holds metav1.ConditionStatus, reason, message string) {
+		meta.SetStatusCondition(&m.Status.Conditions, metav1.Condition{Type: string(kind), Status: holds, Reason: reason, Message: controllers.Truncate(message)})
 	}
 	save := func() error {
 		saved, err := client.UpdateStatus(ctx, m, metav1.UpdateOptions{})
@@ -75,8 +89,8 @@ func (c *Controllers) migrate(ctx context.Context, cached *storageMigration) err
 		}
 		return err
 	}
-	r := &rewrite{Controllers: c, resource: schema.GroupResource(m.Spec.Resource), since: since, report: func(done, total int64) error {
-		set(migrationv1.MigrationRunning, metav1.ConditionTrue, "Rewriting", migration.Describe(done, total))
+	r := &rewrite{Migrator: c, resource: schema.GroupResource(m.Spec.Resource), since: since, report: func(done, total int64) error {
+		set(migrationv1.MigrationRunning, metav1.ConditionTrue, "Rewriting", Describe(done, total))
 		return save()
 	}}
 
@@ -89,6 +103,6 @@ func (c *Controllers) migrate(ctx context.Context, cached *storageMigration) err
 	default:
 		set(migrationv1.MigrationSucceeded, metav1.ConditionTrue, "Rewritten", "every object is stored in the current version, and with the current key")
 	}
-	set(migrationv1.MigrationRunning, metav1.ConditionFalse, "Ended", migration.Describe(r.done.Load(), r.total))
+	set(migrationv1.MigrationRunning, metav1.ConditionFalse, "Ended", Describe(r.done.Load(), r.total))
 	return save()
 }

@@ -1,0 +1,54 @@
+package server
+
+import (
+	"context"
+	"slices"
+
+	"k8s.io/kubernetes/pkg/controller/clusterroleaggregation"
+
+	"github.com/tenantplane/tenantplane/internal/controllers"
+	"github.com/tenantplane/tenantplane/internal/controllers/deletion"
+	"github.com/tenantplane/tenantplane/internal/controllers/garbage"
+	"github.com/tenantplane/tenantplane/internal/controllers/lifecycle"
+	"github.com/tenantplane/tenantplane/internal/controllers/migration"
+	"github.com/tenantplane/tenantplane/internal/controllers/platform"
+	"github.com/tenantplane/tenantplane/internal/projectapis/definitions"
+)
+
+func (a *assembly) runControllers(ctx context.Context) {
+	loopback, emptier := a.generic.LoopbackClientConfig, deletion.Emptier{Tenancy: a.tenancy, Client: a.metadata}
+	typeChecks := platform.TypeChecks{Policies: a.admissionPolicies, Resolver: a.resolver, Loopback: loopback, Routed: a.routed}
+	all := slices.Concat(
+		lifecycle.Tenants{
+			Emptier: emptier, Platform: a.platform, Routed: a.routed, Loopback: loopback, Tenantplane: a.tenantplane, Suspensions: a.suspensions, HeldNames: a.heldNames,
+		}.Controllers(),
+		deletion.Namespaces{Emptier: emptier, Terminating: a.terminating, Routed: a.routed.CoreV1().Namespaces()}.Controllers(),
+		[]controllers.Controller{
+			deletion.CRDs{Emptier: emptier, Routed: a.crdClient}.Run,
+			garbage.Options{
+				Source: a.source, Resolver: a.resolver, Directory: a.directory, Client: a.metadata,
+				KeepDependents: !a.completed.Etcd.EnableGarbageCollection, HasStaticWebhooks: a.options.given.Changed("admission-control-config-file"),
+			}.Collect,
+			a.heldNames.RunExpiry,
+			a.aggregateRoles,
+			platform.Roles{Resolver: a.resolver, Policy: a.policy, Client: a.platform.RbacV1().ClusterRoles()}.Run,
+			platform.PolicyStatus{Catalog: a.catalog, Policy: a.policy, Tenantplane: a.tenantplane}.Run,
+			typeChecks.Run,
+			definitions.CRDs{Emptier: emptier, Index: a.ownAPIs, Routed: a.crdClient}.Run,
+			(&definitions.TypeChecks{Checker: typeChecks, Index: a.ownAPIs, Directory: a.directory, Source: a.source}).Run,
+		})
+	if a.migrations != nil {
+		all = append(all, migration.Migrator{
+			Migrations: *a.migrations, Source: a.source, Resolver: a.resolver, Platform: a.platform, Metadata: a.metadata, CRDs: a.crdClient,
+		}.Run)
+	}
+	if a.embedded != nil {
+		controllers.Run(ctx, all) // The data directory's lock has made this the only replica.
+	} else {
+		controllers.RunElected(ctx, a.platform.CoordinationV1(), all)
+	}
+}
+
+func (a *assembly) aggregateRoles(ctx context.Context) {
+	clusterroleaggregation.NewClusterRoleAggregation(a.informers.Rbac().V1().ClusterRoles(), a.platform.RbacV1()).Run(ctx, 1)
+}
