@@ -38,8 +38,7 @@ func (b BackendWrites) Serve(w http.ResponseWriter, req *http.Request, next requ
 
 func (b BackendWrites) check(ctx context.Context, isUpdate bool) error {
 	info, resource := request.Info(ctx), request.From(ctx).Resource
-	caller := request.Caller(ctx)
-	suspended, homeless := b.CheckSuspended(ctx, caller, resource.GroupResource(), info.Name), b.checkHome(ctx, info, resource)
+	suspended, homeless := b.CheckSuspended(ctx, request.Caller(ctx), resource.GroupResource(), info.Name), b.checkHome(ctx, info, resource)
 	refusal := cmp.Or(suspended, homeless)
 	if refusal == nil || !isUpdate || info.Name == "" {
 		return refusal

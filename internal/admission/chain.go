@@ -162,8 +162,7 @@ func takeTurn(ctx context.Context, _ admission.Attributes) error {
 func stamp(ctx context.Context, a admission.Attributes) error {
 	object, ok := a.GetObject().(metav1.Object)
 	if ok && a.GetSubresource() == "" && kinds.ClassOf(a.GetResource().GroupResource()) == kinds.PerProject {
-		s := request.Scope(ctx)
-		objects.Stamp(object, s)
+		objects.Stamp(object, request.Scope(ctx))
 	}
 	return nil
 }
@@ -180,8 +179,7 @@ func nameOf(a admission.Attributes) string {
 }
 
 func inProject(ctx context.Context) bool {
-	s := request.Scope(ctx)
-	return s.IsProject()
+	return request.Scope(ctx).IsProject()
 }
 
 func forbidden(a admission.Attributes, reason string) error {

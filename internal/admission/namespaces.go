@@ -97,9 +97,8 @@ func (d Dependencies) checkChangeToNamespace(ctx context.Context, a admission.At
 	if _, reserved := reservedFor(ctx, name); reserved {
 		return forbidden(a, "an organization's namespace comes and goes with the Organization")
 	}
-	s := request.Scope(ctx)
 	immortal := name == metav1.NamespaceDefault ||
-		s.Type != scope.Project && slices.Contains([]string{metav1.NamespaceSystem, metav1.NamespacePublic}, name)
+		request.Scope(ctx).Type != scope.Project && slices.Contains([]string{metav1.NamespaceSystem, metav1.NamespacePublic}, name)
 	if immortal && a.GetOperation() == admission.Delete {
 		return forbidden(a, "this namespace may not be deleted")
 	}
@@ -108,7 +107,6 @@ func (d Dependencies) checkChangeToNamespace(ctx context.Context, a admission.At
 
 // reservedFor returns the organization that a namespace's name is kept for. Projects have no such names.
 func reservedFor(ctx context.Context, namespace string) (string, bool) {
-	s := request.Scope(ctx)
 	organization, ok := tenants.OrganizationOf(namespace)
-	return organization, ok && s.Type != scope.Project
+	return organization, ok && request.Scope(ctx).Type != scope.Project
 }

@@ -26,7 +26,7 @@ func (d Dependencies) checkOwnerReferences(ctx context.Context, a admission.Attr
 			return a.GetResource().GroupResource() == kinds.Projects && tenants.IsOrganizationReference(r)
 		})
 	}
-	if s := request.Scope(ctx); s.Type != scope.Organization || !ok || len(chosenFor(object)) == 0 {
+	if request.Scope(ctx).Type != scope.Organization || !ok || len(chosenFor(object)) == 0 {
 		return nil
 	}
 	old, ok := a.GetOldObject().(metav1.Object)
@@ -38,7 +38,7 @@ func (d Dependencies) checkOwnerReferences(ctx context.Context, a admission.Attr
 
 // checkOrphaning keeps an organization from taking the owner references off the platform's objects, which would then never be cleaned up.
 func (d Dependencies) checkOrphaning(ctx context.Context, a admission.Attributes) error {
-	if s := request.Scope(ctx); s.Type != scope.Organization || !asksToOrphan(a) || d.hasPlatformGrant(ctx, a) {
+	if request.Scope(ctx).Type != scope.Organization || !asksToOrphan(a) || d.hasPlatformGrant(ctx, a) {
 		return nil
 	}
 	return forbidden(a, "only the platform's operators may orphan dependents in an organization's context, since those are the platform's objects; "+

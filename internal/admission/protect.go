@@ -22,8 +22,7 @@ import (
 // ClusterRole hides the platform's of the same name, so someone could make an empty
 // "cluster-admin", bind it, and then delete it.
 func (d Dependencies) protectPlatformRoleNames(ctx context.Context, a admission.Attributes) error {
-	s := request.Scope(ctx)
-	if s.Type != scope.Project || a.GetResource().GroupResource() != kinds.ClusterRoles || a.GetOperation() == admission.Update ||
+	if request.Scope(ctx).Type != scope.Project || a.GetResource().GroupResource() != kinds.ClusterRoles || a.GetOperation() == admission.Update ||
 		!d.RBAC.IsPlatformClusterRole(nameOf(a)) {
 		return nil
 	}
@@ -58,7 +57,7 @@ const maxPermissions = 20_000
 // boundRoles keeps a tenant's roles cheap to evaluate. It runs with the mutating plugins
 // because upstream's escalation check, which multiplies every rule out, comes before validation.
 func boundRoles(ctx context.Context, a admission.Attributes) error {
-	if s := request.Scope(ctx); s.Type == scope.Platform {
+	if request.Scope(ctx).Type == scope.Platform {
 		return nil
 	}
 	var rules []rbac.PolicyRule

@@ -24,9 +24,8 @@ import (
 // keepGuardedStatus is for a version with no status subresource, whose status is written with the rest. As upstream
 // does where there is one, it ignores the change. It cannot refuse, since the schema's defaults look like a change too.
 func (d Dependencies) keepGuardedStatus(ctx context.Context, a admission.Attributes) error {
-	s := request.Scope(ctx)
 	object, isCustom := a.GetObject().(*unstructured.Unstructured)
-	if s.Type == scope.Platform || !isCustom || a.GetSubresource() != "" {
+	if request.Scope(ctx).Type == scope.Platform || !isCustom || a.GetSubresource() != "" {
 		return nil
 	}
 	r := request.From(ctx).Resource

@@ -77,7 +77,7 @@ func (d Dependencies) prepareTenant(ctx context.Context, a admission.Attributes)
 	if !ok || a.GetOperation() == admission.Delete || a.GetSubresource() != "" {
 		return nil
 	}
-	if info := request.Info(ctx); info.Verb == "update" {
+	if request.Info(ctx).Verb == "update" {
 		d.keepWhatAManifestLacks(ctx, c)
 	}
 	creator := c.old.GetAnnotations()[tenants.CreatorAnnotation]

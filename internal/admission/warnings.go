@@ -66,7 +66,7 @@ func (d Dependencies) warnOfMissingRole(ctx context.Context, a admission.Attribu
 	default:
 		return nil
 	}
-	if s := request.Scope(ctx); a.IsDryRun() && !d.RBAC.HasRole(ctx, s, a.GetNamespace(), rbacv1.RoleRef(role)) {
+	if a.IsDryRun() && !d.RBAC.HasRole(ctx, request.Scope(ctx), a.GetNamespace(), rbacv1.RoleRef(role)) {
 		warning.AddWarning(ctx, "", fmt.Sprintf("%s: %s %q does not exist, so this binding grants nothing", tenants.NoSuchRole, role.Kind, role.Name))
 	}
 	return nil

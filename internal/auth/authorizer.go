@@ -77,7 +77,7 @@ func scopeOf(ctx context.Context, u user.Info) (scope.Scope, error) {
 	info := request.Info(ctx)
 	reviewing := info.APIGroup == kinds.SubjectAccessReviews.Group && info.Resource == kinds.SubjectAccessReviews.Resource
 	// The request to create the review is itself authorized with the caller's own extras.
-	if caller := request.Caller(ctx); ok && (s.Type != scope.Platform || !reviewing || caller == u) {
+	if ok && (s.Type != scope.Platform || !reviewing || request.Caller(ctx) == u) {
 		return s, nil
 	}
 	return scope.FromExtras(u.GetExtra())
@@ -148,8 +148,7 @@ func reasonFor(ctx context.Context, s scope.Scope, decision authorizer.Decision,
 
 // isReviewing reports whether the caller will be shown the reason for a decision that allows.
 func isReviewing(ctx context.Context) bool {
-	info := request.Info(ctx)
-	return info.APIGroup == kinds.SubjectAccessReviews.Group
+	return request.Info(ctx).APIGroup == kinds.SubjectAccessReviews.Group
 }
 
 func (a *Authorizer) mayEnter(ctx context.Context, u user.Info, s scope.Scope) bool {

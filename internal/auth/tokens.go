@@ -57,7 +57,7 @@ func (i TokenIssuer) GenerateToken(ctx context.Context, public *jwt.Claims, priv
 	if public.Expiry != nil && time.Until(public.Expiry.Time()) > longLived {
 		warning.AddWarning(ctx, "", "this token lasts for over a year, and will outlive your own access: to end it, run `kubectl project rotate ACCOUNT`")
 	}
-	if s := request.Scope(ctx); s.Type == scope.Platform {
+	if request.Scope(ctx).Type == scope.Platform {
 		return i.TokenGenerator.GenerateToken(ctx, public, private)
 	}
 	project, err := request.FindTenant(ctx)

@@ -28,8 +28,7 @@ func (a API) newMemberships() computed[*tenantplane.Membership] {
 }
 
 func (a API) memberships(ctx context.Context, _ string) (found []*tenantplane.Membership, _ error) {
-	caller := request.Caller(ctx)
-	bindings, err := a.Bindings.Naming(ctx, caller)
+	bindings, err := a.Bindings.Naming(ctx, request.Caller(ctx))
 	if err != nil {
 		return nil, err
 	}

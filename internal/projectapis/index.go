@@ -290,8 +290,7 @@ func (i *Index) PlatformHasGroup(group string) bool {
 
 // CheckTakesObjects refuses a new object of a kind whose CRD, in the project of ctx, has gone or is being deleted.
 func (i *Index) CheckTakesObjects(ctx context.Context, resource schema.GroupResource) error {
-	s := request.Scope(ctx)
-	if kind := i.Of(ctx, s).Kind(resource); kind == nil || kind.IsDeleting {
+	if kind := i.Of(ctx, request.Scope(ctx)).Kind(resource); kind == nil || kind.IsDeleting {
 		// Upstream's words.
 		return apierrors.NewForbidden(resource, "", errors.New("create not allowed while custom resource definition is terminating"))
 	}

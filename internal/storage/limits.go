@@ -75,9 +75,7 @@ func (w *write) check(ctx context.Context, put objects.Put, more usage.Amount) (
 }
 
 func (w *write) checkEtcdHasRoom(ctx context.Context, put objects.Put, more usage.Amount) error {
-	s := request.Scope(ctx)
-	caller := request.Caller(ctx)
-	write := usage.Write{Size: put.Size, Growth: more, IsOperators: s.Type == scope.Platform || tenants.IsMaster(caller)}
+	write := usage.Write{Size: put.Size, Growth: more, IsOperators: request.Scope(ctx).Type == scope.Platform || tenants.IsMaster(request.Caller(ctx))}
 	if tenant := request.Tenant(ctx); tenant != nil {
 		write.Organization = tenant.Organization
 	}

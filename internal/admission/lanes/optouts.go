@@ -51,7 +51,7 @@ func (f withRegistrations) Admissionregistration() admissionregistration.Interfa
 }
 
 func (b *ByPlace) of(ctx context.Context) *Lanes {
-	if s := request.Scope(ctx); s.IsProject() {
+	if request.Scope(ctx).IsProject() {
 		return b.projects
 	}
 	return b.platform

@@ -62,8 +62,7 @@ func (g *Guard) Admit(ctx context.Context, a admission.Attributes, _ admission.O
 	}
 	// An operator makes a tenant's protection the platform's by removing the record.
 	if isProtected(project) != isProtected(old) || by != project.GetAnnotations()[tenants.ProtectedByAnnotation] {
-		info := request.Info(ctx)
-		switch isOperator := g.Authorizer.HasPlatformGrant(ctx, a.GetUserInfo(), info.Verb, kinds.Projects, project.GetName()); {
+		switch isOperator := g.Authorizer.HasPlatformGrant(ctx, a.GetUserInfo(), request.Info(ctx).Verb, kinds.Projects, project.GetName()); {
 		case isOperator:
 			by = ""
 		case isProtected(project) == isProtected(old):

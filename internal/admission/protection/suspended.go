@@ -27,11 +27,10 @@ var access = []schema.GroupResource{kinds.RoleBindings, kinds.ClusterRoleBinding
 
 // CheckSuspended refuses a deletion in the request's project, if a suspension keeps its data.
 func (g *Guard) CheckSuspended(ctx context.Context, caller user.Info, resource schema.GroupResource) error {
-	project := request.Tenant(ctx)
 	if slices.Contains(access, resource) {
 		return nil
 	}
-	refusal := g.checkNotKept(ctx, project, resource, "")
+	refusal := g.checkNotKept(ctx, request.Tenant(ctx), resource, "")
 	if refusal != nil && g.Authorizer.HasPlatformGrant(ctx, caller, "delete", resource, "") {
 		return nil
 	}

@@ -72,8 +72,7 @@ func (p *Policy) Served() discovery.Served { return p.catalog.Current().Served }
 
 // View returns what the tenant of a request is shown.
 func (p *Policy) View(ctx context.Context) discovery.View {
-	s := request.Scope(ctx)
-	return p.ViewOf(s)
+	return p.ViewOf(request.Scope(ctx))
 }
 
 // ViewOf returns what a tenant is shown, by its labels now.

@@ -28,8 +28,7 @@ func writesDefinition(ctx context.Context, info *apirequest.RequestInfo) bool {
 		return false
 	}
 	s := request.Scope(ctx)
-	caller := request.Caller(ctx)
-	return s.IsProject() && kinds.IsDefinition(schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}) && !tenants.IsServer(caller)
+	return s.IsProject() && kinds.IsDefinition(schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}) && !tenants.IsServer(request.Caller(ctx))
 }
 
 func (ws *writers) oneAtATime(w http.ResponseWriter, req *http.Request, next request.Next) error {

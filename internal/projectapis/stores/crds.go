@@ -51,8 +51,7 @@ func hideOthersObjects(object metav1.Object, at keys.Location) {
 
 // ownSpan returns the project's own keys that match a key which upstream made.
 func (s visibleCRDs) ownSpan(ctx context.Context, key string, recursive bool) mirror.Span {
-	project := request.Scope(ctx)
-	prefix := s.Tenancy.Source.Mirror.Root.OwnPrefix(kinds.CRDs, project.Name, "")
+	prefix := s.Tenancy.Source.Mirror.Root.OwnPrefix(kinds.CRDs, request.Scope(ctx).Name, "")
 	if recursive {
 		return mirror.Prefix(prefix)
 	}
@@ -86,7 +85,7 @@ func (s visibleCRDs) Get(ctx context.Context, key string, opts upstream.GetOptio
 
 // GetList gives a project that has CRDs of its own everything in one page, as a server may.
 func (s visibleCRDs) GetList(ctx context.Context, key string, opts upstream.ListOptions, list runtime.Object) error {
-	if info := request.Info(ctx); !request.Scope(ctx).IsProject() || info.Verb == "deletecollection" {
+	if !request.Scope(ctx).IsProject() || request.Info(ctx).Verb == "deletecollection" {
 		return s.Store.GetList(ctx, key, opts, list)
 	}
 	request.From(ctx).Pages = nil // Each of these lists is only part of the answer.

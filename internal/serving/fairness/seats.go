@@ -98,7 +98,7 @@ func (c *Controller) estimate(s scope.Scope, info *apirequest.RequestInfo) flowr
 
 // RegisterWatch keeps projects' watchers off the bill of the platform's writes.
 func (c *Controller) RegisterWatch(req *http.Request) flowcontrol.ForgetWatchFunc {
-	if s := request.Scope(req.Context()); s.Type == scope.Project {
+	if request.Scope(req.Context()).Type == scope.Project {
 		return nil
 	}
 	return c.Interface.RegisterWatch(req)

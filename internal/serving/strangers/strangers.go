@@ -37,9 +37,8 @@ type Strangers struct {
 // as if the tenant were an empty one with no labels.
 func (s *Strangers) Serve(w http.ResponseWriter, req *http.Request, next request.Next) error {
 	ctx := req.Context()
-	in := request.Scope(ctx)
 	info := request.Info(ctx)
-	showsAccess := info.IsResourceRequest && isOfTenant(in, schema.GroupResource{Group: info.APIGroup, Resource: info.Resource})
+	showsAccess := info.IsResourceRequest && isOfTenant(request.Scope(ctx), schema.GroupResource{Group: info.APIGroup, Resource: info.Resource})
 	request.From(ctx).IsStranger = !showsAccess && s.IsStranger(ctx)
 	return next(w, req)
 }
@@ -66,7 +65,7 @@ func (s *Strangers) IsStranger(ctx context.Context) bool {
 }
 
 func (s *Strangers) isMember(ctx context.Context, in scope.Scope, caller user.Info) bool {
-	if served := request.Tenant(ctx); served != nil {
+	if request.Tenant(ctx) != nil {
 		return s.RBAC.HasTenantGrant(ctx, in, caller)
 	}
 	// Its grants give nothing while it is not ready, but those who hold them may be told why.

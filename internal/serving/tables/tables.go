@@ -31,8 +31,7 @@ func AddProjectColumn(w http.ResponseWriter, req *http.Request, next request.Nex
 		query.Del("includeObject")
 		req.URL.RawQuery = query.Encode()
 	}
-	info := request.Info(req.Context())
-	tables.isWatch = info.Verb == "watch"
+	tables.isWatch = request.Info(req.Context()).Verb == "watch"
 	defer tables.sendWhole()
 	return next(responsewriter.WrapForHTTP1Or2(tables), req)
 }
