@@ -1,5 +1,5 @@
 // Package admission runs upstream's webhooks and CEL policies in every project, between
-// the plugins that protect tenantplane's own kinds.
+// the plugins that protect the shipped kinds.
 package admission
 
 import (

@@ -109,22 +109,11 @@ func (b *backend) checkAvailability(ctx context.Context) {
 	if err == nil {
 		b.noteProbe(b.service.Name, time.Since(start))
 		metrics.BackendAvailable.WithLabelValues(b.service.Name).Set(1)
-		b.report(ctx, state{
-			condition: apiregistrationv1.Available,
-			status:    apiregistrationv1.ConditionTrue,
-			reason:    "Passed",
-			message:   "all checks passed",
-		})
+		b.report(ctx, met(apiregistrationv1.Available, "Passed", "all checks passed"))
 		return
 	}
 	metrics.BackendAvailable.WithLabelValues(b.service.Name).Set(0)
-	b.report(ctx, state{
-		condition: apiregistrationv1.Available,
-		status:    apiregistrationv1.ConditionFalse,
-		reason:    "FailedDiscoveryCheck",
-		message:   err.Error(),
-		failure:   true,
-	})
+	b.report(ctx, unmet(apiregistrationv1.Available, "FailedDiscoveryCheck", err))
 }
 
 func (c Caller) probe(ctx context.Context, service *apiregistrationv1.APIService) error {
@@ -148,26 +137,28 @@ func (b *backend) isAvailable() bool {
 	return b.reported[apiregistrationv1.Available] == "Passed"
 }
 
-// state is a condition, and whether an operator needs to act on it.
-type state struct {
-	condition       apiregistrationv1.APIServiceConditionType
-	status          apiregistrationv1.ConditionStatus
-	reason, message string
-	failure         bool
+type condition = apiregistrationv1.APIServiceCondition
+
+func met(what apiregistrationv1.APIServiceConditionType, reason, message string) condition {
+	return condition{Type: what, Status: apiregistrationv1.ConditionTrue, Reason: reason, Message: message}
+}
+
+func unmet(what apiregistrationv1.APIServiceConditionType, reason string, err error) condition {
+	return condition{Type: what, Status: apiregistrationv1.ConditionFalse, Reason: reason, Message: err.Error()}
 }
 
 // report logs a change of state once, and writes it to the APIService's status.
-func (b *backend) report(ctx context.Context, s state) {
+func (b *backend) report(ctx context.Context, s condition) {
 	b.reportMu.Lock()
 	defer b.reportMu.Unlock()
 	if ctx.Err() != nil {
 		return
 	}
-	changed := b.reported[s.condition] != s.reason
-	b.reported[s.condition] = s.reason
+	changed := b.reported[s.Type] != s.Reason
+	b.reported[s.Type] = s.Reason
 	if changed {
-		details := []any{"apiservice", b.service.Name, "condition", s.condition, "reason", s.reason, "message", s.message}
-		if s.failure {
+		details := []any{"apiservice", b.service.Name, "condition", s.Type, "reason", s.Reason, "message", s.Message}
+		if s.Status == apiregistrationv1.ConditionFalse && s.Reason != noSpec {
 			klog.ErrorS(nil, "A backend is failing", details...)
 		} else {
 			klog.InfoS("A backend changed state", details...)
@@ -178,13 +169,12 @@ func (b *backend) report(ctx context.Context, s state) {
 		return
 	}
 	// Messages vary between probes and replicas, so only a new reason is worth a write.
-	if current := helper.GetAPIServiceConditionByType(service, s.condition); current != nil && current.Reason == s.reason {
+	if current := helper.GetAPIServiceConditionByType(service, s.Type); current != nil && current.Reason == s.Reason {
 		return
 	}
 	service = service.DeepCopy()
-	helper.SetAPIServiceCondition(service, apiregistrationv1.APIServiceCondition{
-		Type: s.condition, Status: s.status, Reason: s.reason, Message: s.message, LastTransitionTime: metav1.Now(),
-	})
+	s.LastTransitionTime = metav1.Now()
+	helper.SetAPIServiceCondition(service, s)
 	if _, err := b.Client.UpdateStatus(ctx, service, metav1.UpdateOptions{}); err != nil {
 		klog.V(2).InfoS("The next probe will write an APIService's status", "apiservice", service.Name, "err", err)
 	}

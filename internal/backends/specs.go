@@ -28,6 +28,8 @@ import (
 
 const (
 	openAPIPublished apiregistrationv1.APIServiceConditionType = "OpenAPIPublished"
+	// noSpec is the one reason for which an operator need not act.
+	noSpec = "NoSpec"
 
 	specEvery    = 5 * time.Second
 	specTimeout  = 30 * time.Second
@@ -42,7 +44,7 @@ type download struct {
 
 func (b *backend) followOpenAPI(ctx context.Context) {
 	v2, v3 := download{path: "/openapi/v2"}, download{path: "/openapi/v3" + versionPath(b.service)}
-	var verdict *state // On the last downloads.
+	var verdict *condition // On the last downloads.
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		// A dead backend keeps its last good spec, and is reported as unavailable already.
 		if wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(context.Context) (bool, error) { return b.isAvailable(), nil }) != nil {
@@ -51,7 +53,7 @@ func (b *backend) followOpenAPI(ctx context.Context) {
 		if crd := b.OpenAPI.crdClaiming(b.service); crd != "" {
 			b.OpenAPI.withdraw(b.service.Name)
 			verdict = nil
-			b.report(ctx, unpublished("Conflict", fmt.Errorf("the CRD %s claims the same group and version; delete one of them", crd)))
+			b.report(ctx, unmet(openAPIPublished, "Conflict", fmt.Errorf("the CRD %s claims the same group and version; delete one of them", crd)))
 			return
 		}
 		changedV2, errV2 := b.refresh(ctx, &v2)
@@ -62,13 +64,9 @@ func (b *backend) followOpenAPI(ctx context.Context) {
 		if err := errors.Join(errV2, errV3); err == nil {
 			b.report(ctx, *verdict)
 		} else if b.Caller.probe(ctx, b.service) == nil {
-			b.report(ctx, unpublished("FetchFailed", err))
+			b.report(ctx, unmet(openAPIPublished, "FetchFailed", err))
 		}
 	}, specEvery)
-}
-
-func unpublished(reason string, err error) state {
-	return state{condition: openAPIPublished, status: apiregistrationv1.ConditionFalse, reason: reason, message: err.Error(), failure: true}
 }
 
 func (b *backend) refresh(ctx context.Context, d *download) (changed bool, err error) {
@@ -98,29 +96,19 @@ func (b *backend) refresh(ctx context.Context, d *download) (changed bool, err e
 }
 
 // publish keeps the last good spec in place of a broken one.
-func (b *backend) publish(v2JSON, v3JSON []byte) state {
+func (b *backend) publish(v2JSON, v3JSON []byte) condition {
 	if len(v2JSON)+len(v3JSON) == 0 {
 		b.OpenAPI.withdraw(b.service.Name)
-		return state{
-			condition: openAPIPublished,
-			status:    apiregistrationv1.ConditionFalse,
-			reason:    "NoSpec",
-			message:   "the backend publishes no OpenAPI",
-		}
+		return unmet(openAPIPublished, noSpec, errors.New("the backend publishes no OpenAPI"))
 	}
 	v2, v3, err := b.vet(v2JSON, v3JSON)
 	if err == nil {
 		err = b.OpenAPI.publish(b.service, v2, v3)
 	}
 	if err != nil {
-		return unpublished("InvalidSpec", err)
+		return unmet(openAPIPublished, "InvalidSpec", err)
 	}
-	return state{
-		condition: openAPIPublished,
-		status:    apiregistrationv1.ConditionTrue,
-		reason:    "Published",
-		message:   "the backend's OpenAPI is served",
-	}
+	return met(openAPIPublished, "Published", "the backend's OpenAPI is served")
 }
 
 // vet cuts a backend's specs down to its own paths, and tries on them whatever the

@@ -2,16 +2,14 @@
 package cli
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/cli-runtime/pkg/printers"
 
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/kube/printable"
 )
 
@@ -50,6 +48,9 @@ func Run(command *cobra.Command) int {
 
 // messageOf keeps the program's own line breaks. A server's message may hold a tenant's, which are escaped like the rest.
 func messageOf(err error) string {
+	if invalid, ok := errors.AsType[clients.InvalidScopeError](err); ok {
+		return invalid.Error() // Without the URL of a request that was never sent.
+	}
 	message := err.Error()
 	for _, fromServer := range serverMessagesIn(err) {
 		message = strings.ReplaceAll(message, fromServer, printable.Line(fromServer))
@@ -74,27 +75,4 @@ func serverMessagesIn(err error) (messages []string) {
 		}
 	}
 	return messages
-}
-
-// PrintTable aligns rows under a header.
-func PrintTable(out io.Writer, header []string, rows [][]string) error {
-	table := printers.GetNewTabWriter(out)
-	for _, row := range append([][]string{header}, rows...) {
-		cells := make([]string, len(row))
-		for i, cell := range row {
-			cells[i] = printable.Line(cell)
-		}
-		if _, err := fmt.Fprintln(table, strings.Join(cells, "\t")); err != nil {
-			return err
-		}
-	}
-	return table.Flush()
-}
-
-// PrintJSON writes value indented.
-func PrintJSON(out io.Writer, value any) error {
-	encoder := json.NewEncoder(out)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
 }

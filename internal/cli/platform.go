@@ -3,34 +3,34 @@ package cli
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"os"
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 )
 
 // Platform finds the platform, for a command that an operator runs against a server.
 type Platform struct {
-	kubeconfig, local string
+	Kubeconfig, local string
 }
 
 // AddPlatformFlag adds --kubeconfig. Without it or $KUBECONFIG, the command uses local.
 func AddPlatformFlag(command *cobra.Command, local string) *Platform {
 	p := &Platform{local: local}
-	command.Flags().StringVar(&p.kubeconfig, "kubeconfig", "", "A kubeconfig for the platform. (default $KUBECONFIG, or else "+local+")")
+	command.Flags().StringVar(&p.Kubeconfig, "kubeconfig", "", "A kubeconfig for the platform. (default $KUBECONFIG, or else "+local+")")
 	return p
 }
 
-// Client returns a client at the platform, even if the kubeconfig points into a tenant.
-func (p *Platform) Client() (*kubernetes.Clientset, error) {
+// Connect returns clients at the platform, even if the kubeconfig points into a tenant.
+func (p *Platform) Connect() (*clients.Set, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = p.kubeconfig
+	rules.ExplicitPath = p.Kubeconfig
 	if os.Getenv(clientcmd.RecommendedConfigPathEnvVar) == "" {
-		rules.ExplicitPath = cmp.Or(p.kubeconfig, p.local)
+		rules.ExplicitPath = cmp.Or(p.Kubeconfig, p.local)
 	}
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig()
 	if err != nil {
@@ -41,19 +41,17 @@ func (p *Platform) Client() (*kubernetes.Clientset, error) {
 		return nil, err
 	}
 	config.Timeout = time.Minute
-	return kubernetes.NewForConfig(config)
+	return clients.NewSet(config)
 }
 
 // GetJSON reads one of the server's own reports.
-func (p *Platform) GetJSON(ctx context.Context, path string, into any) error {
-	client, err := p.Client()
+func (p *Platform) GetJSON(ctx context.Context, path, accept string, into any) error {
+	platform, err := p.Connect()
 	if err != nil {
 		return err
 	}
-	result := client.RESTClient().Get().AbsPath(path).Do(ctx)
-	if err := result.Error(); err != nil {
+	if err := clients.ReadJSON(ctx, platform.Kube.Discovery().RESTClient().Get().AbsPath(path).SetHeader("Accept", accept), into); err != nil {
 		return fmt.Errorf("asking the server, which takes a platform grant to get %s: %w", path, err)
 	}
-	body, _ := result.Raw() // Its error is the one above.
-	return json.Unmarshal(body, into)
+	return nil
 }

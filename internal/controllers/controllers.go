@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -99,14 +98,6 @@ func Truncate(message string) string {
 
 // IsDeleting reports whether an object waits for its finalizers.
 func IsDeleting[T metav1.Object](object T) bool { return object.GetDeletionTimestamp() != nil }
-
-// IgnoreNotFound is for work on an object that may have gone meanwhile.
-func IgnoreNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
-}
 
 // AtPlatform routes a client to the platform.
 func AtPlatform(ctx context.Context) context.Context {

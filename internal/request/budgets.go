@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 )
 
@@ -31,13 +32,7 @@ func Yield(ctx context.Context) { Budget(ctx).Yield(ctx) }
 func Hold(ctx context.Context, bytes int64) error { return Budget(ctx).Hold(ctx, bytes) }
 
 // Transport pauses a request while it calls another server.
-func Transport(next http.RoundTripper) http.RoundTripper { return pausing{next: next} }
-
-type pausing struct{ next http.RoundTripper }
-
-func (p pausing) RoundTrip(req *http.Request) (*http.Response, error) {
+var Transport = clients.Around(func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
 	defer Pause(req.Context())()
-	return p.next.RoundTrip(req)
-}
-
-func (p pausing) WrappedRoundTripper() http.RoundTripper { return p.next }
+	return next.RoundTrip(req)
+})

@@ -38,8 +38,8 @@ func (a *assembly) newAdmission(
 		}
 		return config.AdmissionControl, nil
 	}
-	sources := lanes.Sources{Informers: a.informers, Client: a.platform, Authorizer: a.authorizer, Stopped: a.generic.DrainedNotify()}
-	a.lanes, err = lanes.NewByPlace(build, sources, a.namespaces.Get, a.platform)
+	sources := lanes.Sources{Informers: a.informers, Client: a.platform.Kube, Authorizer: a.authorizer, Stopped: a.generic.DrainedNotify()}
+	a.lanes, err = lanes.NewByPlace(build, sources, a.namespaces.Get, a.platform.Kube)
 	if err != nil {
 		return nil, err
 	}

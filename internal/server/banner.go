@@ -8,6 +8,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/featuregates"
 	"github.com/tenantplane/tenantplane/internal/datadir/credentials"
+	"github.com/tenantplane/tenantplane/internal/kube/printable"
 )
 
 // printBanner writes to standard output, which the logs do not use.
@@ -50,8 +51,5 @@ func displayPath(path string) string {
 			path = relative
 		}
 	}
-	if strings.ContainsAny(path, " \t\"'$`\\&;|<>()*?[]#~!{}") {
-		return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
-	}
-	return path
+	return printable.ShellWord(path)
 }

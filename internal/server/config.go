@@ -98,12 +98,12 @@ type assembly struct {
 	installation etcdclient.Installation
 
 	// connect
-	platform, routed kubernetes.Interface
-	metadata         metadata.Interface
-	dynamic          dynamic.Interface
-	tenantplane      *clients.Tenantplane
-	crdClient        apiextensionsclient.CustomResourceDefinitionInterface
-	apiServices      apiregistrationclient.APIServiceInterface
+	platform    *clients.Set
+	routed      kubernetes.Interface
+	metadata    metadata.Interface
+	dynamic     dynamic.Interface
+	crdClient   apiextensionsclient.CustomResourceDefinitionInterface
+	apiServices apiregistrationclient.APIServiceInterface
 
 	// createMirror
 	source      objects.Source
@@ -211,18 +211,16 @@ func (a *assembly) connect() error {
 	// A request that calls the server gives its turn back, since the call may need that very turn.
 	loopback.Wrap(request.Transport)
 	routed := scope.RouteByContext(loopback)
-	var errs [7]error
-	a.platform, errs[0] = kubernetes.NewForConfig(loopback)
+	var errs [6]error
+	var registration *apiregistrationclient.ApiregistrationV1Client
+	var extensions *apiextensionsclient.ApiextensionsV1Client
+	a.platform, errs[0] = clients.NewSet(loopback)
 	a.routed, errs[1] = kubernetes.NewForConfig(routed)
 	a.metadata, errs[2] = clients.NewMetadata(routed)
-	a.tenantplane, errs[3] = clients.NewTenantplane(loopback)
-	var registration *apiregistrationclient.ApiregistrationV1Client
+	a.dynamic, errs[3] = dynamic.NewForConfig(routed)
 	registration, errs[4] = apiregistrationclient.NewForConfig(loopback)
-	a.apiServices = registration.APIServices()
-	var extensions *apiextensionsclient.ApiextensionsV1Client
 	extensions, errs[5] = apiextensionsclient.NewForConfig(routed)
-	a.crdClient = extensions.CustomResourceDefinitions()
-	a.dynamic, errs[6] = dynamic.NewForConfig(routed)
+	a.apiServices, a.crdClient = registration.APIServices(), extensions.CustomResourceDefinitions()
 	return errors.Join(errs[:]...)
 }
 
@@ -230,7 +228,7 @@ func (a *assembly) createComponents(files *livepolicy.Files) error {
 	gates := utilfeature.DefaultFeatureGate
 	a.catalog = catalog.New()
 	a.resolver = &resources.Resolver{Catalog: a.catalog, Projects: a.ownAPIs}
-	a.policy = livepolicy.New(gates.Enabled(featuregates.DiscoveryContextFilter), files, a.tenantplane, a.catalog, a.directory)
+	a.policy = livepolicy.New(gates.Enabled(featuregates.DiscoveryContextFilter), files, a.platform.Tenantplane, a.catalog, a.directory)
 	a.policy.Relabel = a.ownAPIs.Relabel
 	a.tenancy = &storage.Tenancy{
 		Source: a.source, Directory: a.directory, Resolver: a.resolver, CheckNamespace: a.namespaces.CheckTakes, Usage: a.usage, Room: a.room,
@@ -247,7 +245,7 @@ func (a *assembly) createComponents(files *livepolicy.Files) error {
 		}
 	}
 	if gates.Enabled(kubefeatures.StorageVersionMigrator) && a.generic.MergedResourceConfig.ResourceEnabled(kinds.Migrations.WithVersion("v1")) {
-		source := clients.ListWatch(a.platform.StoragemigrationV1().StorageVersionMigrations())
+		source := clients.ListWatch(a.platform.Kube.StoragemigrationV1().StorageVersionMigrations())
 		a.migrations = new(clients.NewInformer(source, &migrationv1.StorageVersionMigration{}, kinds.Migrations, nil))
 	}
 	if gates.Enabled(featuregates.BackendReadCache) {

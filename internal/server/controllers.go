@@ -20,7 +20,7 @@ func (a *assembly) runControllers(ctx context.Context) {
 	typeChecks := platform.TypeChecks{Policies: a.admissionPolicies, Resolver: a.resolver, Loopback: loopback, Routed: a.routed}
 	all := slices.Concat(
 		lifecycle.Tenants{
-			Emptier: emptier, Platform: a.platform, Routed: a.routed, Loopback: loopback, Tenantplane: a.tenantplane, Suspensions: a.suspensions, HeldNames: a.heldNames,
+			Emptier: emptier, Platform: a.platform.Kube, Routed: a.routed, Loopback: loopback, Tenantplane: a.platform.Tenantplane, Suspensions: a.suspensions, HeldNames: a.heldNames,
 		}.Controllers(),
 		deletion.Namespaces{Emptier: emptier, Terminating: a.terminating, Routed: a.routed.CoreV1().Namespaces()}.Controllers(),
 		[]controllers.Controller{
@@ -31,24 +31,24 @@ func (a *assembly) runControllers(ctx context.Context) {
 			}.Collect,
 			a.heldNames.RunExpiry,
 			a.aggregateRoles,
-			platform.Roles{Resolver: a.resolver, Policy: a.policy, Client: a.platform.RbacV1().ClusterRoles()}.Run,
-			platform.PolicyStatus{Catalog: a.catalog, Policy: a.policy, Tenantplane: a.tenantplane}.Run,
+			platform.Roles{Resolver: a.resolver, Policy: a.policy, Client: a.platform.Kube.RbacV1().ClusterRoles()}.Run,
+			platform.PolicyStatus{Catalog: a.catalog, Policy: a.policy, Tenantplane: a.platform.Tenantplane}.Run,
 			typeChecks.Run,
 			definitions.CRDs{Emptier: emptier, Index: a.ownAPIs, Routed: a.crdClient}.Run,
 			(&definitions.TypeChecks{Checker: typeChecks, Index: a.ownAPIs, Directory: a.directory, Source: a.source}).Run,
 		})
 	if a.migrations != nil {
 		all = append(all, migration.Migrator{
-			Migrations: *a.migrations, Source: a.source, Resolver: a.resolver, Platform: a.platform, Metadata: a.metadata, CRDs: a.crdClient,
+			Migrations: *a.migrations, Source: a.source, Resolver: a.resolver, Platform: a.platform.Kube, Metadata: a.metadata, CRDs: a.crdClient,
 		}.Run)
 	}
 	if a.embedded != nil {
 		controllers.Run(ctx, all) // The data directory's lock has made this the only replica.
 	} else {
-		controllers.RunElected(ctx, a.platform.CoordinationV1(), all)
+		controllers.RunElected(ctx, a.platform.Kube.CoordinationV1(), all)
 	}
 }
 
 func (a *assembly) aggregateRoles(ctx context.Context) {
-	clusterroleaggregation.NewClusterRoleAggregation(a.informers.Rbac().V1().ClusterRoles(), a.platform.RbacV1()).Run(ctx, 1)
+	clusterroleaggregation.NewClusterRoleAggregation(a.informers.Rbac().V1().ClusterRoles(), a.platform.Kube.RbacV1()).Run(ctx, 1)
 }

@@ -33,7 +33,7 @@ func (a *assembly) connectEtcd() (err error) {
 	}
 	root := a.root()
 	lifetimeOf := func(ctx context.Context) etcdclient.Lifetime { return objects.LifetimeOf(ctx, root) }
-	a.etcd.KV = etcdclient.WithinLifetimes(etcdclient.Pausing(etcd3.NewETCDLatencyTracker(a.etcd.KV)), lifetimeOf)
+	a.etcd.KV = etcdclient.WithinLifetimes(etcd3.NewETCDLatencyTracker(a.etcd.KV), lifetimeOf)
 	a.members, err = etcdclient.NewMembers(a.etcd.Client, a.options.assumedQuota.Value())
 	return err
 }

@@ -31,7 +31,7 @@ func (a *assembly) createRouter() {
 	registered := a.informers.Admissionregistration().V1()
 	a.admissionPolicies = clients.Typed[*admissionv1.ValidatingAdmissionPolicy](registered.ValidatingAdmissionPolicies().Informer(), kinds.ValidatingPolicies)
 	cache := projectapis.NewCache(a.options.ownAPIs.cacheBytes.Value())
-	a.options.ownAPIs.converters = policies.Converters{Platform: patch.NewTypeConverterManager(nil, a.platform.Discovery().OpenAPIV3()), Index: a.ownAPIs, Cache: cache}
+	a.options.ownAPIs.converters = policies.Converters{Platform: patch.NewTypeConverterManager(nil, a.platform.Kube.Discovery().OpenAPIV3()), Index: a.ownAPIs, Cache: cache}
 	a.router = &router.Router{
 		Index: a.ownAPIs, Cache: cache, HasGrant: a.strangers.HasGrant, Config: a.generic, Series: &router.Series{Resolver: a.resolver, Mirror: a.source.Mirror},
 	}

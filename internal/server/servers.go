@@ -110,7 +110,7 @@ func (a *assembly) createBuiltInServer(config controlplaneapiserver.CompletedCon
 	if err != nil {
 		return nil, err
 	}
-	providers, err := config.GenericStorageProviders(a.platform.Discovery())
+	providers, err := config.GenericStorageProviders(a.platform.Kube.Discovery())
 	if err != nil {
 		return nil, err
 	}

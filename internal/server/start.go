@@ -115,7 +115,7 @@ func (a *assembly) letOperatorsIn(context.Context) error {
 }
 
 func (a *assembly) installShipped(ctx context.Context) error {
-	return bootstrap.Install(ctx, a.platform)
+	return bootstrap.Install(ctx, a.platform.Kube)
 }
 
 // ourInformers leaves out those of upstream's factory, which upstream runs.

@@ -58,7 +58,7 @@ func (a *assembly) createMirror() error {
 	a.room = usage.NewRoom(a.usage, a.members.Space())
 	a.source.Mirror.Subscribe(a.room.Record)
 
-	a.directory = directory.New(a.tenantplane, storage.TenantFeeds(a.source), a.options.limits)
+	a.directory = directory.New(a.platform.Tenantplane, storage.TenantFeeds(a.source), a.options.limits)
 	a.ownAPIs = projectapis.NewIndex(a.source, a.directory, utilfeature.DefaultFeatureGate.Enabled(featuregates.ProjectAPIs))
 	a.terminating = deletion.NewTerminatingNamespaces(a.source)
 	a.namespaces = &admission.Namespaces{Stored: objects.NewReader[corev1.Namespace](a.source, kinds.Namespaces), Client: a.routed.CoreV1().Namespaces()}
@@ -69,7 +69,7 @@ func (a *assembly) createMirror() error {
 		ClusterRoleBindings: objects.NewReader[rbacv1.ClusterRoleBinding](a.source, kinds.ClusterRoleBindings),
 	}, a.routed.RbacV1())
 	a.bindings, a.suspensions = auth.NewBindings(a.source, a.rbacStores), customers.NewSuspensions(a.source)
-	a.heldNames = heldnames.New(a.source, a.platform, a.directory)
+	a.heldNames = heldnames.New(a.source, a.platform.Kube, a.directory)
 
 	// Upstream runs these two for its own RBAC authorizer, which is never asked. They would hold every organization's grants.
 	unused := a.informers.Rbac().V1()

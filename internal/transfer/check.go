@@ -3,7 +3,6 @@ package transfer
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -41,7 +40,7 @@ type existing struct {
 }
 
 // Check writes nothing. If anything stands in the way, its error is Problems that list it all.
-func Check(ctx context.Context, snapshot *Snapshot, to *Client, options ImportOptions) (*Import, error) {
+func Check(ctx context.Context, snapshot *Snapshot, to Client, options ImportOptions) (*Import, error) {
 	i, err := newImport(snapshot, to, options)
 	if err != nil {
 		return nil, err
@@ -76,22 +75,21 @@ func Check(ctx context.Context, snapshot *Snapshot, to *Client, options ImportOp
 }
 
 // CheckForNewProject is as much of Check as can be done before the project exists. Its result cannot be run.
-func CheckForNewProject(ctx context.Context, snapshot *Snapshot, to *Client, project *resourcemanager.Project, options ImportOptions) (*Import, error) {
+func CheckForNewProject(ctx context.Context, snapshot *Snapshot, to Client, project *resourcemanager.Project, options ImportOptions) (*Import, error) {
 	i, err := newImport(snapshot, to, options)
-	platform, platformErr := to.In(scope.ForPlatform())
-	parent, parentErr := to.In(scope.ForOrganization(project.Spec.OwnerRef.Name))
-	if err := errors.Join(err, platformErr, parentErr); err != nil {
+	if err != nil {
 		return nil, err
 	}
+	platform, parent := to.In(scope.ForPlatform()), to.In(scope.ForOrganization(project.Spec.OwnerRef.Name))
 	c := &check{Import: i, existing: map[id]existing{{resource: kinds.Namespaces, name: metav1.NamespaceDefault}: {}}}
 	c.checkPlacement()
 	c.addMissingNamespaces()
 	checked := sets.New[*Kind]()
 	// With the filter on, the platform does not tell a customer what it serves. Check then does, once the project exists.
-	isTold := isServed(platform.kube.Discovery(), Kind{Resource: kinds.Namespaces.Resource, Version: "v1"})
+	isTold := isServed(platform.Kube.Discovery(), Kind{Resource: kinds.Namespaces.Resource, Version: "v1"})
 	for _, s := range c.steps {
 		// Whether it may have definitions depends on its organization's labels too, so that is checked once it exists.
-		if isTold && !checked.Has(s.kind) && !kinds.IsDefinition(s.resource) && !isServed(platform.kube.Discovery(), *s.kind) && !c.addDefinitionOf(*s.kind) {
+		if isTold && !checked.Has(s.kind) && !kinds.IsDefinition(s.resource) && !isServed(platform.Kube.Discovery(), *s.kind) && !c.addDefinitionOf(*s.kind) {
 			c.blockers.Add("%s would have no kind %s in version %s", to.Scope, s.resource, s.kind.Version)
 		}
 		checked.Insert(s.kind)
@@ -228,8 +226,8 @@ func (c *check) checkGrants(ctx context.Context) {
 }
 
 // checkLimits counts new objects only. The server still holds every write to the real limits.
-func (c *check) checkLimits(ctx context.Context, ask *Client, name string) {
-	used, err := ask.own.Usages.Get(ctx, name, metav1.GetOptions{})
+func (c *check) checkLimits(ctx context.Context, ask Client, name string) {
+	used, err := ask.Usages.Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		c.Notes.Add("the project's limits were not checked: %v", err)
 		return

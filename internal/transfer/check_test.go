@@ -5,6 +5,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 )
 
 func TestCheckPlacement(t *testing.T) {
@@ -15,7 +17,7 @@ func TestCheckPlacement(t *testing.T) {
 {apiVersion: example.com/v1, kind: Widget, metadata: {name: right, namespace: default}}
 {apiVersion: example.com/v1, kind: Widget, metadata: {name: wrong}}
 {apiVersion: example.com/v1, kind: Gadget, metadata: {name: right}}`))
-	i, err := newImport(snapshot, &Client{}, ImportOptions{})
+	i, err := newImport(snapshot, Client{Set: &clients.Set{}}, ImportOptions{})
 	require.NoError(t, err)
 	c := &check{Import: i}
 	c.checkPlacement()

@@ -16,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
@@ -37,59 +36,37 @@ const (
 )
 
 // Client is one context of one server. It needs no discovery, so it reaches hidden kinds.
-type Client struct {
-	Scope scope.Scope
+type Client struct{ *clients.Set }
 
-	platform *rest.Config
-	raw      rest.Interface
-	kube     kubernetes.Interface
-	own      *clients.Tenantplane
-}
-
-// NewClient takes a config with no tenant's prefix.
-func NewClient(platform *rest.Config, in scope.Scope) (*Client, error) {
-	if err := in.Validate(); err != nil {
-		return nil, err
-	}
+// NewClient takes a config with no tenant's prefix, and returns a client at the platform.
+func NewClient(platform *rest.Config) (Client, error) {
 	config := rest.CopyConfig(platform)
-	config.Host += in.Prefix()
 	// The server's 429 sets the pace. Its warnings, of hidden kinds for example, would come once for each object.
 	config.QPS, config.RateLimiter, config.ContentType, config.AcceptContentTypes = -1, nil, asJSON, asJSON
 	config.WarningHandler, config.WarningHandlerWithContext = rest.NoWarnings{}, nil
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return withRetryAfter{next: next} })
-	kube, err := kubernetes.NewForConfig(config)
-	if err != nil {
-		return nil, err
-	}
-	own, err := clients.NewTenantplane(config)
-	return &Client{Scope: in, platform: platform, raw: kube.CoreV1().RESTClient(), kube: kube, own: own}, err
+	config.Wrap(clients.Around(addRetryAfter))
+	set, err := clients.NewSet(config)
+	return Client{Set: set}, err
 }
 
 // In returns the same caller in another context.
-func (c *Client) In(s scope.Scope) (*Client, error) { return NewClient(c.platform, s) }
+func (c Client) In(s scope.Scope) Client { return Client{Set: c.Set.In(s)} }
 
-// Tenantplane returns typed clients for tenantplane's kinds.
-func (c *Client) Tenantplane() *clients.Tenantplane { return c.own }
-
-// withRetryAfter makes client-go back off after any 429, as it does only for one that says for how long.
-type withRetryAfter struct{ next http.RoundTripper }
-
-func (w withRetryAfter) RoundTrip(req *http.Request) (*http.Response, error) {
-	response, err := w.next.RoundTrip(req)
+// addRetryAfter makes client-go back off after any 429, as it does only for one that says for how long.
+func addRetryAfter(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+	response, err := next.RoundTrip(req)
 	if err == nil && response.StatusCode == http.StatusTooManyRequests && response.Header.Get("Retry-After") == "" {
 		response.Header.Set("Retry-After", "1")
 	}
 	return response, err
 }
 
-func (w withRetryAfter) WrappedRoundTripper() http.RoundTripper { return w.next }
-
-func (c *Client) request(method string, kind Kind, namespace, name string) *rest.Request {
+func (c Client) request(method string, kind Kind, namespace, name string) *rest.Request {
 	resource, root := kind.groupResource(), "/apis"
 	if resource.Group == "" {
 		root = "/api"
 	}
-	request := c.raw.Verb(method).AbsPath(root, resource.Group, kind.Version).MaxRetries(patientRetries).
+	request := c.Kube.CoreV1().RESTClient().Verb(method).AbsPath(root, resource.Group, kind.Version).MaxRetries(patientRetries).
 		NamespaceIfScoped(namespace, namespace != "").Resource(resource.Resource)
 	if name != "" {
 		request.Name(name)
@@ -120,7 +97,7 @@ func read(ctx context.Context, request *rest.Request, accept string, into any) (
 	return len(encoded), utiljson.Unmarshal(encoded, into)
 }
 
-func (c *Client) get(ctx context.Context, kind Kind, at id) (*unstructured.Unstructured, error) {
+func (c Client) get(ctx context.Context, kind Kind, at id) (*unstructured.Unstructured, error) {
 	return send(ctx, c.request(http.MethodGet, kind, at.namespace, at.name), asJSON, nil)
 }
 
@@ -131,7 +108,7 @@ type listing struct {
 }
 
 // each returns the revision of the list.
-func (c *Client) each(ctx context.Context, l listing, visit func(*unstructured.Unstructured) error) (revision string, _ error) {
+func (c Client) each(ctx context.Context, l listing, visit func(*unstructured.Unstructured) error) (revision string, _ error) {
 	for limit, next := firstPage, ""; ; {
 		request := c.request(http.MethodGet, l.kind, l.namespace, "").Param("limit", strconv.Itoa(limit))
 		if next != "" {
@@ -162,8 +139,8 @@ func (c *Client) each(ctx context.Context, l listing, visit func(*unstructured.U
 }
 
 // refusalOf returns why the caller may not do something, or nothing if they may or the server will not say.
-func (c *Client) refusalOf(ctx context.Context, verb string, resource schema.GroupResource, namespace string) string {
-	review, err := c.kube.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
+func (c Client) refusalOf(ctx context.Context, verb string, resource schema.GroupResource, namespace string) string {
+	review, err := c.Kube.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
 		Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
 			Verb: verb, Group: resource.Group, Resource: resource.Resource, Namespace: namespace,
 		}},
@@ -175,8 +152,8 @@ func (c *Client) refusalOf(ctx context.Context, verb string, resource schema.Gro
 }
 
 // Exists reports whether the client's tenant does. To a stranger none does: the server names no organization for it.
-func (c *Client) Exists(ctx context.Context) (bool, error) {
-	review, err := c.kube.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+func (c Client) Exists(ctx context.Context) (bool, error) {
+	review, err := c.Kube.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 	if apierrors.IsNotFound(err) {
 		return false, nil
 	}
@@ -184,13 +161,13 @@ func (c *Client) Exists(ctx context.Context) (bool, error) {
 }
 
 // Organization returns that of the client's tenant, or nothing if the server will not say.
-func (c *Client) Organization(ctx context.Context) string {
+func (c Client) Organization(ctx context.Context) string {
 	return strings.Join(c.whoAmI(ctx).Extra[scope.OrganizationExtra], "")
 }
 
 // whoAmI is empty if the server will not say.
-func (c *Client) whoAmI(ctx context.Context) authenticationv1.UserInfo {
-	review, err := c.kube.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+func (c Client) whoAmI(ctx context.Context) authenticationv1.UserInfo {
+	review, err := c.Kube.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 	if err != nil {
 		return authenticationv1.UserInfo{}
 	}

@@ -72,8 +72,8 @@ func subjectNames(binding *unstructured.Unstructured) (names []string) {
 }
 
 // Compare reads both sides again, and returns how many objects they have, or else Problems that list how they differ.
-func Compare(ctx context.Context, source, target *Client, options ExportOptions) (objects int, _ error) {
-	read := func(c *Client) (*fingerprints, error) {
+func Compare(ctx context.Context, source, target Client, options ExportOptions) (objects int, _ error) {
+	read := func(c Client) (*fingerprints, error) {
 		f := newFingerprints(c.Scope, target.Scope)
 		m, err := Export(ctx, c, options, f)
 		// The two servers may store a kind in different versions.
@@ -122,8 +122,8 @@ func (f *fingerprints) compareWith(target *fingerprints, caller string, differen
 }
 
 // Strangers returns those, apart from the caller, who have a role in the target organization and none in the source.
-func Strangers(ctx context.Context, source, target *Client) ([]string, error) {
-	subjectsIn := func(c *Client) (sets.Set[string], error) {
+func Strangers(ctx context.Context, source, target Client) ([]string, error) {
+	subjectsIn := func(c Client) (sets.Set[string], error) {
 		found := sets.New[string]()
 		bindings := Kind{Resource: kinds.RoleBindings.String(), Version: "v1", Kind: "RoleBinding"}
 		_, err := c.each(ctx, listingOf(bindings, c.Scope, ""), func(binding *unstructured.Unstructured) error {

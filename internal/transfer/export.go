@@ -26,7 +26,7 @@ type ExportOptions struct {
 var ErrTooSlow = errors.New("the server no longer has the revision that the export started at")
 
 // Export sends a project's objects to a sink, as they were at one revision. In an organization's context it sends the grants.
-func Export(ctx context.Context, from *Client, options ExportOptions, to Sink) (Manifest, error) {
+func Export(ctx context.Context, from Client, options ExportOptions, to Sink) (Manifest, error) {
 	m, err := from.inventory(ctx)
 	if err != nil {
 		return m, err

@@ -83,14 +83,14 @@ type Import struct {
 
 	options  ImportOptions
 	snapshot *Snapshot
-	to       *Client
+	to       Client
 	steps    []*step
 	byID     map[id]*step
 	// withoutStatus has each resource that has turned out to have no status that the caller can write.
 	withoutStatus sync.Map
 }
 
-func newImport(snapshot *Snapshot, to *Client, options ImportOptions) (*Import, error) {
+func newImport(snapshot *Snapshot, to Client, options ImportOptions) (*Import, error) {
 	i := &Import{options: options, snapshot: snapshot, to: to, byID: map[id]*step{}}
 	var unknown Report
 	for _, name := range options.Kinds {

@@ -17,13 +17,13 @@ import (
 )
 
 // inventory returns a manifest of the kinds to read. Their counts are known only if its revision is.
-func (c *Client) inventory(ctx context.Context) (Manifest, error) {
+func (c Client) inventory(ctx context.Context) (Manifest, error) {
 	m := Manifest{Project: c.Scope.Name, ExportedAt: metav1.Now()}
 	if c.Scope.Type == scope.Organization {
 		m.Kinds = slices.DeleteFunc(builtInKinds(), func(k Kind) bool { return k.groupResource() != kinds.Roles && k.groupResource() != kinds.RoleBindings })
 		return m, nil
 	}
-	used, err := c.own.Usages.Get(ctx, c.Scope.Name, metav1.GetOptions{})
+	used, err := c.Usages.Get(ctx, c.Scope.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
 		m.Notes = append(m.Notes, "the server did not give the project's usage, so kinds that its discovery hides may be missing")
 		m.Kinds, err = c.discover(ctx)
@@ -54,8 +54,8 @@ func builtInKinds() (found []Kind) {
 	return found
 }
 
-func (c *Client) discover(ctx context.Context) ([]Kind, error) {
-	lists, err := c.kube.Discovery().ServerPreferredResources()
+func (c Client) discover(ctx context.Context) ([]Kind, error) {
+	lists, err := c.Kube.Discovery().ServerPreferredResources()
 	found := builtInKinds()
 	var partial *discovery.ErrGroupDiscoveryFailed
 	if errors.As(err, &partial) {

@@ -2,9 +2,11 @@
 package rules_test
 
 import (
+	"io/fs"
 	"os"
 	"os/exec"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -17,21 +19,24 @@ import (
 
 const module = "github.com/tenantplane/tenantplane/"
 
-// layers lists the packages from the bottom up, one layer to a line. A name also stands for the packages below it
-// that are not listed themselves. A package may import only what comes before it.
-var layers = strings.Fields(`
-	config featuregates pkg/scope pkg/apis pkg/allprojects
-	internal/kube/printable internal/resources/kinds internal/kube internal/metrics internal/request/budget internal/discoverypolicy/policyfile pkg/discovery
-	internal/datadir internal/storage/etcdclient internal/datadir/embeddedetcd internal/datadir/credentials
-	internal/resources/catalog internal/tenants internal/transfer internal/storage internal/projectapis internal/discoverypolicy internal/backends
-	internal/auth internal/customers internal/customers/heldnames internal/admission internal/request internal/projectapis/router pkg/server/filters internal/controllers
-	internal/cli internal/server pkg/server pkg/backend cmd test
-`)
+// layers go from the bottom up. A package may import only its own layer and those before it.
+// A name also stands for the packages below it that are not listed themselves.
+var layers = []struct{ job, packages string }{
+	{job: "names and formats", packages: "config featuregates pkg kube metrics limits resources/kinds storage/keys discoverypolicy/policyfile"},
+	{job: "what a request is about", packages: "tenants resources request"},
+	{job: "stored data", packages: "datadir storage"},
+	{job: "what users ask for", packages: "auth customers discoverypolicy backends transfer"},
+	{job: "steps and loops", packages: "serving admission controllers pkg/server/filters"},
+	{job: "a feature that nothing else asks about", packages: "projectapis"},
+	{job: "wiring", packages: "server cli pkg/server pkg/backend cmd test"},
+}
 
 func positionOf(t *testing.T, pkg string) int {
-	for prefix := pkg; prefix != "."; prefix = path.Dir(prefix) {
-		if position := slices.Index(layers, prefix); position >= 0 {
-			return position
+	for prefix := strings.TrimPrefix(pkg, "internal/"); prefix != "."; prefix = path.Dir(prefix) {
+		for position, layer := range layers {
+			if slices.Contains(strings.Fields(layer.packages), prefix) {
+				return position
+			}
 		}
 	}
 	require.Failf(t, "a package is in no layer", "add %s to layers", pkg)
@@ -60,6 +65,27 @@ func TestImportsPointDown(t *testing.T) {
 			assert.LessOrEqual(t, positionOf(t, imported), positionOf(t, pkg), "%s imports %s", pkg, imported)
 		}
 	}
+}
+
+func TestFewFilesKnowOfProjectsOwnAPIs(t *testing.T) {
+	mention := regexp.MustCompile(`(?i)own-?_?apis|projectapis|OwnKinds|OwnPrefix|IsDefinition|resources\.Project\b|== Project\b|\bat\.IsOwn`)
+	var knowing []string
+	err := fs.WalkDir(os.DirFS(harness.Root()), "internal", func(file string, _ fs.DirEntry, err error) error {
+		if file == "internal/projectapis" || file == "internal/server" {
+			return fs.SkipDir
+		}
+		if strings.HasSuffix(file, ".go") && !strings.HasSuffix(file, "_test.go") {
+			source, err := os.ReadFile(harness.Root(file))
+			require.NoError(t, err)
+			if mention.Match(source) {
+				knowing = append(knowing, file)
+			}
+		}
+		return err
+	})
+	require.NoError(t, err)
+	assert.Contains(t, knowing, "internal/resources/set.go")
+	assert.LessOrEqual(t, len(knowing), 10, "ask a resources.Set instead: %v", knowing)
 }
 
 func TestModuleCanBeInstalled(t *testing.T) {

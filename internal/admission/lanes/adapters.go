@@ -4,7 +4,6 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/admission/plugin/policy/matching"
 	"k8s.io/client-go/informers"
@@ -14,8 +13,6 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
-
-	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 )
 
 // lasting is an informer factory whose informers run for as long as the server. Upstream would stop the shared informer of a
@@ -99,12 +96,3 @@ type onlyNamespaces struct {
 }
 
 func (c onlyNamespaces) CoreV1() corev1client.CoreV1Interface { return coreClient{get: c.get} }
-
-func namespaceNotFound(name string) error { return apierrors.NewNotFound(kinds.Namespaces, name) }
-
-func ignoreNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
-}

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/admission/initializer"
@@ -15,7 +16,9 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/request"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -116,7 +119,7 @@ func (l *Lanes) namespaceIn(in *lane, name string) (*corev1.Namespace, error) {
 			return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: v.labels}}, nil
 		}
 	}
-	return nil, namespaceNotFound(name)
+	return nil, apierrors.NewNotFound(kinds.Namespaces, name)
 }
 
 // projectIn reports false unless all the requests in a lane are of one project. They are, but for the moment when a policy changes.
@@ -184,7 +187,7 @@ func (l *Lanes) identityOf(ctx context.Context, name string) (identity, error) {
 	namespace, err := l.namespace(ctx, name)
 	if err != nil {
 		who.missing = true
-		return who, ignoreNotFound(err)
+		return who, clients.IgnoreNotFound(err)
 	}
 	who.labels = map[string]string{}
 	for _, key := range needed.labels {

@@ -50,7 +50,7 @@ func (c call) RoundTrip(*http.Request) (*http.Response, error) {
 
 func (p plugin) Admit(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
 	if hook := a.(attributes).webhook; hook != nil {
-		_, _ = steppingOut{next: hook}.RoundTrip((&http.Request{}).WithContext(ctx)) //nolint:bodyclose // There is no response.
+		_, _ = stepOut((&http.Request{}).WithContext(ctx), hook) //nolint:bodyclose // There is no response.
 	}
 	a.(attributes).inside(p.matcher)
 	return nil
@@ -68,7 +68,7 @@ func teamOf(ctx context.Context, name string) (*corev1.Namespace, error) {
 	colour, _, _ := strings.Cut(s.Name, "-")
 	switch colour {
 	case "missing":
-		return nil, namespaceNotFound(name)
+		return nil, apierrors.NewNotFound(kinds.Namespaces, name)
 	case "unlabelled":
 		return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, nil
 	case "unreadable":

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apiserver/pkg/util/webhook"
 	"k8s.io/client-go/rest"
 
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/request"
 )
 
@@ -35,18 +36,16 @@ func (waitingOutside) wrap(config *rest.Config, err error) (*rest.Config, error)
 	}
 	config = rest.CopyConfig(config)
 	// In this order it has its turn back before its lane, and so never waits for a turn inside one.
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return wholeAnswers{next: next} })
+	config.Wrap(clients.Around(readWholeAnswer))
 	config.Wrap(request.Transport)
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return steppingOut{next: next} })
+	config.Wrap(clients.Around(stepOut))
 	return config, nil
 }
 
-// wholeAnswers reads a webhook's answer at once. Otherwise the wait for a turn would count against the webhook's
+// readWholeAnswer reads a webhook's answer at once. Otherwise the wait for a turn would count against the webhook's
 // timeout, and a tenant that kept itself busy could get past a webhook that fails open.
-type wholeAnswers struct{ next http.RoundTripper }
-
-func (w wholeAnswers) RoundTrip(req *http.Request) (*http.Response, error) {
-	response, err := w.next.RoundTrip(req)
+func readWholeAnswer(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+	response, err := next.RoundTrip(req)
 	if err != nil {
 		return nil, err
 	}
@@ -59,10 +58,8 @@ func (w wholeAnswers) RoundTrip(req *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
-// steppingOut takes a request out of its lane during the call.
-type steppingOut struct{ next http.RoundTripper }
-
-func (s steppingOut) RoundTrip(req *http.Request) (*http.Response, error) {
+// stepOut takes a request out of its lane during the call.
+func stepOut(req *http.Request, next http.RoundTripper) (*http.Response, error) {
 	switch v, _ := req.Context().Value(visitKey{}).(*visit); {
 	case v == nil:
 	case !v.returns:
@@ -71,7 +68,5 @@ func (s steppingOut) RoundTrip(req *http.Request) (*http.Response, error) {
 		v.moveTo(calling)
 		defer func() { v.lost = cmp.Or(v.lost, v.enter()) }()
 	}
-	return s.next.RoundTrip(req)
+	return next.RoundTrip(req)
 }
-
-func (s steppingOut) WrappedRoundTripper() http.RoundTripper { return s.next }

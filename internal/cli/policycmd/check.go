@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyset"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
 )
@@ -39,12 +40,13 @@ func (c *common) newCheck() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			var rows [][]string
-			for _, f := range result.Findings {
-				rows = append(rows, []string{string(f.Severity), cmp.Or(f.File, "-"), cmp.Or(f.Policy, "-"), cmp.Or(f.Field, "-"), f.Message})
+			table := cli.Table{
+				Header: []string{"SEVERITY", "FILE", "POLICY", "FIELD", "MESSAGE"}, Empty: fmt.Sprintf("No findings. Policies checked: %d.", result.Policies),
 			}
-			header := []string{"SEVERITY", "FILE", "POLICY", "FIELD", "MESSAGE"}
-			if err := c.print(command.OutOrStdout(), result, header, rows, fmt.Sprintf("No findings. Policies checked: %d.", result.Policies)); err != nil {
+			for _, f := range result.Findings {
+				table.Add(string(f.Severity), cmp.Or(f.File, "-"), cmp.Or(f.Policy, "-"), cmp.Or(f.Field, "-"), f.Message)
+			}
+			if err := c.output.Print(command.OutOrStdout(), result, table); err != nil {
 				return err
 			}
 			if slices.ContainsFunc(result.Findings, func(f policyset.Finding) bool { return f.Severity == policyset.Error }) {

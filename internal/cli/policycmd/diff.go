@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyset"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -42,18 +43,15 @@ Exits 0 if nothing changes, 1 if something does, and 2 on trouble.`,
 				return err
 			}
 			changes := policyset.Diff(w.set.With(old...), w.set.Without(old...).With(proposed...), w.resources, projects)
-			var rows [][]string
+			table := cli.Table{Header: []string{"CONTEXT", "RESOURCE", "CHANGE", "PROJECTS"}, Empty: "No change."}
 			for _, change := range changes {
 				verb := "disappears"
 				if change.Appears {
 					verb = "appears"
 				}
-				rows = append(rows, []string{string(change.Context), change.Resource, verb, reach(change, len(projects))})
+				table.Add(string(change.Context), change.Resource, verb, reach(change, len(projects)))
 			}
-			header := []string{"CONTEXT", "RESOURCE", "CHANGE", "PROJECTS"}
-			if err := c.print(command.OutOrStdout(), diffResult{
-				Changes: changes,
-			}, header, rows, "No change."); err != nil || len(changes) == 0 {
+			if err := c.output.Print(command.OutOrStdout(), diffResult{Changes: changes}, table); err != nil || len(changes) == 0 {
 				return err
 			}
 			return errAnswerIsNo

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyset"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -129,16 +130,16 @@ func (w *world) resolve(name string) (schema.GroupVersionResource, error) {
 }
 
 func (c *common) printExplanation(command *cobra.Command, e explanation) error {
-	var rows [][]string
+	table := cli.Table{Header: []string{"EFFECT", "RULE", "CONTEXTS", "SOURCE"}, Empty: "No rule speaks of it."}
 	for i, rule := range e.Rules {
 		effect := "overruled"
 		if i == 0 && e.Served {
 			effect = "decides"
 		}
 		contexts := strings.ReplaceAll(strings.Trim(fmt.Sprint(rule.Contexts), "[]"), " ", ",")
-		rows = append(rows, []string{effect, schema.GroupResource{Group: rule.Group, Resource: rule.Resource}.String(), contexts, rule.String()})
+		table.Add(effect, schema.GroupResource{Group: rule.Group, Resource: rule.Resource}.String(), contexts, rule.String())
 	}
-	if c.output != "json" {
+	if !c.output.IsJSON() {
 		verdict, place := "hidden", strings.TrimSpace(string(e.Context)+" "+e.Name)
 		if e.Visible {
 			verdict = "visible"
@@ -152,5 +153,5 @@ func (c *common) printExplanation(command *cobra.Command, e explanation) error {
 			return err
 		}
 	}
-	return c.print(command.OutOrStdout(), e, []string{"EFFECT", "RULE", "CONTEXTS", "SOURCE"}, rows, "No rule speaks of it.")
+	return c.output.Print(command.OutOrStdout(), e, table)
 }

@@ -4,19 +4,15 @@ package policycmd
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"time"
 
 	"github.com/spf13/cobra"
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	clientdiscovery "k8s.io/client-go/discovery"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyset"
@@ -29,14 +25,11 @@ import (
 // As with diff and grep, 1 is an answer and 2 is a failure to find one.
 var errAnswerIsNo = cli.ExitError{Code: 1}
 
-const (
-	exitTrouble   = 2
-	serverTimeout = time.Minute
-)
+const exitTrouble = 2
 
 type common struct {
-	kubeconfig string
-	output     string
+	platform cli.Platform
+	output   *cli.Output
 }
 
 // New returns the policy command.
@@ -49,15 +42,12 @@ func New() *cobra.Command {
 		Args:  func(command *cobra.Command, given []string) error { return asTrouble(cobra.NoArgs(command, given)) },
 		RunE:  func(command *cobra.Command, _ []string) error { return command.Help() },
 	}
-	command.PersistentFlags().StringVar(&c.kubeconfig, "kubeconfig", "", "A kubeconfig for the platform, to use its APIs, policies and projects.")
-	command.PersistentFlags().StringVarP(&c.output, "output", "o", "table", "table or json")
+	command.PersistentFlags().StringVar(&c.platform.Kubeconfig, "kubeconfig", "", "A kubeconfig for the platform, to use its APIs, policies and projects.")
+	c.output = cli.AddOutputFlag(command.PersistentFlags())
 	command.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return asTrouble(err) })
 	for _, sub := range []*cobra.Command{c.newCheck(), c.newDiff(), c.newExplain()} {
 		args, run := sub.Args, sub.RunE
 		sub.Args = func(command *cobra.Command, given []string) error {
-			if c.output != "table" && c.output != "json" {
-				return asTrouble(fmt.Errorf("--output is %q, but must be table or json", c.output))
-			}
 			// Cobra checks the flag groups later, where its error would exit 1.
 			if err := cmp.Or(args(command, given), command.ValidateFlagGroups()); err != nil {
 				return asTrouble(fmt.Errorf("%w; usage: %s", err, command.UseLine()))
@@ -81,49 +71,31 @@ func asTrouble(err error) error {
 type world struct {
 	set       policyset.Set
 	resources []catalog.Resource
-	client    *clients.Tenantplane // Nil with no server.
+	client    *clients.Set // Nil with no server.
 }
 
 func (c *common) loadWorld(ctx context.Context) (*world, error) {
-	if c.kubeconfig == "" {
+	if c.platform.Kubeconfig == "" {
 		return &world{set: policyset.Set{Filtering: true}, resources: catalog.BuiltIn()}, nil
 	}
-	config, err := clientcmd.BuildConfigFromFlags("", c.kubeconfig)
+	client, err := c.platform.Connect()
 	if err != nil {
 		return nil, err
 	}
-	config.Host, _, err = cli.SplitServerURL(config.Host)
-	if err != nil {
+	w := &world{client: client}
+	if err := c.platform.GetJSON(ctx, policyset.Path, runtime.ContentTypeJSON, &w.set); err != nil {
 		return nil, err
-	}
-	config.Timeout = serverTimeout
-	w := &world{}
-	w.client, err = clients.NewTenantplane(config)
-	if err != nil {
-		return nil, err
-	}
-	raw := w.client.Projects.GetClient()
-	if err := getJSON(ctx, raw, policyset.Path, "application/json", &w.set); err != nil {
-		return nil, fmt.Errorf("reading the server's policy, which takes a platform grant to get %s: %w", policyset.Path, err)
 	}
 	var served discovery.Served
 	for _, path := range []string{"/api", "/apis"} {
 		var list apidiscoveryv2.APIGroupDiscoveryList
-		if err := getJSON(ctx, raw, path, clientdiscovery.AcceptV2, &list); err != nil {
+		if err := c.platform.GetJSON(ctx, path, clientdiscovery.AcceptV2, &list); err != nil {
 			return nil, err
 		}
 		served.Groups = append(served.Groups, list.Items...)
 	}
 	w.resources = catalog.NewSnapshot(served, nil).Resources
 	return w, nil
-}
-
-func getJSON(ctx context.Context, client rest.Interface, path, accept string, into any) error {
-	body, err := client.Get().AbsPath(path).SetHeader("Accept", accept).DoRaw(ctx)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(body, into)
 }
 
 // projectLabels returns nothing with no server.
@@ -148,17 +120,4 @@ func (w *world) projectLabels(ctx context.Context) ([]labels.Set, error) {
 		all[i] = tenants.Inherit(projects.Items[i].Labels, inherited[projects.Items[i].Spec.OwnerRef.Name])
 	}
 	return all, nil
-}
-
-// print writes value as JSON, or else the rows as a table, or else the text for none.
-func (c *common) print(out io.Writer, value any, header []string, rows [][]string, none string) error {
-	switch {
-	case c.output == "json":
-		return cli.PrintJSON(out, value)
-	case len(rows) == 0:
-		_, err := fmt.Fprintln(out, none)
-		return err
-	default:
-		return cli.PrintTable(out, header, rows)
-	}
 }

@@ -2,16 +2,17 @@ package projectcmd
 
 import (
 	"context"
-	"errors"
+	"encoding/json"
+	"net/http"
 	"slices"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/dynamic"
+	clientscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -19,52 +20,33 @@ import (
 
 // bindings are the RoleBindings or the ClusterRoleBindings of one place, which have the same
 // fields. The client needs no discovery, so it works while RBAC is hidden.
-type bindings struct{ dynamic.ResourceInterface }
+type bindings struct {
+	in *clients.Set
+	// namespace is empty for a whole tenant's.
+	namespace string
+}
 
-// bindingsIn returns a whole tenant's, unless it is given a namespace.
-func bindingsIn(config *rest.Config, in scope.Scope, namespace string) (bindings, error) {
-	client, err := dynamic.NewForConfig(config)
-	if err != nil {
-		return bindings{}, err
+func (b bindings) request(method string) *rest.Request {
+	request := b.in.Kube.RbacV1().RESTClient().Verb(method).SetHeader("Content-Type", runtime.ContentTypeJSON)
+	switch {
+	case b.in.Scope.Type == scope.Organization:
+		return request.Namespace(tenants.Namespace(b.in.Scope.Name)).Resource(kinds.RoleBindings.Resource)
+	case b.namespace != "":
+		return request.Namespace(b.namespace).Resource(kinds.RoleBindings.Resource)
+	default:
+		return request.Resource(kinds.ClusterRoleBindings.Resource)
 	}
-	if in.Type == scope.Organization {
-		namespace = tenants.Namespace(in.Name)
-	}
-	if namespace == "" {
-		return bindings{ResourceInterface: client.Resource(kinds.ClusterRoleBindings.WithVersion("v1"))}, nil
-	}
-	return bindings{ResourceInterface: client.Resource(kinds.RoleBindings.WithVersion("v1")).Namespace(namespace)}, nil
 }
 
 func (b bindings) get(ctx context.Context, name string) (*rbacv1.RoleBinding, error) {
-	stored, err := b.Get(ctx, name, metav1.GetOptions{})
-	if err != nil {
-		return nil, err
-	}
 	binding := &rbacv1.RoleBinding{}
-	return binding, runtime.DefaultUnstructuredConverter.FromUnstructured(stored.Object, binding)
+	return binding, clients.ReadJSON(ctx, b.request(http.MethodGet).Name(name), binding)
 }
 
-func (b bindings) list(ctx context.Context) ([]*rbacv1.RoleBinding, error) {
-	stored, err := b.List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
-	}
-	all := make([]*rbacv1.RoleBinding, len(stored.Items))
-	for i, item := range stored.Items {
-		all[i] = &rbacv1.RoleBinding{}
-		err = errors.Join(err, runtime.DefaultUnstructuredConverter.FromUnstructured(item.Object, all[i]))
-	}
-	return all, err
-}
-
-func (b bindings) update(ctx context.Context, binding *rbacv1.RoleBinding, dryRun []string) error {
-	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(binding)
-	if err != nil {
-		return err
-	}
-	_, err = b.Update(ctx, &unstructured.Unstructured{Object: content}, metav1.UpdateOptions{DryRun: dryRun})
-	return err
+// writing leaves the kind to the binding, or else to the URL.
+func writing(request *rest.Request, binding *rbacv1.RoleBinding) *rest.Request {
+	encoded, _ := json.Marshal(binding) // This type always encodes.
+	return request.Body(encoded)
 }
 
 // takeOut removes a subject from a binding, and deletes a binding that is left with none.
@@ -72,9 +54,10 @@ func (b bindings) takeOut(ctx context.Context, binding *rbacv1.RoleBinding, subj
 	binding.Subjects = slices.DeleteFunc(binding.Subjects, func(s rbacv1.Subject) bool { return isSameSubject(s, subject) })
 	// A binding that a finalizer keeps would go on granting.
 	if len(binding.Subjects) > 0 || len(binding.Finalizers) > 0 {
-		return b.update(ctx, binding, dryRun)
+		update := b.request(http.MethodPut).Name(binding.Name).VersionedParams(&metav1.UpdateOptions{DryRun: dryRun}, clientscheme.ParameterCodec)
+		return writing(update, binding).Do(ctx).Error()
 	}
 	options := metav1.NewRVDeletionPrecondition(binding.ResourceVersion)
 	options.DryRun = dryRun
-	return b.Delete(ctx, binding.Name, *options)
+	return b.request(http.MethodDelete).Name(binding.Name).Body(options).Do(ctx).Error()
 }

@@ -25,7 +25,7 @@ type copying struct {
 	command   *cobra.Command
 	selection transfer.Selection
 	// source and target are at the two platforms.
-	source, target *transfer.Client
+	source, target transfer.Client
 }
 
 func (p *plugin) newCopy() *cobra.Command {
@@ -88,31 +88,24 @@ var connectionFlags = []string{
 }
 
 // platformOf uses another of the kubeconfig's contexts, with the flags that do not name a server or a user.
-func (p *plugin) platformOf(context string) (*transfer.Client, error) {
+func (p *plugin) platformOf(context string) (transfer.Client, error) {
 	if context == "" {
-		return p.transferClient(scope.ForPlatform())
+		err := p.connect()
+		return p.transfers, err
 	}
 	other := plugin{flags: genericclioptions.NewConfigFlags(true)}
 	other.flags.Context, other.flags.KubeConfig, other.flags.Timeout = &context, p.flags.KubeConfig, p.flags.Timeout
 	other.flags.Impersonate, other.flags.ImpersonateGroup, other.flags.DisableCompression = p.flags.Impersonate, p.flags.ImpersonateGroup, p.flags.DisableCompression
 	other.flags.ImpersonateUID, other.flags.ImpersonateUserExtra = p.flags.ImpersonateUID, p.flags.ImpersonateUserExtra
-	return other.transferClient(scope.ForPlatform())
+	return other.platformOf("")
 }
 
 func (c copying) findProject(name, organization string) (*resourcemanager.Project, error) {
-	ctx := c.command.Context()
-	inside, err := c.source.In(scope.ForProject(name))
-	if err != nil {
-		return nil, err
+	ctx, ask := c.command.Context(), c.source
+	if organization := cmp.Or(organization, c.source.In(scope.ForProject(name)).Organization(ctx)); organization != "" {
+		ask = c.source.In(scope.ForOrganization(organization))
 	}
-	ask := c.source
-	if organization := cmp.Or(organization, inside.Organization(ctx)); organization != "" {
-		ask, err = c.source.In(scope.ForOrganization(organization))
-		if err != nil {
-			return nil, err
-		}
-	}
-	project, err := ask.Tenantplane().Projects.Get(ctx, name, metav1.GetOptions{})
+	project, err := ask.Projects.Get(ctx, name, metav1.GetOptions{})
 	return project, withOrganizationHint(err, ask.Scope)
 }
 
@@ -133,11 +126,7 @@ func (c copying) copyProject(project *resourcemanager.Project, name, organizatio
 }
 
 func (c copying) copyTenant(source, target scope.Scope, organization string) error {
-	from, fromErr := c.source.In(source)
-	to, toErr := c.target.In(target)
-	if err := errors.Join(fromErr, toErr); err != nil {
-		return err
-	}
+	from, to := c.source.In(source), c.target.In(target)
 	c.to = to
 	if err := c.checkOrganization(c.command.Context(), organization); err != nil {
 		return err
@@ -167,12 +156,8 @@ func (c copying) copyTenant(source, target scope.Scope, organization string) err
 // copyOrganization goes on past a project that fails, so that one run reports them all.
 func (c copying) copyOrganization(name string) error {
 	ctx, s := c.command.Context(), scope.ForOrganization(name)
-	from, fromErr := c.source.In(s)
-	to, toErr := c.target.In(s)
-	if err := errors.Join(fromErr, toErr); err != nil {
-		return err
-	}
-	projects, err := from.Tenantplane().Projects.List(ctx, metav1.ListOptions{})
+	from, to := c.source.In(s), c.target.In(s)
+	projects, err := from.Projects.List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
@@ -206,11 +191,7 @@ func (c copying) copyOrganization(name string) error {
 // checkNoStrangers keeps a customer out of another customer's organization that has the same name.
 func (c copying) checkNoStrangers(organization string) error {
 	ctx, s := c.command.Context(), scope.ForOrganization(organization)
-	from, fromErr := c.source.In(s)
-	to, toErr := c.target.In(s)
-	if err := errors.Join(fromErr, toErr); err != nil {
-		return err
-	}
+	from, to := c.source.In(s), c.target.In(s)
 	if exists, err := to.Exists(ctx); !exists || err != nil {
 		return err
 	}
@@ -224,13 +205,13 @@ func (c copying) checkNoStrangers(organization string) error {
 
 func (c copying) createOrganization(name string) error {
 	ctx, options := c.command.Context(), metav1.CreateOptions{}
-	original, err := c.source.Tenantplane().Organizations.Get(ctx, name, metav1.GetOptions{})
+	original, err := c.source.Organizations.Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
 	if c.dryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
-	_, err = c.target.Tenantplane().Organizations.Create(ctx, &resourcemanager.Organization{ObjectMeta: metadataToCopy(original.ObjectMeta, name), Spec: original.Spec}, options)
+	_, err = c.target.Organizations.Create(ctx, &resourcemanager.Organization{ObjectMeta: metadataToCopy(original.ObjectMeta, name), Spec: original.Spec}, options)
 	return err
 }

@@ -8,14 +8,13 @@ import (
 
 	"github.com/spf13/cobra"
 	rbacv1 "k8s.io/api/rbac/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 
 	"github.com/tenantplane/tenantplane/internal/cli"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/tenants"
-	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 func (p *plugin) newCreators() *cobra.Command {
@@ -31,47 +30,38 @@ func (p *plugin) newCreators() *cobra.Command {
 			if removes && len(args) == 0 {
 				return errors.New("--remove needs the name of a user")
 			}
-			s, err := p.server()
+			all, err := allTenants(command.Context(), p.server)
 			if err != nil {
 				return err
 			}
-			all, err := s.allTenants(command.Context())
-			if err != nil {
-				return err
-			}
-			var rows [][]string
+			table := cli.Table{Header: []string{"CREATOR", "KIND", "NAME"}}
 			var failures error
 			for _, tenant := range all {
 				creator := tenant.Annotations[tenants.CreatorAnnotation]
 				if creator == "" || len(args) == 1 && creator != args[0] {
 					continue
 				}
-				isBound, err := s.findCreator(command.Context(), tenant.Scope, creator, removes)
+				isBound, err := findCreator(command.Context(), p.server.In(tenant.Scope), creator, removes)
 				failures = errors.Join(failures, err)
 				if isBound && err == nil {
-					rows = append(rows, []string{creator, string(tenant.Scope.Type), tenant.Name})
+					table.Add(creator, string(tenant.Scope.Type), tenant.Name)
 				}
 			}
-			if len(rows) == 0 {
+			if len(table.Rows) == 0 {
 				command.PrintErrln("No such binding was found.")
 				return failures
 			}
-			heading := "CREATOR"
 			if removes {
-				heading = "REMOVED"
+				table.Header[0] = "REMOVED"
 			}
-			return errors.Join(cli.PrintTable(command.OutOrStdout(), []string{heading, "KIND", "NAME"}, rows), failures)
+			return errors.Join(table.Print(command.OutOrStdout()), failures)
 		},
 	}
 	command.Flags().BoolVar(&removes, "remove", false, "Take USER out of the bindings that are listed.")
 	return command
 }
 
-func (s server) allTenants(ctx context.Context) (all []*tenants.Tenant, _ error) {
-	client, err := s.tenantplane(scope.ForPlatform())
-	if err != nil {
-		return nil, err
-	}
+func allTenants(ctx context.Context, client *clients.Set) (all []*tenants.Tenant, _ error) {
 	organizations, organizationsErr := client.Organizations.List(ctx, metav1.ListOptions{})
 	projects, projectsErr := client.Projects.List(ctx, metav1.ListOptions{})
 	if err := errors.Join(organizationsErr, projectsErr); err != nil {
@@ -87,26 +77,16 @@ func (s server) allTenants(ctx context.Context) (all []*tenants.Tenant, _ error)
 }
 
 // findCreator reports whether the binding that the server made still names the creator.
-func (s server) findCreator(ctx context.Context, in scope.Scope, creator string, removes bool) (isBound bool, _ error) {
+func findCreator(ctx context.Context, in *clients.Set, creator string, removes bool) (isBound bool, _ error) {
 	subject := rbacv1.Subject{Kind: rbacv1.UserKind, Name: creator}
 	// A project knows a service account of the platform's by a longer name.
-	if account, isAccount := strings.CutPrefix(creator, serviceaccount.ServiceAccountUsernamePrefix); isAccount && in.IsProject() {
+	if account, isAccount := strings.CutPrefix(creator, serviceaccount.ServiceAccountUsernamePrefix); isAccount && in.Scope.IsProject() {
 		subject.Name = serviceaccount.ServiceAccountUsernamePrefix + keys.PlatformSegment + "/" + account
 	}
-	config, err := s.config(in)
-	if err != nil {
-		return false, err
-	}
-	client, err := bindingsIn(config, in, "")
-	if err != nil {
-		return false, err
-	}
+	client := bindings{in: in}
 	binding, err := client.get(ctx, tenants.OwnerRole)
-	if apierrors.IsNotFound(err) {
-		return false, nil
-	}
 	if err != nil {
-		return false, err
+		return false, clients.IgnoreNotFound(err)
 	}
 	isBound = slices.ContainsFunc(binding.Subjects, func(bound rbacv1.Subject) bool { return isSameSubject(bound, subject) })
 	if isBound && removes {

@@ -15,7 +15,6 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
-	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -27,19 +26,17 @@ func (p *plugin) newDelete() *cobra.Command {
 		Args:              exactArgs(1),
 		ValidArgsFunction: p.completeProjects,
 		RunE: func(command *cobra.Command, args []string) error {
-			client, in, err := p.projects()
-			if err != nil {
-				return err
-			}
+			client := p.parent()
+			var err error
 			var options metav1.DeleteOptions
 			if input, ok := command.InOrStdin().(*os.File); ok && term.IsTerminal(int(input.Fd())) && !isSure {
-				options, err = p.confirmDeletion(command, client, args[0])
+				options, err = confirmDeletion(command, client, args[0])
 			}
 			if err == nil {
 				err = client.Projects.Delete(command.Context(), args[0], options)
 			}
 			if err != nil {
-				return withOrganizationHint(err, in)
+				return withOrganizationHint(err, client.Scope)
 			}
 			if !waits {
 				return say(command, "Project %s is being deleted.", args[0])
@@ -76,7 +73,7 @@ func progressOf(project *resourcemanager.Project) string {
 }
 
 // confirmDeletion returns options that delete the project which the user was shown, and no later one of its name.
-func (p *plugin) confirmDeletion(command *cobra.Command, client *clients.Tenantplane, name string) (options metav1.DeleteOptions, _ error) {
+func confirmDeletion(command *cobra.Command, client *clients.Set, name string) (options metav1.DeleteOptions, _ error) {
 	ctx := command.Context()
 	// Nobody should type the name only to be refused.
 	if err := client.Projects.Delete(ctx, name, metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
@@ -87,7 +84,7 @@ func (p *plugin) confirmDeletion(command *cobra.Command, client *clients.Tenantp
 		options.Preconditions, whose = metav1.NewUIDPreconditions(string(project.UID)), " of organization "+project.Spec.OwnerRef.Name
 	}
 	command.PrintErrf("This deletes project %s%s and everything in it, for good.\n", name, whose)
-	if used, err := p.usageOf(command, name); err == nil {
+	if used, err := client.In(scope.ForProject(name)).Usages.Get(ctx, name, metav1.GetOptions{}); err == nil {
 		for _, kind := range used.Resources {
 			if kind.Objects > 0 {
 				command.PrintErrf("  %d %s\n", kind.Objects, kind.Resource)
@@ -103,16 +100,4 @@ func (p *plugin) confirmDeletion(command *cobra.Command, client *clients.Tenantp
 		return options, fmt.Errorf("that is not %s, so nothing was deleted", name)
 	}
 	return options, nil
-}
-
-func (p *plugin) usageOf(command *cobra.Command, project string) (*tenantplane.Usage, error) {
-	s, err := p.server()
-	if err != nil {
-		return nil, err
-	}
-	client, err := s.tenantplane(scope.ForProject(project))
-	if err != nil {
-		return nil, err
-	}
-	return client.Usages.Get(command.Context(), project, metav1.GetOptions{})
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -27,24 +28,15 @@ type entry struct {
 
 // enter fails for a place that does not exist or in which the user has no role. The server does not tell a stranger which it is.
 func (p *plugin) enter(command *cobra.Command, target scope.Scope) (entry, error) {
-	ctx := command.Context()
-	s, err := p.server()
-	if err != nil {
+	if err := p.connect(); err != nil {
 		return entry{}, err
 	}
-	config, err := s.config(target)
-	if err != nil {
+	ctx, in := command.Context(), p.server.In(target)
+	if err := in.Kube.Discovery().RESTClient().Get().AbsPath("/version").Do(ctx).Error(); err != nil {
 		return entry{}, err
 	}
-	client, err := kubernetes.NewForConfig(config)
-	if err != nil {
-		return entry{}, err
-	}
-	if err := client.Discovery().RESTClient().Get().AbsPath("/version").Do(ctx).Error(); err != nil {
-		return entry{}, err
-	}
-	var e entry
-	e.cluster, err = p.cluster(config)
+	cluster, err := p.cluster(in.Config)
+	e := entry{cluster: cluster}
 	if err != nil || target.Type == scope.Platform {
 		return e, err
 	}
@@ -53,27 +45,27 @@ func (p *plugin) enter(command *cobra.Command, target scope.Scope) (entry, error
 		return entry{}, err
 	}
 	if target.IsProject() && namespace != metav1.NamespaceDefault {
-		if _, err := client.CoreV1().Namespaces().Get(ctx, namespace, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+		if _, err := in.Kube.CoreV1().Namespaces().Get(ctx, namespace, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 			e.namespace = namespace
 		} else {
 			warn(command, "%s has no namespace %s.", target, namespace)
 		}
 	}
-	return e, s.checkUsable(command, client, target)
+	return e, p.checkUsable(command, in)
 }
 
 // checkUsable says nothing that it cannot find out, as behind an authorization webhook.
-func (s server) checkUsable(command *cobra.Command, client kubernetes.Interface, target scope.Scope) error {
-	ctx, state, isMember := command.Context(), "", false
-	if memberships, err := s.memberships(ctx); err == nil {
+func (p *plugin) checkUsable(command *cobra.Command, in *clients.Set) error {
+	ctx, target, state, isMember := command.Context(), in.Scope, "", false
+	if memberships, err := p.server.Memberships.List(ctx, metav1.ListOptions{}); err == nil {
 		for _, membership := range memberships.Items {
 			if target == scope.ForProject(membership.Project) || membership.Project == "" && target == scope.ForOrganization(membership.Organization) {
 				state, isMember = membership.State, true
 			}
 		}
 	}
-	if own, err := s.tenantplane(target); err == nil && !isMember && target.IsProject() {
-		if used, err := own.Usages.Get(ctx, target.Name, metav1.GetOptions{}); err == nil {
+	if !isMember && target.IsProject() {
+		if used, err := in.Usages.Get(ctx, target.Name, metav1.GetOptions{}); err == nil {
 			state, isMember = used.State, true
 		}
 	}
@@ -82,7 +74,7 @@ func (s server) checkUsable(command *cobra.Command, client kubernetes.Interface,
 		warn(command, "%s is being deleted, and takes no new objects.", target)
 	case state == tenants.StateSuspended:
 		warn(command, "%s is suspended: you can read there, but not write.", target)
-	case !isMember && hasNoRules(ctx, client):
+	case !isMember && hasNoRules(ctx, in.Kube):
 		return fmt.Errorf("%s is not found, or you have no role in it: `kubectl project list` shows your own projects", target)
 	}
 	return nil

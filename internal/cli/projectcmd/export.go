@@ -44,12 +44,9 @@ func (p *plugin) newExport() *cobra.Command {
 		}
 		ctx, stop := untilInterrupted(command)
 		defer stop()
-		from, err := p.transferClient(scope.ForProject(args[0]))
-		if err != nil {
-			return err
-		}
+		from := p.transfers.In(scope.ForProject(args[0]))
 		var manifest transfer.Manifest
-		err = retryingExport(func() (err error) {
+		err := retryingExport(func() (err error) {
 			manifest, err = archive.Write(file, func(sink transfer.Sink) (transfer.Manifest, error) {
 				return transfer.Export(ctx, from, transfer.ExportOptions{Selection: *selection, Progress: cli.ProgressOn(command)}, sink)
 			})
@@ -63,16 +60,8 @@ func (p *plugin) newExport() *cobra.Command {
 	return command
 }
 
-func (p *plugin) transferClient(in scope.Scope) (*transfer.Client, error) {
-	s, err := p.server()
-	if err != nil {
-		return nil, err
-	}
-	return transfer.NewClient(s.platform, in)
-}
-
 // snapshotOf exports with no archive in between. The caller closes it.
-func snapshotOf(command *cobra.Command, from *transfer.Client, selection transfer.Selection) (snapshot *transfer.Snapshot, _ error) {
+func snapshotOf(command *cobra.Command, from transfer.Client, selection transfer.Selection) (snapshot *transfer.Snapshot, _ error) {
 	err := retryingExport(func() (err error) {
 		snapshot, err = transfer.NewSnapshot()
 		if err != nil {

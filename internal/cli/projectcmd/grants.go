@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -12,10 +13,10 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -28,45 +29,25 @@ var (
 
 // grant is a role for one subject in one place.
 type grant struct {
-	role     rbacv1.RoleRef
-	subject  rbacv1.Subject
-	in       scope.Scope
-	place    string
-	bindings bindings
-	// dryRuns is bindings, with its warnings kept and not shown.
-	dryRuns  bindings
-	warnings *keptWarnings
+	bindings
+	role    rbacv1.RoleRef
+	subject rbacv1.Subject
 }
 
-type keptWarnings struct{ said []string }
-
-func (k *keptWarnings) HandleWarningHeader(_ int, _, text string) { k.said = append(k.said, text) }
-
-// newGrantOf binds in a whole project unless it is given a namespace.
-func newGrantOf(config *rest.Config, in scope.Scope, namespace, role string, subject rbacv1.Subject) (grant, error) {
-	if in.Type == scope.Organization && (namespace != "" || subject.Kind == rbacv1.ServiceAccountKind) {
-		return grant{}, errors.New("namespaces and service accounts belong to a project: add --project NAME")
-	}
+// grantOf binds in a whole project unless it is given a namespace.
+func grantOf(in *clients.Set, namespace, role string, subject rbacv1.Subject) grant {
 	if role == "owner" {
 		role = tenants.OwnerRole
 	}
-	g := grant{
-		role:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: role},
-		subject: subject, in: in, place: in.String(), warnings: &keptWarnings{},
-	}
-	if namespace != "" {
-		g.place = "namespace " + namespace + " of " + g.place
-	}
-	quiet := rest.CopyConfig(config)
-	quiet.WarningHandler, quiet.WarningHandlerWithContext = g.warnings, nil
-	var errs [2]error
-	g.bindings, errs[0] = bindingsIn(config, in, namespace)
-	g.dryRuns, errs[1] = bindingsIn(quiet, in, namespace)
-	return g, errors.Join(errs[:]...)
+	return grant{bindings: bindings{in: in, namespace: namespace}, role: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: role}, subject: subject}
 }
 
 func (g grant) String() string {
-	return fmt.Sprintf("%s for %s %q in %s", g.role.Name, g.subject.Kind, g.subject.Name, g.place)
+	place := g.in.Scope.String()
+	if g.namespace != "" {
+		place = "namespace " + g.namespace + " of " + place
+	}
+	return fmt.Sprintf("%s for %s %q in %s", g.role.Name, g.subject.Kind, g.subject.Name, place)
 }
 
 func (g grant) isSubject(s rbacv1.Subject) bool { return isSameSubject(s, g.subject) }
@@ -76,10 +57,10 @@ func isSameSubject(a, b rbacv1.Subject) bool {
 }
 
 // checkRole asks the server, since a tenant cannot read the platform's roles.
-func (g grant) checkRole(ctx context.Context, binding *unstructured.Unstructured) error {
-	g.warnings.said = nil
-	_, _ = g.dryRuns.Create(ctx, binding, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}) // The real one reports any failure.
-	if slices.ContainsFunc(g.warnings.said, func(text string) bool { return strings.HasPrefix(text, tenants.NoSuchRole) }) {
+func (g grant) checkRole(ctx context.Context, binding *rbacv1.RoleBinding) error {
+	// The real one reports any failure, and shows any other warning.
+	tried := writing(g.request(http.MethodPost), binding).Param("dryRun", metav1.DryRunAll).WarningHandler(rest.NoWarnings{}).Do(ctx)
+	if slices.ContainsFunc(tried.Warnings(), func(warning utilnet.WarningHeader) bool { return strings.HasPrefix(warning.Text, tenants.NoSuchRole) }) {
 		return fmt.Errorf("%s as %q: use one of %v, or a ClusterRole", tenants.NoSuchRole, g.role.Name, shippedRoles)
 	}
 	return nil
@@ -88,22 +69,15 @@ func (g grant) checkRole(ctx context.Context, binding *unstructured.Unstructured
 func (g grant) add(ctx context.Context) error {
 	// A subject's name may hold anything, so the binding is named by its hash.
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", []string{g.subject.Kind, g.subject.Namespace, g.subject.Name}))
-	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&rbacv1.RoleBinding{
-		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("%s-%x", g.role.Name, sum[:6])}, RoleRef: g.role, Subjects: []rbacv1.Subject{g.subject},
-	})
-	if err != nil {
-		return err
-	}
-	// With no kind in the body, the server takes the URL's.
-	binding := &unstructured.Unstructured{Object: content}
+	binding := &rbacv1.RoleBinding{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("%s-%x", g.role.Name, sum[:6])}, RoleRef: g.role, Subjects: []rbacv1.Subject{g.subject}}
 	if err := g.checkRole(ctx, binding); err != nil {
 		return err
 	}
-	if _, err := g.bindings.Create(ctx, binding, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+	if err := writing(g.request(http.MethodPost), binding).Do(ctx).Error(); !apierrors.IsAlreadyExists(err) {
 		return err
 	}
 	// Somebody may have edited it since.
-	existing, err := g.bindings.get(ctx, binding.GetName())
+	existing, err := g.get(ctx, binding.Name)
 	switch {
 	case apierrors.IsForbidden(err):
 		return nil
@@ -115,20 +89,20 @@ func (g grant) add(ctx context.Context) error {
 		return nil
 	}
 	existing.Subjects = append(existing.Subjects, g.subject)
-	return g.bindings.update(ctx, existing, nil)
+	return writing(g.request(http.MethodPut).Name(existing.Name), existing).Do(ctx).Error()
 }
 
 // remove takes the subject out of every binding of the role, however the binding was made.
 func (g grant) remove(ctx context.Context) error {
-	list, err := g.bindings.list(ctx)
-	if err != nil {
+	var list rbacv1.RoleBindingList
+	if err := clients.ReadJSON(ctx, g.request(http.MethodGet), &list); err != nil {
 		return err
 	}
 	found := false
-	for _, binding := range list {
+	for _, binding := range list.Items {
 		if binding.RoleRef == g.role && slices.ContainsFunc(binding.Subjects, g.isSubject) {
 			found = true
-			if err := g.bindings.takeOut(ctx, binding, g.subject, nil); err != nil {
+			if err := g.takeOut(ctx, &binding, g.subject, nil); err != nil {
 				return err
 			}
 		}
@@ -150,19 +124,15 @@ func (p *plugin) newGrant() *cobra.Command {
 
 func (p *plugin) newRevoke() *cobra.Command {
 	return p.newGrantCommand("revoke", "Take a role back", func(command *cobra.Command, g grant) error {
-		s, err := p.server()
-		if err != nil {
-			return err
-		}
 		// A later remove-member could no longer tell what an organization's grant had reached.
 		sayWhichAccounts := func() error { return nil }
-		if g.in.Type == scope.Organization && g.subject.Kind == rbacv1.UserKind && g.role.Name != "view" {
-			sayWhichAccounts = removal{server: s, organization: g.in, user: g.subject}.findAccounts(command, []tenantplane.Grant{{Organization: g.in.Name}})
+		if g.in.Scope.Type == scope.Organization && g.subject.Kind == rbacv1.UserKind && g.role.Name != "view" {
+			sayWhichAccounts = removal{organization: g.in, user: g.subject}.findAccounts(command, []tenantplane.Grant{{Organization: g.in.Scope.Name}})
 		}
 		if err := g.remove(command.Context()); err != nil {
 			return err
 		}
-		return errors.Join(say(command, "Revoked %s.", g), sayWhichAccounts(), p.sayWhatRemains(command, g.in, g.subject))
+		return errors.Join(say(command, "Revoked %s.", g), sayWhichAccounts(), sayWhatRemains(command, g.in, g.subject))
 	})
 }
 
@@ -178,11 +148,7 @@ func (p *plugin) newGrantCommand(verb, short string, run func(*cobra.Command, gr
 			return [][]string{shippedRoles, subjectKinds, nil}[min(len(args), 2)], cobra.ShellCompDirectiveNoFileComp
 		},
 		RunE: func(command *cobra.Command, args []string) error {
-			s, in, err := p.tenant(project)
-			if err != nil {
-				return err
-			}
-			config, err := s.config(in)
+			in, err := p.tenant(project)
 			if err != nil {
 				return err
 			}
@@ -193,27 +159,21 @@ func (p *plugin) newGrantCommand(verb, short string, run func(*cobra.Command, gr
 			case "group":
 				subject.Kind = rbacv1.GroupKind
 			case "serviceaccount":
-				subject, err = p.serviceAccount(args[2])
-				if err != nil {
-					return err
-				}
+				_, subject, err = p.account(project, args[2])
 			default:
 				return fmt.Errorf("%q is none of %v", args[1], subjectKinds)
 			}
-			g, err := newGrantOf(config, in, *p.flags.Namespace, args[0], subject)
+			if in.Scope.Type == scope.Organization && *p.flags.Namespace != "" {
+				err = errors.New("namespaces belong to a project: add --project NAME")
+			}
 			if err != nil {
 				return err
 			}
-			return run(command, g)
+			return run(command, grantOf(in, *p.flags.Namespace, args[0], subject))
 		},
 	}
 	p.addProjectFlag(command, &project)
 	return command
-}
-
-func (p *plugin) serviceAccount(name string) (rbacv1.Subject, error) {
-	namespace, err := p.namespace()
-	return rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Name: name, Namespace: namespace}, err
 }
 
 func (p *plugin) addProjectFlag(command *cobra.Command, project *string) {

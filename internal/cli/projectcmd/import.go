@@ -25,7 +25,7 @@ const readyTimeout = 2 * time.Minute
 type filling struct {
 	transfer.ImportOptions
 	dryRun bool
-	to     *transfer.Client
+	to     transfer.Client
 	// project is created if the target does not exist. That needs an organization in its spec.
 	project *resourcemanager.Project
 	// timeout, if set, replaces readyTimeout.
@@ -85,16 +85,13 @@ func (f filling) createProject(ctx context.Context, snapshot *transfer.Snapshot)
 	if organization == "" {
 		return nil, fmt.Errorf("%s does not exist: to create it, add --organization NAME", f.to.Scope)
 	}
-	parent, err := f.to.In(scope.ForOrganization(organization))
-	if err != nil {
-		return nil, err
-	}
-	_, refusal := parent.Tenantplane().Projects.Create(ctx, f.project, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	parent := f.to.In(scope.ForOrganization(organization))
+	_, refusal := parent.Projects.Create(ctx, f.project, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	planned, err := transfer.CheckForNewProject(ctx, snapshot, f.to, f.project, f.ImportOptions)
 	if err := errors.Join(refusal, err); err != nil || f.dryRun {
 		return planned, err
 	}
-	_, err = createAndWait(ctx, parent.Tenantplane(), f.project, cmp.Or(f.timeout, readyTimeout))
+	_, err = createAndWait(ctx, parent.Set, f.project, cmp.Or(f.timeout, readyTimeout))
 	return nil, err
 }
 
@@ -112,17 +109,11 @@ func (p *plugin) newImport() *cobra.Command {
 	command.Flags().StringSliceVar(&f.Kinds, "kind", nil, "Import only these kinds, such as secrets or widgets.example.com.")
 	cobra.CheckErr(command.MarkFlagRequired("file"))
 	command.RunE = func(command *cobra.Command, args []string) error {
-		_, in, err := p.projects()
-		if err != nil {
-			return err
-		}
+		in := p.parent().Scope
 		f.project = &resourcemanager.Project{ObjectMeta: metav1.ObjectMeta{Name: args[0]}}
 		f.project.Spec.OwnerRef.Name = in.Name
 		f.Namespaces = strings.FieldsFunc(*p.flags.Namespace, func(r rune) bool { return r == ',' })
-		f.to, err = p.transferClient(scope.ForProject(args[0]))
-		if err != nil {
-			return err
-		}
+		f.to = p.transfers.In(scope.ForProject(args[0]))
 		snapshot, err := archive.Read(file, cli.ProgressOn(command))
 		if err != nil {
 			return err

@@ -28,32 +28,24 @@ func (p *plugin) newKubeconfig() *cobra.Command {
 		Example: "  kubectl project kubeconfig operator --role edit > operator.kubeconfig",
 		Args:    exactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
-			config, in, err := p.project(project)
+			in, account, err := p.account(project, args[0])
 			if err != nil {
 				return err
 			}
-			account, err := p.serviceAccount(args[0])
-			if err != nil {
-				return err
-			}
-			token, err := requestToken(command.Context(), config, account.Namespace, account.Name, lifetime)
+			token, err := requestToken(command.Context(), in.Kube.CoreV1().ServiceAccounts(account.Namespace), account.Name, lifetime)
 			if err != nil {
 				return err
 			}
 			if role != "" {
-				g, err := newGrantOf(config, in, *p.flags.Namespace, role, account)
-				if err != nil {
-					return err
-				}
-				if err := g.add(command.Context()); err != nil {
+				if err := grantOf(in, *p.flags.Namespace, role, account).add(command.Context()); err != nil {
 					return err
 				}
 			}
-			cluster, err := p.cluster(config)
+			cluster, err := p.cluster(in.Config)
 			if err != nil {
 				return err
 			}
-			encoded, err := standalone(cluster, in.Name, account.Namespace, token.Token)
+			encoded, err := standalone(cluster, in.Scope.Name, account.Namespace, token.Token)
 			if err != nil {
 				return err
 			}
@@ -68,12 +60,7 @@ func (p *plugin) newKubeconfig() *cobra.Command {
 	return command
 }
 
-func requestToken(ctx context.Context, config *rest.Config, namespace, name string, lifetime time.Duration) (*authenticationv1.TokenRequestStatus, error) {
-	client, err := corev1client.NewForConfig(config)
-	if err != nil {
-		return nil, err
-	}
-	accounts := client.ServiceAccounts(namespace)
+func requestToken(ctx context.Context, accounts corev1client.ServiceAccountInterface, name string, lifetime time.Duration) (*authenticationv1.TokenRequestStatus, error) {
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(lifetime.Seconds()))}}
 	issued, err := accounts.CreateToken(ctx, name, request, metav1.CreateOptions{})
 	if apierrors.IsNotFound(err) {

@@ -14,9 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/tenantplane/tenantplane/internal/cli"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
-	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -29,12 +30,12 @@ func (p *plugin) newList() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		t := table{header: []string{"NAME", "ORGANIZATION", "STATUS", "AGE"}, empty: ifNone}
+		table := cli.Table{Header: []string{"NAME", "ORGANIZATION", "STATUS", "AGE"}, Empty: ifNone}
 		for i := range projects.Items {
 			project := &projects.Items[i]
-			t.rows = append(t.rows, []string{project.Name, project.Spec.OwnerRef.Name, stateOf(project), ageOf(project)})
+			table.Add(project.Name, project.Spec.OwnerRef.Name, stateOf(project), ageOf(project))
 		}
-		return output.print(command, projects, t)
+		return output.print(command, projects, table)
 	}
 	command.Flags().StringVarP(&options.LabelSelector, "selector", "l", "", "A label selector.")
 	return command
@@ -49,22 +50,15 @@ func stateOf(project *resourcemanager.Project) string {
 
 // listProjects lists those of the current organization, or all. A user who may not do that gets their own.
 func (p *plugin) listProjects(ctx context.Context, options metav1.ListOptions) (_ *resourcemanager.ProjectList, ifNone string, _ error) {
-	client, in, err := p.projects()
-	if err != nil {
-		return nil, "", err
-	}
+	client := p.parent()
 	projects, refusal := client.Projects.List(ctx, options)
 	if !apierrors.IsForbidden(refusal) {
-		return projects, fmt.Sprintf("No projects in %s.", in), refusal
+		return projects, fmt.Sprintf("No projects in %s.", client.Scope), refusal
 	}
-	s, err := p.server()
-	if err != nil {
-		return nil, "", err
-	}
-	projects, err = s.ownProjects(ctx, options)
+	projects, err := p.ownProjects(ctx, options)
 	if apierrors.IsForbidden(err) {
 		// The user has not signed in.
-		return nil, "", withOrganizationHint(refusal, in)
+		return nil, "", withOrganizationHint(refusal, client.Scope)
 	}
 	if err != nil {
 		return nil, "", err
@@ -75,21 +69,13 @@ func (p *plugin) listProjects(ctx context.Context, options metav1.ListOptions) (
 	return projects, "You have no projects.", nil
 }
 
-func (s server) memberships(ctx context.Context) (*tenantplane.MembershipList, error) {
-	client, err := s.tenantplane(scope.ForPlatform())
-	if err != nil {
-		return nil, err
-	}
-	return client.Memberships.List(ctx, metav1.ListOptions{})
-}
-
 // ownProjects returns those in which the user has a role, and all those of the organizations in which they have one.
-func (s server) ownProjects(ctx context.Context, options metav1.ListOptions) (*resourcemanager.ProjectList, error) {
+func (p *plugin) ownProjects(ctx context.Context, options metav1.ListOptions) (*resourcemanager.ProjectList, error) {
 	selector, err := labels.Parse(options.LabelSelector)
 	if err != nil {
 		return nil, err
 	}
-	memberships, err := s.memberships(ctx)
+	memberships, err := p.server.Memberships.List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +87,7 @@ func (s server) ownProjects(ctx context.Context, options metav1.ListOptions) (*r
 			}
 			continue
 		}
-		projects, err := s.projectsOf(ctx, membership.Organization)
+		projects, err := projectsOf(ctx, p.server.In(scope.ForOrganization(membership.Organization)))
 		if err != nil {
 			return nil, err
 		}
@@ -119,16 +105,12 @@ func (s server) ownProjects(ctx context.Context, options metav1.ListOptions) (*r
 }
 
 // projectsOf returns what the user can learn of an organization's projects. Only an owner may list the Projects themselves.
-func (s server) projectsOf(ctx context.Context, organization string) (projects []resourcemanager.Project, _ error) {
-	client, err := s.tenantplane(scope.ForOrganization(organization))
-	if err != nil {
-		return nil, err
-	}
-	listed, err := client.Projects.List(ctx, metav1.ListOptions{})
+func projectsOf(ctx context.Context, organization *clients.Set) (projects []resourcemanager.Project, _ error) {
+	listed, err := organization.Projects.List(ctx, metav1.ListOptions{})
 	if err == nil {
 		return listed.Items, nil
 	}
-	usages, err := client.Usages.List(ctx, metav1.ListOptions{})
+	usages, err := organization.Usages.List(ctx, metav1.ListOptions{})
 	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
 		return nil, nil
 	}
@@ -136,7 +118,7 @@ func (s server) projectsOf(ctx context.Context, organization string) (projects [
 		return nil, err
 	}
 	for _, used := range usages.Items {
-		projects = append(projects, sketchOf(used.Name, organization, used.State, used.ObjectMeta))
+		projects = append(projects, sketchOf(used.Name, organization.Scope.Name, used.State, used.ObjectMeta))
 	}
 	return projects, nil
 }
@@ -154,11 +136,7 @@ func (p *plugin) newOrganizations() *cobra.Command {
 	command := &cobra.Command{Use: "organizations", Aliases: []string{"orgs"}, Short: "List the organizations in which you have a role or a project", Args: exactArgs(0)}
 	output := addListOutput(command)
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		s, err := p.server()
-		if err != nil {
-			return err
-		}
-		memberships, err := s.memberships(command.Context())
+		memberships, err := p.server.Memberships.List(command.Context(), metav1.ListOptions{})
 		if err != nil {
 			return err
 		}
@@ -170,11 +148,11 @@ func (p *plugin) newOrganizations() *cobra.Command {
 				projects[membership.Organization] = append(projects[membership.Organization], membership.Project)
 			}
 		}
-		t := table{header: []string{"NAME", "ROLES", "OWN PROJECTS"}, empty: "You are in no organization."}
+		table := cli.Table{Header: []string{"NAME", "ROLES", "OWN PROJECTS"}, Empty: "You are in no organization."}
 		for _, name := range sets.List(sets.KeySet(roles).Union(sets.KeySet(projects))) {
-			t.rows = append(t.rows, []string{name, cmp.Or(roles[name], "-"), cmp.Or(strings.Join(projects[name], ","), "-")})
+			table.Add(name, cmp.Or(roles[name], "-"), cmp.Or(strings.Join(projects[name], ","), "-"))
 		}
-		return output.print(command, memberships, t)
+		return output.print(command, memberships, table)
 	}
 	return command
 }

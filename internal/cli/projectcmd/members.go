@@ -1,7 +1,6 @@
 package projectcmd
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,39 +9,32 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tenantplane/tenantplane/internal/cli"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/kube/printable"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
-	"github.com/tenantplane/tenantplane/pkg/scope"
 )
-
-func (s server) members(ctx context.Context, in scope.Scope) (*tenantplane.MemberList, error) {
-	client, err := s.tenantplane(in)
-	if err != nil {
-		return nil, err
-	}
-	return client.Members.List(ctx, metav1.ListOptions{})
-}
 
 func (p *plugin) newMembers() *cobra.Command {
 	var project string
 	command := &cobra.Command{Use: "members", Short: "List who has a role in a project or an organization", Args: exactArgs(0)}
 	output := addListOutput(command)
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		s, in, err := p.tenant(project)
+		in, err := p.tenant(project)
 		if err != nil {
 			return err
 		}
-		members, err := s.members(command.Context(), in)
+		members, err := in.Members.List(command.Context(), metav1.ListOptions{})
 		if err != nil {
 			return err
 		}
-		t := table{header: []string{"KIND", "NAME", "ROLE"}, empty: fmt.Sprintf("Nobody has a role in %s.", in)}
+		table := cli.Table{Header: []string{"KIND", "NAME", "ROLE"}, Empty: fmt.Sprintf("Nobody has a role in %s.", in.Scope)}
 		for _, member := range members.Items {
 			for _, grant := range member.Grants {
-				t.rows = append(t.rows, []string{member.Subject.Kind, nameOf(member.Subject), grant.String()})
+				table.Add(member.Subject.Kind, nameOf(member.Subject), grant.String())
 			}
 		}
-		return output.print(command, members, t)
+		return output.print(command, members, table)
 	}
 	p.addProjectFlag(command, &project)
 	return command
@@ -73,12 +65,8 @@ func describe(grants []tenantplane.Grant) string {
 }
 
 // sayWhatRemains follows every command that takes access away. The server does not know who is in a group, so it names them all.
-func (p *plugin) sayWhatRemains(command *cobra.Command, in scope.Scope, subject rbacv1.Subject) error {
-	s, err := p.server()
-	if err != nil {
-		return err
-	}
-	members, err := s.members(command.Context(), in)
+func sayWhatRemains(command *cobra.Command, in *clients.Set, subject rbacv1.Subject) error {
+	members, err := in.Members.List(command.Context(), metav1.ListOptions{})
 	if err != nil {
 		warn(command, "cannot tell what else gives %q access: %v", subject.Name, err)
 		return nil

@@ -23,20 +23,13 @@ func addListOutput(command *cobra.Command) listOutput {
 	return listOutput{PrintFlags: output}
 }
 
-// table is a list for people. With no rows, they are told empty instead.
-type table struct {
-	header []string
-	rows   [][]string
-	empty  string
-}
-
-func (o listOutput) print(command *cobra.Command, list runtime.Object, t table) error {
+func (o listOutput) print(command *cobra.Command, list runtime.Object, table cli.Table) error {
 	if *o.OutputFormat == "" && !o.isTemplate() {
-		if len(t.rows) == 0 {
-			command.PrintErrln(t.empty)
+		if len(table.Rows) == 0 {
+			command.PrintErrln(table.Empty)
 			return nil
 		}
-		return cli.PrintTable(command.OutOrStdout(), t.header, t.rows)
+		return table.Print(command.OutOrStdout())
 	}
 	printer, err := o.ToPrinter()
 	if err != nil {

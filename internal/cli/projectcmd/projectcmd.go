@@ -2,6 +2,7 @@
 package projectcmd
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -9,16 +10,17 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
-	"k8s.io/client-go/kubernetes"
 	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc"
 	"k8s.io/client-go/rest"
 
 	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/kube/printable"
+	"github.com/tenantplane/tenantplane/internal/transfer"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -28,6 +30,11 @@ const completerName = "kubectl_complete-project"
 type plugin struct {
 	flags        *genericclioptions.ConfigFlags
 	organization string
+
+	// These are set by connect. They are at the platform, and current is where the kubeconfig points.
+	server    *clients.Set
+	transfers transfer.Client
+	current   scope.Scope
 }
 
 // New returns the plugin's command for a command line, which starts with the program's name.
@@ -41,72 +48,45 @@ func New(commandLine []string) *cobra.Command {
 	p.flags.AddFlags(root.PersistentFlags())
 	root.PersistentFlags().StringVar(&p.organization, "organization", "", "The organization. The default is the one that you are in, if any.")
 	const namespace, organization = "namespace", "organization"
-	root.AddCommand(p.newUse(), p.newGrant(), p.newRevoke(), p.newKubeconfig(), p.newRotate(), p.newRemoveMember(), p.newImport(), p.newCopy())
-	root.AddCommand(refusing([]string{namespace}, p.newCreate(), p.newList(), p.newDelete(), p.newMembers(), p.newUsage())...)
-	root.AddCommand(refusing([]string{organization}, p.newExport())...)
-	root.AddCommand(refusing([]string{namespace, organization}, p.newCurrent(), p.newOrganizations(), p.newSuspend(), p.newResume(), p.newCreators())...)
+	root.AddCommand(p.newUse(), p.newCopy())
+	root.AddCommand(p.connecting(nil, p.newGrant(), p.newRevoke(), p.newKubeconfig(), p.newRotate(), p.newRemoveMember(), p.newImport())...)
+	root.AddCommand(p.connecting([]string{namespace}, p.newCreate(), p.newList(), p.newDelete(), p.newMembers(), p.newUsage())...)
+	root.AddCommand(p.connecting([]string{organization}, p.newExport())...)
+	root.AddCommand(p.connecting([]string{namespace, organization}, p.newCurrent(), p.newOrganizations(), p.newSuspend(), p.newResume(), p.newCreators())...)
 	if filepath.Base(commandLine[0]) == completerName {
 		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, commandLine[1:]...))
 	}
 	return root
 }
 
-// server is where the kubeconfig points.
-type server struct {
-	platform *rest.Config
-	current  scope.Scope
-}
-
-func (p *plugin) server() (server, error) {
+// connect sends nothing.
+func (p *plugin) connect() error {
 	config, err := p.flags.ToRESTConfig()
 	if err != nil {
-		return server{}, err
+		return err
 	}
-	s := server{platform: rest.CopyConfig(config)}
+	platform := rest.CopyConfig(config)
 	// client-go's default of five a second would make a command take minutes over an organization's projects.
-	s.platform.QPS, s.platform.Burst = 100, 300
-	s.platform.WarningHandler = rest.NewWarningWriter(os.Stderr, rest.WarningWriterOptions{Deduplicate: true})
-	s.platform.Host, s.current, err = cli.SplitServerURL(config.Host)
-	return s, err
+	platform.QPS, platform.Burst = 100, 300
+	platform.WarningHandler = rest.NewWarningWriter(os.Stderr, rest.WarningWriterOptions{Deduplicate: true})
+	var errs [3]error
+	platform.Host, p.current, errs[0] = cli.SplitServerURL(config.Host)
+	p.server, errs[1] = clients.NewSet(platform)
+	p.transfers, errs[2] = transfer.NewClient(platform)
+	return cmp.Or(errs[:]...)
 }
 
-func (s server) config(in scope.Scope) (*rest.Config, error) {
-	config := rest.CopyConfig(s.platform)
-	config.Host += in.Prefix()
-	return config, in.Validate()
-}
-
-func (s server) tenantplane(in scope.Scope) (*clients.Tenantplane, error) {
-	config, err := s.config(in)
-	if err != nil {
-		return nil, err
-	}
-	return clients.NewTenantplane(config)
-}
-
-func (s server) kube(in scope.Scope) (kubernetes.Interface, error) {
-	config, err := s.config(in)
-	if err != nil {
-		return nil, err
-	}
-	return kubernetes.NewForConfig(config)
-}
-
-// projects returns a client for Project objects, and the context that it works in: an
+// parent returns the context in which to work with Project objects: an
 // organization's if one is known, since most users have no grant at the platform.
-func (p *plugin) projects() (*clients.Tenantplane, scope.Scope, error) {
-	s, err := p.server()
-	if err != nil {
-		return nil, scope.Scope{}, err
+func (p *plugin) parent() *clients.Set {
+	switch {
+	case p.organization != "":
+		return p.server.In(scope.ForOrganization(p.organization))
+	case p.current.Type == scope.Organization:
+		return p.server.In(p.current)
+	default:
+		return p.server
 	}
-	in := scope.ForPlatform()
-	if p.organization != "" {
-		in = scope.ForOrganization(p.organization)
-	} else if s.current.Type == scope.Organization {
-		in = s.current
-	}
-	client, err := s.tenantplane(in)
-	return client, in, err
 }
 
 func withOrganizationHint(err error, in scope.Scope) error {
@@ -118,7 +98,7 @@ func withOrganizationHint(err error, in scope.Scope) error {
 }
 
 func (p *plugin) completeProjects(command *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	if len(args) > 0 {
+	if len(args) > 0 || p.connect() != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
 	projects, _, err := p.listProjects(command.Context(), metav1.ListOptions{})
@@ -135,37 +115,29 @@ func (p *plugin) completeProjects(command *cobra.Command, args []string, typed s
 }
 
 // tenant returns the project or organization that flags name, or else the current one.
-func (p *plugin) tenant(project string) (server, scope.Scope, error) {
-	s, err := p.server()
-	if err != nil {
-		return s, scope.Scope{}, err
+func (p *plugin) tenant(project string) (*clients.Set, error) {
+	switch {
+	case project != "" && p.organization != "":
+		return nil, errors.New("name a project or an organization, and not both")
+	case project != "":
+		return p.server.In(scope.ForProject(project)), nil
+	case p.organization != "":
+		return p.parent(), nil
+	case p.current.IsProject(), p.current.Type == scope.Organization:
+		return p.server.In(p.current), nil
+	default:
+		return nil, errors.New("you are not in a project: add --project NAME, or run `kubectl project use NAME`")
 	}
-	in := s.current
-	if project != "" && p.organization != "" {
-		return s, in, errors.New("name a project or an organization, and not both")
-	}
-	if project != "" {
-		in = scope.ForProject(project)
-	} else if p.organization != "" {
-		in = scope.ForOrganization(p.organization)
-	}
-	if !in.IsProject() && in.Type != scope.Organization {
-		return s, in, errors.New("you are not in a project: add --project NAME, or run `kubectl project use NAME`")
-	}
-	return s, in, in.Validate()
 }
 
-// project is tenant, for a command about a service account.
-func (p *plugin) project(name string) (*rest.Config, scope.Scope, error) {
-	s, in, err := p.tenant(name)
-	if err != nil {
-		return nil, in, err
+// account returns a service account, and the project that it is in.
+func (p *plugin) account(project, name string) (*clients.Set, rbacv1.Subject, error) {
+	in, err := p.tenant(project)
+	if err == nil && !in.Scope.IsProject() {
+		err = errors.New("service accounts belong to a project: add --project NAME")
 	}
-	if !in.IsProject() {
-		return nil, in, errors.New("service accounts belong to a project: add --project NAME")
-	}
-	config, err := s.config(in)
-	return config, in, err
+	namespace, namespaceErr := p.namespace()
+	return in, rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Name: name, Namespace: namespace}, cmp.Or(err, namespaceErr)
 }
 
 // namespace is the one that -n names, or else the kubeconfig's context.
@@ -194,11 +166,11 @@ func refuseFlags(command *cobra.Command, reason string, names ...string) error {
 	return nil
 }
 
-// refusing makes commands refuse those of the shared flags that they do not read. `delete web -n shop` must not delete all of web.
-func refusing(flags []string, commands ...*cobra.Command) []*cobra.Command {
+// connecting makes commands connect, and refuse those of the shared flags that they do not read. `delete web -n shop` must not delete all of web.
+func (p *plugin) connecting(unread []string, commands ...*cobra.Command) []*cobra.Command {
 	for _, command := range commands {
 		command.PreRunE = func(command *cobra.Command, _ []string) error {
-			return refuseFlags(command, fmt.Sprintf("it would not narrow what `%s` does", command.Name()), flags...)
+			return cmp.Or(refuseFlags(command, fmt.Sprintf("it would not narrow what `%s` does", command.Name()), unread...), p.connect())
 		}
 	}
 	return commands

@@ -28,7 +28,7 @@ import (
 const lookAgainAfter = 2 * time.Second
 
 // await watches a project until isDone. That is given nil once the project has gone, and must then say yes.
-func await(ctx context.Context, client *clients.Tenantplane, name string, timeout time.Duration, isDone func(*resourcemanager.Project) bool) error {
+func await(ctx context.Context, client *clients.Set, name string, timeout time.Duration, isDone func(*resourcemanager.Project) bool) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return wait.PollUntilContextCancel(ctx, lookAgainAfter, true, func(ctx context.Context) (bool, error) {
@@ -44,7 +44,7 @@ func await(ctx context.Context, client *clients.Tenantplane, name string, timeou
 }
 
 // follow reports false if the watch could not start, or ended first.
-func follow(ctx context.Context, client *clients.Tenantplane, from *resourcemanager.Project, isDone func(*resourcemanager.Project) bool) bool {
+func follow(ctx context.Context, client *clients.Set, from *resourcemanager.Project, isDone func(*resourcemanager.Project) bool) bool {
 	changes, err := client.Projects.Watch(ctx, metav1.SingleObject(from.ObjectMeta))
 	if err != nil {
 		return false
@@ -76,19 +76,17 @@ func (p *plugin) newCreate() *cobra.Command {
 					return err
 				}
 			} else if p.organization == "" {
-				if source, err := p.transferClient(scope.ForProject(from)); err == nil {
-					p.organization = source.Organization(command.Context())
-				}
+				p.organization = p.transfers.In(scope.ForProject(from)).Organization(command.Context())
 			}
-			printer, printerErr := output.ToPrinter()
-			client, in, err := p.projects()
-			if err := errors.Join(printerErr, err); err != nil {
+			printer, err := output.ToPrinter()
+			if err != nil {
 				return err
 			}
-			if in.Type != scope.Organization {
+			client := p.parent()
+			if client.Scope.Type != scope.Organization {
 				return errors.New("a project needs an organization: add --organization NAME")
 			}
-			project.Name, project.Spec.OwnerRef.Name = args[0], in.Name
+			project.Name, project.Spec.OwnerRef.Name = args[0], client.Scope.Name
 			if from == "" {
 				project, err = createAndWait(command.Context(), client, project, timeout)
 			} else {
@@ -108,7 +106,7 @@ func (p *plugin) newCreate() *cobra.Command {
 	return command
 }
 
-func createAndWait(ctx context.Context, client *clients.Tenantplane, project *resourcemanager.Project, timeout time.Duration) (*resourcemanager.Project, error) {
+func createAndWait(ctx context.Context, client *clients.Set, project *resourcemanager.Project, timeout time.Duration) (*resourcemanager.Project, error) {
 	name := project.Name
 	project, err := client.Projects.Create(ctx, project, metav1.CreateOptions{})
 	if err != nil {
@@ -130,15 +128,11 @@ func createAndWait(ctx context.Context, client *clients.Tenantplane, project *re
 }
 
 func (p *plugin) clone(
-	command *cobra.Command, client *clients.Tenantplane, f filling, from string, selection transfer.Selection,
+	command *cobra.Command, client *clients.Set, f filling, from string, selection transfer.Selection,
 ) (*resourcemanager.Project, error) {
 	project := f.project
 	f.rerun = fmt.Sprintf("`kubectl project copy %s --to-name %s --to-organization %s`", from, project.Name, project.Spec.OwnerRef.Name)
-	source, sourceErr := p.transferClient(scope.ForProject(from))
-	target, targetErr := p.transferClient(scope.ForProject(project.Name))
-	if err := errors.Join(sourceErr, targetErr); err != nil {
-		return nil, err
-	}
+	source, target := p.transfers.In(scope.ForProject(from)), p.transfers.In(scope.ForProject(project.Name))
 	if exists, err := target.Exists(command.Context()); exists || err != nil {
 		return nil, cmp.Or(err, fmt.Errorf("project %s exists already: to finish filling it, run %s", project.Name, f.rerun))
 	}

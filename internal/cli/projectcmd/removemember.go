@@ -11,12 +11,12 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/util/retry"
 
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/kube/printable"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
@@ -31,33 +31,28 @@ func (p *plugin) newRemoveMember() *cobra.Command {
 		Long:  "Take a user out of an organization and all its projects. The default is the organization that you are in, or that of your project.",
 		Args:  exactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
-			s, err := p.server()
-			if err := cmp.Or(refuseFlags(command, "to take away a role in one namespace, use revoke", "namespace"), err); err != nil {
+			if err := refuseFlags(command, "to take away a role in one namespace, use revoke", "namespace"); err != nil {
 				return err
 			}
-			organization, err := p.currentOrganization(command.Context(), s)
+			organization, err := p.currentOrganization(command.Context())
 			if err != nil {
 				return err
 			}
-			r := removal{server: s, organization: organization, user: rbacv1.Subject{Kind: rbacv1.UserKind, Name: args[0]}}
+			r := removal{organization: p.server.In(organization), user: rbacv1.Subject{Kind: rbacv1.UserKind, Name: args[0]}}
 			failure := r.run(command)
 			if failure == nil || errors.Is(failure, errIncomplete) || errors.Is(failure, errNoRole) {
-				failure = errors.Join(failure, p.sayWhatRemains(command, organization, r.user))
+				failure = errors.Join(failure, sayWhatRemains(command, r.organization, r.user))
 			}
 			return failure
 		},
 	}
 }
 
-func (p *plugin) currentOrganization(ctx context.Context, s server) (scope.Scope, error) {
+func (p *plugin) currentOrganization(ctx context.Context) (scope.Scope, error) {
 	if p.organization != "" {
 		return scope.ForOrganization(p.organization), nil
 	}
-	client, err := s.kube(s.current)
-	if err != nil {
-		return scope.Scope{}, err
-	}
-	review, err := client.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	review, err := p.server.In(p.current).Kube.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 	if err != nil {
 		return scope.Scope{}, err
 	}
@@ -74,20 +69,19 @@ var (
 
 // removal takes one user out of one organization.
 type removal struct {
-	server
-	organization scope.Scope
+	organization *clients.Set
 	user         rbacv1.Subject
 }
 
 func (r removal) run(command *cobra.Command) error {
 	ctx := command.Context()
-	members, err := r.members(ctx, r.organization)
+	members, err := r.organization.Members.List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
 	grants := grantsOf(members, r.user)
 	if len(grants) == 0 {
-		return fmt.Errorf("%q %w in %s or its projects: `kubectl project members` lists who has", r.user.Name, errNoRole, r.organization)
+		return fmt.Errorf("%q %w in %s or its projects: `kubectl project members` lists who has", r.user.Name, errNoRole, r.organization.Scope)
 	}
 	// The organization's go last, so that an owner can remove themselves. They are tried first, so that the last owner loses nothing.
 	slices.SortStableFunc(grants, func(a, b tenantplane.Grant) int { return cmp.Compare(a.Organization, b.Organization) })
@@ -116,27 +110,16 @@ func (r removal) run(command *cobra.Command) error {
 }
 
 func (r removal) revoke(ctx context.Context, grant tenantplane.Grant, dryRun []string) error {
-	in := r.organization
+	client := bindings{in: r.organization, namespace: grant.Namespace}
 	if grant.Project != "" {
-		in = scope.ForProject(grant.Project)
-	}
-	config, err := r.config(in)
-	if err != nil {
-		return err
-	}
-	client, err := bindingsIn(config, in, grant.Namespace)
-	if err != nil {
-		return err
+		client.in = r.organization.In(scope.ForProject(grant.Project))
 	}
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		binding, err := client.get(ctx, grant.Binding)
 		if err == nil {
 			err = client.takeOut(ctx, binding, r.user, dryRun)
 		}
-		if apierrors.IsNotFound(err) {
-			return nil
-		}
-		return err
+		return clients.IgnoreNotFound(err)
 	})
 }
 
@@ -162,7 +145,7 @@ func (r removal) accountsWithinReach(ctx context.Context, grants []tenantplane.G
 	}
 	if projects.Has("") {
 		var all []resourcemanager.Project
-		all, err = r.projectsOf(ctx, r.organization.Name)
+		all, err = projectsOf(ctx, r.organization)
 		for _, project := range all {
 			projects.Insert(project.Name)
 		}
@@ -175,10 +158,7 @@ func (r removal) accountsWithinReach(ctx context.Context, grants []tenantplane.G
 }
 
 func (r removal) accountsIn(ctx context.Context, project string) (commands []string, _ error) {
-	client, err := r.kube(scope.ForProject(project))
-	if err != nil {
-		return nil, err
-	}
+	client := r.organization.In(scope.ForProject(project)).Kube
 	accounts, err := client.CoreV1().ServiceAccounts("").List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err

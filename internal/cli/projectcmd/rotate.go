@@ -11,12 +11,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/rest"
 
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
-	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 const rotateTimeout = time.Minute
@@ -28,26 +26,18 @@ func (p *plugin) newRotate() *cobra.Command {
 		Short: "Make all of a service account's tokens useless, and keep its grants",
 		Args:  exactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
-			config, in, err := p.project(project)
+			in, account, err := p.account(project, args[0])
 			if err != nil {
 				return err
 			}
-			account, err := p.serviceAccount(args[0])
-			if err != nil {
+			if err := checkRoomForAccount(command.Context(), in); err != nil {
 				return err
 			}
-			client, err := corev1client.NewForConfig(config)
-			if err != nil {
-				return err
-			}
-			if err := checkRoomForAccount(command.Context(), config, in); err != nil {
-				return err
-			}
-			if err := rotate(command.Context(), client.ServiceAccounts(account.Namespace), account.Name); err != nil {
+			if err := rotate(command.Context(), in.Kube.CoreV1().ServiceAccounts(account.Namespace), account.Name); err != nil {
 				return err
 			}
 			return sayLines(command, []string{
-				fmt.Sprintf("Rotated %s/%s in %s. Its old tokens stop working within 15 seconds, and its grants are kept.", account.Namespace, account.Name, in),
+				fmt.Sprintf("Rotated %s/%s in %s. Its old tokens stop working within 15 seconds, and its grants are kept.", account.Namespace, account.Name, in.Scope),
 				fmt.Sprintf("Whoever may create its tokens can get a new one, as with `kubectl project kubeconfig %s`.", account.Name),
 			})
 		},
@@ -57,12 +47,8 @@ func (p *plugin) newRotate() *cobra.Command {
 }
 
 // checkRoomForAccount finds a limit that has been lowered, which a dry run does not meet.
-func checkRoomForAccount(ctx context.Context, config *rest.Config, project scope.Scope) error {
-	client, err := clients.NewTenantplane(config)
-	if err != nil {
-		return err
-	}
-	used, err := client.Usages.Get(ctx, project.Name, metav1.GetOptions{})
+func checkRoomForAccount(ctx context.Context, project *clients.Set) error {
+	used, err := project.Usages.Get(ctx, project.Scope.Name, metav1.GetOptions{})
 	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
 		return nil
 	}
@@ -73,7 +59,7 @@ func checkRoomForAccount(ctx context.Context, config *rest.Config, project scope
 		return r.Resource == kinds.ServiceAccounts.Resource && r.Objects > r.ObjectsLimit
 	}
 	if used.Bytes > used.BytesLimit || slices.ContainsFunc(used.Resources, isOver) {
-		return fmt.Errorf("%s is over a limit, so the account could not be made again: see `kubectl project usage`; deleting the account also ends its tokens", project)
+		return fmt.Errorf("%s is over a limit, so the account could not be made again: see `kubectl project usage`; deleting the account also ends its tokens", project.Scope)
 	}
 	return nil
 }

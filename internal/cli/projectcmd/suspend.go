@@ -11,9 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
-	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
-	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 var suspensionReasons = []string{"Fraud", "Abuse", "Billing", "Compliance", "Administrative"}
@@ -33,21 +31,13 @@ func (f reasonFlag) Set(typed string) error {
 	return nil
 }
 
-// suspensionsOf returns a client at the platform, and a project's active suspensions.
-func (p *plugin) suspensionsOf(ctx context.Context, project string) (*clients.Tenantplane, []resourcemanager.ProjectSuspension, error) {
-	s, err := p.server()
+// suspensionsOf returns those that are active.
+func (p *plugin) suspensionsOf(ctx context.Context, project string) ([]resourcemanager.ProjectSuspension, error) {
+	all, err := p.server.Suspensions.List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.projectRef.name", project).String()})
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	client, err := s.tenantplane(scope.ForPlatform())
-	if err != nil {
-		return nil, nil, err
-	}
-	all, err := client.Suspensions.List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.projectRef.name", project).String()})
-	if err != nil {
-		return nil, nil, err
-	}
-	return client, slices.DeleteFunc(all.Items, func(s resourcemanager.ProjectSuspension) bool {
+	return slices.DeleteFunc(all.Items, func(s resourcemanager.ProjectSuspension) bool {
 		return s.Status.Phase == resourcemanager.SuspensionLifted || s.DeletionTimestamp != nil
 	}), nil
 }
@@ -61,7 +51,7 @@ func (p *plugin) newSuspend() *cobra.Command {
 		Args:              exactArgs(1),
 		ValidArgsFunction: p.completeProjects,
 		RunE: func(command *cobra.Command, args []string) error {
-			client, active, err := p.suspensionsOf(command.Context(), args[0])
+			active, err := p.suspensionsOf(command.Context(), args[0])
 			if err != nil {
 				return err
 			}
@@ -69,7 +59,7 @@ func (p *plugin) newSuspend() *cobra.Command {
 				return say(command, "Project %s is already suspended for %s.", args[0], spec.Reason)
 			}
 			suspension.GenerateName, spec.ProjectRef.Name = args[0]+"-", args[0]
-			if _, err := client.Suspensions.Create(command.Context(), suspension, metav1.CreateOptions{}); err != nil {
+			if _, err := p.server.Suspensions.Create(command.Context(), suspension, metav1.CreateOptions{}); err != nil {
 				return err
 			}
 			return say(command, "Project %s is suspended for %s. Its members can still read, and system:masters can still write.", args[0], spec.Reason)
@@ -91,7 +81,7 @@ func (p *plugin) newResume() *cobra.Command {
 		Args:              exactArgs(1),
 		ValidArgsFunction: p.completeProjects,
 		RunE: func(command *cobra.Command, args []string) error {
-			client, active, err := p.suspensionsOf(command.Context(), args[0])
+			active, err := p.suspensionsOf(command.Context(), args[0])
 			if err != nil {
 				return err
 			}
@@ -104,7 +94,7 @@ func (p *plugin) newResume() *cobra.Command {
 					kept = append(kept, suspension)
 					continue
 				}
-				if err := client.Suspensions.Delete(command.Context(), suspension.Name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+				if err := p.server.Suspensions.Delete(command.Context(), suspension.Name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
 					return err
 				}
 				lifted = append(lifted, suspension)
@@ -115,7 +105,7 @@ func (p *plugin) newResume() *cobra.Command {
 			case len(lifted) > 0:
 				return say(command, "Project %s is resumed. It was suspended for %s.", args[0], strings.Join(reasonsOf(lifted), ", "))
 			}
-			if _, err := client.Projects.Get(command.Context(), args[0], metav1.GetOptions{}); apierrors.IsNotFound(err) {
+			if _, err := p.server.Projects.Get(command.Context(), args[0], metav1.GetOptions{}); apierrors.IsNotFound(err) {
 				return err
 			}
 			return say(command, "Project %s is not suspended.", args[0])

@@ -7,6 +7,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tenantplane/tenantplane/internal/cli"
 )
 
 func (p *plugin) newUsage() *cobra.Command {
@@ -21,27 +23,23 @@ func (p *plugin) newUsage() *cobra.Command {
 			}
 			project = args[0]
 		}
-		s, in, err := p.tenant(project)
+		in, err := p.tenant(project)
 		if err != nil {
 			return err
 		}
-		client, err := s.tenantplane(in)
+		usages, err := in.Usages.List(command.Context(), metav1.ListOptions{})
 		if err != nil {
 			return err
 		}
-		usages, err := client.Usages.List(command.Context(), metav1.ListOptions{})
-		if err != nil {
-			return err
-		}
-		t := table{header: []string{"PROJECT", "PLAN", "RESOURCE", "USED", "ALLOWED"}, empty: fmt.Sprintf("No projects in %s.", in)}
+		table := cli.Table{Header: []string{"PROJECT", "PLAN", "RESOURCE", "USED", "ALLOWED"}, Empty: fmt.Sprintf("No projects in %s.", in.Scope)}
 		for _, used := range usages.Items {
 			plan := cmp.Or(used.Plan, "-")
-			t.rows = append(t.rows, []string{used.Name, plan, "bytes", humanize.IBytes(uint64(used.Bytes)), humanize.IBytes(uint64(used.BytesLimit))})
+			table.Add(used.Name, plan, "bytes", humanize.IBytes(uint64(used.Bytes)), humanize.IBytes(uint64(used.BytesLimit)))
 			for _, kind := range used.Resources {
-				t.rows = append(t.rows, []string{used.Name, plan, kind.Resource, fmt.Sprint(kind.Objects), fmt.Sprint(kind.ObjectsLimit)})
+				table.Add(used.Name, plan, kind.Resource, fmt.Sprint(kind.Objects), fmt.Sprint(kind.ObjectsLimit))
 			}
 		}
-		return output.print(command, usages, t)
+		return output.print(command, usages, table)
 	}
 	p.addProjectFlag(command, &project)
 	return command

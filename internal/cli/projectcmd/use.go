@@ -168,14 +168,10 @@ func (p *plugin) newCurrent() *cobra.Command {
 		Short: "Say where the kubeconfig points",
 		Args:  exactArgs(0),
 		RunE: func(command *cobra.Command, _ []string) error {
-			s, err := p.server()
-			if err != nil {
-				return err
-			}
-			here := place{Type: s.current.Type, Name: s.current.Name, Server: s.platform.Host + s.current.Prefix()}
+			here := place{Type: p.current.Type, Name: p.current.Name, Server: p.server.In(p.current).Config.Host}
 			switch output {
 			case "":
-				return say(command, "Using %s at %s.", s.current, s.platform.Host)
+				return say(command, "Using %s at %s.", p.current, p.server.Config.Host)
 			case "name":
 				return say(command, "%s", strings.TrimSuffix(strings.ToLower(string(here.Type))+"/"+here.Name, "/"))
 			case "json":

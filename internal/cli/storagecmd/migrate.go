@@ -35,12 +35,12 @@ func newMigrate(localKubeconfig string) *cobra.Command {
 	}
 	platform := cli.AddPlatformFlag(command, localKubeconfig)
 	command.RunE = func(command *cobra.Command, resources []string) error {
-		client, err := platform.Client()
+		client, err := platform.Connect()
 		if err != nil {
 			return err
 		}
 		for _, resource := range resources {
-			if err := migrate(command, client.StoragemigrationV1().StorageVersionMigrations(), schema.ParseGroupResource(strings.ToLower(resource))); err != nil {
+			if err := migrate(command, client.Kube.StoragemigrationV1().StorageVersionMigrations(), schema.ParseGroupResource(strings.ToLower(resource))); err != nil {
 				return fmt.Errorf("migrating %s: %w", resource, err)
 			}
 		}

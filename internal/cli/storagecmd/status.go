@@ -3,10 +3,10 @@ package storagecmd
 
 import (
 	"cmp"
-	"fmt"
 	"strconv"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/storage"
@@ -23,30 +23,22 @@ func New(dataDir, localKubeconfig string) []*cobra.Command {
 }
 
 func newStatus(localKubeconfig string) *cobra.Command {
-	var output string
 	command := &cobra.Command{Use: "status", Short: "Count the objects of every tenant by stored version and by encryption key", Args: cobra.NoArgs}
-	command.Flags().StringVarP(&output, "output", "o", "table", "table or json")
-	platform := cli.AddPlatformFlag(command, localKubeconfig)
+	output, platform := cli.AddOutputFlag(command.Flags()), cli.AddPlatformFlag(command, localKubeconfig)
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		if output != "table" && output != "json" {
-			return fmt.Errorf("--output is %q, but must be table or json", output)
-		}
 		var counts []storage.Count
-		if err := platform.GetJSON(command.Context(), storage.CensusPath, &counts); err != nil {
+		if err := platform.GetJSON(command.Context(), storage.CensusPath, runtime.ContentTypeJSON, &counts); err != nil {
 			return err
 		}
-		if output == "json" {
-			return cli.PrintJSON(command.OutOrStdout(), counts)
-		}
-		var rows [][]string
+		table := cli.Table{Header: []string{"RESOURCE", "VERSION", "KEY", "OBJECTS"}}
 		for _, count := range counts {
 			key := count.Key
 			if count.KeyIsStale {
 				key += " (old)"
 			}
-			rows = append(rows, []string{count.Resource, cmp.Or(count.Version, "unreadable"), key, strconv.FormatInt(count.Objects, 10)})
+			table.Add(count.Resource, cmp.Or(count.Version, "unreadable"), key, strconv.FormatInt(count.Objects, 10))
 		}
-		return cli.PrintTable(command.OutOrStdout(), []string{"RESOURCE", "VERSION", "KEY", "OBJECTS"}, rows)
+		return output.Print(command.OutOrStdout(), counts, table)
 	}
 	return command
 }

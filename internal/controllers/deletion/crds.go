@@ -12,6 +12,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/controllers"
 	"github.com/tenantplane/tenantplane/internal/controllers/fairqueue"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
@@ -60,5 +61,5 @@ func (c CRDs) nameCRDBlockers(ctx context.Context, cached *apiextensionsv1.Custo
 		Type: kinds.ObjectsRemaining, Status: apiextensionsv1.ConditionTrue, Reason: "DeletionWaits", Message: message,
 	})
 	_, err := c.Routed.UpdateStatus(controllers.AtPlatform(ctx), crd, metav1.UpdateOptions{})
-	return controllers.IgnoreNotFound(err)
+	return clients.IgnoreNotFound(err)
 }

@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/tools/pager"
 
 	"github.com/tenantplane/tenantplane/internal/controllers"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/kube/printable"
 	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
@@ -90,7 +91,7 @@ func (e Emptier) Empty(ctx context.Context, h Holder, of []resources.Resource) (
 			} else if time.Now().After(ends) {
 				return controllers.ErrUnfinished
 			}
-			return controllers.IgnoreNotFound(e.Client.Resource(r.GroupVersionResource).Namespace(object.GetNamespace()).Delete(ctx, object.GetName(), Exactly(object)))
+			return clients.IgnoreNotFound(e.Client.Resource(r.GroupVersionResource).Namespace(object.GetNamespace()).Delete(ctx, object.GetName(), Exactly(object)))
 		})
 		if errors.Is(err, controllers.ErrUnfinished) {
 			return nil, err

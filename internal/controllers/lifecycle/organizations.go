@@ -16,6 +16,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/controllers"
 	"github.com/tenantplane/tenantplane/internal/controllers/deletion"
 	"github.com/tenantplane/tenantplane/internal/controllers/fairqueue"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
@@ -135,7 +136,7 @@ func (c Tenants) emptyOrganization(ctx context.Context, tenant *tenants.Tenant) 
 		if controllers.IsDeleting(project) {
 			continue
 		}
-		err = errors.Join(err, controllers.IgnoreNotFound(c.Tenantplane.Projects.Delete(ctx, project.Name, deletion.Exactly(project))))
+		err = errors.Join(err, clients.IgnoreNotFound(c.Tenantplane.Projects.Delete(ctx, project.Name, deletion.Exactly(project))))
 		if err == nil && time.Now().After(ends) {
 			return nil, controllers.ErrUnfinished
 		}
@@ -146,7 +147,7 @@ func (c Tenants) emptyOrganization(ctx context.Context, tenant *tenants.Tenant) 
 	}
 	namespace, err := c.Platform.CoreV1().Namespaces().Get(ctx, tenants.Namespace(organization), metav1.GetOptions{})
 	if err != nil {
-		return nil, controllers.IgnoreNotFound(err)
+		return nil, clients.IgnoreNotFound(err)
 	}
 	if !controllers.IsDeleting(namespace) {
 		if err := c.HeldNames.HoldOrganization(ctx, tenant); err != nil {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/tenantplane/tenantplane/internal/controllers"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -32,7 +33,7 @@ func (c Tenants) templateOf(ctx context.Context, project *resourcemanager.Projec
 	}
 	plan, err := objects.NewReader[tenantplane.Plan](c.Source, kinds.Plans).Get(ctx, platform, "", name)
 	if err != nil {
-		return "", controllers.IgnoreNotFound(err)
+		return "", clients.IgnoreNotFound(err)
 	}
 	return plan.Spec.Template, nil
 }
@@ -57,19 +58,18 @@ func (c Tenants) copyTemplate(ctx context.Context, template, project scope.Scope
 	case !tenant.IsTemplate():
 		return fmt.Errorf("that project lacks the label %s=true", tenants.TemplateLabel)
 	}
-	from, fromErr := transfer.NewClient(c.Loopback, template)
-	to, toErr := transfer.NewClient(c.Loopback, project)
-	if err := errors.Join(fromErr, toErr); err != nil {
+	platform, err := transfer.NewClient(c.Loopback)
+	if err != nil {
 		return err
 	}
 	snapshot := transfer.NewSnapshotInMemory(maxTemplateBytes)
-	manifest, err := transfer.Export(ctx, from, transfer.ExportOptions{}, transfer.WithoutMembers(snapshot))
+	manifest, err := transfer.Export(ctx, platform.In(template), transfer.ExportOptions{}, transfer.WithoutMembers(snapshot))
 	if err != nil {
 		return err
 	}
 	snapshot.Manifest = manifest
 	// Only a backend can still hold something, from an earlier attempt.
-	checked, err := transfer.Check(ctx, snapshot, to, transfer.ImportOptions{Overwrite: true, Creator: transfer.SkipCreator})
+	checked, err := transfer.Check(ctx, snapshot, platform.In(project), transfer.ImportOptions{Overwrite: true, Creator: transfer.SkipCreator})
 	if err != nil {
 		return err
 	}

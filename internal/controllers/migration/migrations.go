@@ -72,7 +72,7 @@ func (c Migrator) migrate(ctx context.Context, cached *storageMigration) error {
 	client := c.Platform.StoragemigrationV1().StorageVersionMigrations()
 	m, err := client.Get(ctx, cached.Name, metav1.GetOptions{})
 	if err != nil || Outcome(m) != nil {
-		return controllers.IgnoreNotFound(err)
+		return clients.IgnoreNotFound(err)
 	}
 	m.Status.ResourceVersion = cmp.Or(m.Status.ResourceVersion, m.ResourceVersion)
 	since, err := strconv.ParseInt(m.Status.ResourceVersion, 10, 64)

@@ -17,8 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 
-	"github.com/tenantplane/tenantplane/internal/controllers"
 	"github.com/tenantplane/tenantplane/internal/controllers/deletion"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
@@ -191,7 +191,7 @@ func (r *rewrite) retireOldVersions(ctx context.Context) error {
 		}
 		// No tenant may keep a migration from ending, by changing its CRD meanwhile.
 		isTenantsDoing := at.Scope().IsProject() && (apierrors.IsConflict(err) || apierrors.IsForbidden(err))
-		if controllers.IgnoreNotFound(err) != nil && !isTenantsDoing {
+		if clients.IgnoreNotFound(err) != nil && !isTenantsDoing {
 			return err
 		}
 	}

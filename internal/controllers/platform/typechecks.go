@@ -92,7 +92,7 @@ func (c TypeChecks) Check(ctx context.Context, policy *admissionPolicy) error {
 	policy = policy.DeepCopy()
 	policy.Status.ObservedGeneration, policy.Status.TypeChecking = policy.Generation, checked
 	_, err = c.Routed.AdmissionregistrationV1().ValidatingAdmissionPolicies().UpdateStatus(ctx, policy, metav1.UpdateOptions{FieldManager: controllers.Apply.FieldManager})
-	return controllers.IgnoreNotFound(err)
+	return clients.IgnoreNotFound(err)
 }
 
 // timedResolver stops fetching schemas, each of which takes a whole group's OpenAPI document.

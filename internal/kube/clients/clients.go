@@ -1,7 +1,10 @@
-// Package clients makes typed clients for tenantplane's own kinds.
+// Package clients makes clients and informers, for Kubernetes' kinds and for tenantplane's.
 package clients
 
 import (
+	"errors"
+	"net/http"
+
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
@@ -15,7 +18,7 @@ import (
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 )
 
-// Scheme knows tenantplane's own kinds.
+// Scheme knows tenantplane's kinds.
 var Scheme = runtime.NewScheme()
 
 func init() {
@@ -36,20 +39,10 @@ type Tenantplane struct {
 	Usages        *gentype.ClientWithList[*tenantplane.Usage, *tenantplane.UsageList]
 }
 
-// NewTenantplane returns clients for the server at config.
-func NewTenantplane(config *rest.Config) (*Tenantplane, error) {
-	tenants, err := restClient(config, resourcemanager.SchemeGroupVersion)
-	if err != nil {
-		return nil, err
-	}
-	policies, err := restClient(config, discoveryv1alpha1.SchemeGroupVersion)
-	if err != nil {
-		return nil, err
-	}
-	customers, err := restClient(config, tenantplane.SchemeGroupVersion)
-	if err != nil {
-		return nil, err
-	}
+func newTenantplane(config *rest.Config, client *http.Client) (*Tenantplane, error) {
+	tenants, tenantsErr := restClient(config, client, resourcemanager.SchemeGroupVersion)
+	policies, policiesErr := restClient(config, client, discoveryv1alpha1.SchemeGroupVersion)
+	customers, customersErr := restClient(config, client, tenantplane.SchemeGroupVersion)
 	parameters := runtime.NewParameterCodec(Scheme)
 	return &Tenantplane{
 		Organizations: gentype.NewClientWithList(kinds.Organizations.Resource, tenants, parameters, "",
@@ -65,12 +58,12 @@ func NewTenantplane(config *rest.Config) (*Tenantplane, error) {
 			zero[tenantplane.Membership], zero[tenantplane.MembershipList]),
 		Members: gentype.NewClientWithList(kinds.Members.Resource, customers, parameters, "", zero[tenantplane.Member], zero[tenantplane.MemberList]),
 		Usages:  gentype.NewClientWithList(kinds.Usages.Resource, customers, parameters, "", zero[tenantplane.Usage], zero[tenantplane.UsageList]),
-	}, nil
+	}, errors.Join(tenantsErr, policiesErr, customersErr)
 }
 
 func zero[T any]() *T { return new(T) }
 
-func restClient(config *rest.Config, version schema.GroupVersion) (*rest.RESTClient, error) {
+func restClient(config *rest.Config, client *http.Client, version schema.GroupVersion) (*rest.RESTClient, error) {
 	config = rest.CopyConfig(config)
 	config.APIPath = "/apis"
 	config.ContentConfig = rest.ContentConfig{
@@ -78,8 +71,5 @@ func restClient(config *rest.Config, version schema.GroupVersion) (*rest.RESTCli
 		GroupVersion:         &version,
 		NegotiatedSerializer: serializer.NewCodecFactory(Scheme).WithoutConversion(),
 	}
-	if err := rest.SetKubernetesDefaults(config); err != nil {
-		return nil, err
-	}
-	return rest.RESTClientFor(config)
+	return rest.RESTClientForConfigAndClient(config, client)
 }

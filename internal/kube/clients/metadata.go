@@ -13,34 +13,25 @@ import (
 // one asks for the deleted objects in protobuf, which most backends offer and then fail to encode.
 func NewMetadata(config *rest.Config) (metadata.Interface, error) {
 	config = rest.CopyConfig(config)
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return doubtingPlain404{next: deleteAsJSON{next: next}}
-	})
+	config.Wrap(Around(deleteAsJSON))
+	config.Wrap(Around(doubtPlain404))
 	return metadata.NewForConfig(config)
 }
 
-type deleteAsJSON struct{ next http.RoundTripper }
-
-func (d deleteAsJSON) RoundTrip(req *http.Request) (*http.Response, error) {
+func deleteAsJSON(req *http.Request, next http.RoundTripper) (*http.Response, error) {
 	if req.Method == http.MethodDelete {
 		req = req.Clone(req.Context())
 		req.Header.Set("Accept", runtime.ContentTypeJSON)
 	}
-	return d.next.RoundTrip(req)
+	return next.RoundTrip(req)
 }
 
-func (d deleteAsJSON) WrappedRoundTripper() http.RoundTripper { return d.next }
-
-// doubtingPlain404 makes a failure of a 404 that no API server wrote, such as a proxy's. Controllers, upstream's
+// doubtPlain404 makes a failure of a 404 that no API server wrote, such as a proxy's. Controllers, upstream's
 // namespace deleter among them, take a 404 to mean that there is nothing left to delete.
-type doubtingPlain404 struct{ next http.RoundTripper }
-
-func (d doubtingPlain404) RoundTrip(req *http.Request) (*http.Response, error) {
-	response, err := d.next.RoundTrip(req)
+func doubtPlain404(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+	response, err := next.RoundTrip(req)
 	if err == nil && response.StatusCode == http.StatusNotFound && !strings.HasPrefix(response.Header.Get("Content-Type"), "application/") {
 		response.StatusCode = http.StatusBadGateway
 	}
 	return response, err
 }
-
-func (d doubtingPlain404) WrappedRoundTripper() http.RoundTripper { return d.next }

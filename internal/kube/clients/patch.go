@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 )
@@ -28,4 +29,12 @@ func (p MetadataPatch) JSON() []byte {
 // Without returns a copy of finalizers that lacks one, and is never nil.
 func Without(finalizers []string, finalizer string) []string {
 	return slices.DeleteFunc(append([]string{}, finalizers...), func(f string) bool { return f == finalizer })
+}
+
+// IgnoreNotFound is for work on an object that may have gone meanwhile.
+func IgnoreNotFound(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
 }

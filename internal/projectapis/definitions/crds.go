@@ -128,5 +128,5 @@ func (c CRDs) release(ctx context.Context, kind *projectapis.Kind) error {
 	}
 	patch := clients.MetadataPatch{ResourceVersion: crd.ResourceVersion, Finalizers: clients.Without(crd.Finalizers, apiextensionsv1.CustomResourceCleanupFinalizer)}
 	_, err = c.Routed.Patch(ctx, crd.Name, types.MergePatchType, patch.JSON(), metav1.PatchOptions{})
-	return controllers.IgnoreNotFound(err)
+	return clients.IgnoreNotFound(err)
 }

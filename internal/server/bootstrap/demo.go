@@ -23,7 +23,7 @@ func CreateDemo(ctx context.Context, loopback *rest.Config, directory *directory
 	if _, err := directory.AwaitReady(ctx, scope.ForProject(name)); !apierrors.IsNotFound(err) {
 		return err
 	}
-	client, err := clients.NewTenantplane(config)
+	client, err := clients.NewSet(config)
 	if err != nil {
 		return err
 	}

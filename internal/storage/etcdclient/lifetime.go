@@ -9,6 +9,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -47,7 +48,7 @@ func (l Lifetime) check(found []*mvccpb.KeyValue) error {
 }
 
 // WithinLifetimes makes each read and each transaction depend on the lifetime of its context. etcd checks that in the
-// same step, so no lag of this replica's can let a request reach a later tenant of the same name.
+// same step, so no lag of this replica's can let a request reach a later tenant of the same name. A request gives its turn back meanwhile.
 func WithinLifetimes(kv clientv3.KV, lifetimeOf func(context.Context) Lifetime) clientv3.KV {
 	return lifetimeKV{KV: kv, lifetimeOf: lifetimeOf}
 }
@@ -59,6 +60,7 @@ type lifetimeKV struct {
 
 func (kv lifetimeKV) Get(ctx context.Context, key string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
 	if kv.lifetimeOf(ctx) == (Lifetime{}) {
+		defer request.Pause(ctx)()
 		return kv.KV.Get(ctx, key, options...)
 	}
 	for {
@@ -79,14 +81,12 @@ func (kv lifetimeKV) Get(ctx context.Context, key string, options ...clientv3.Op
 const retryReadAfter = 25 * time.Millisecond
 
 func (kv lifetimeKV) Txn(ctx context.Context) clientv3.Txn {
-	if lifetime := kv.lifetimeOf(ctx); lifetime != (Lifetime{}) {
-		return &lifetimeTxn{txn: kv.KV.Txn(ctx), lifetime: lifetime}
-	}
-	return kv.KV.Txn(ctx)
+	return &lifetimeTxn{ctx: ctx, txn: kv.KV.Txn(ctx), lifetime: kv.lifetimeOf(ctx)}
 }
 
 // lifetimeTxn adds to the caller's transaction, and does not nest it: etcd leaves a nested write out of its quota.
 type lifetimeTxn struct {
+	ctx             context.Context
 	txn             clientv3.Txn
 	lifetime        Lifetime
 	conditions      []clientv3.Cmp
@@ -110,6 +110,10 @@ func (t *lifetimeTxn) Else(reads ...clientv3.Op) clientv3.Txn {
 }
 
 func (t *lifetimeTxn) Commit() (*clientv3.TxnResponse, error) {
+	defer request.Pause(t.ctx)()
+	if t.lifetime == (Lifetime{}) {
+		return t.txn.If(t.conditions...).Then(t.then...).Else(t.otherwise...).Commit()
+	}
 	readTenant := clientv3.OpGet(t.lifetime.Key, clientv3.WithKeysOnly())
 	response, err := t.txn.If(append(t.lifetime.conditions(), t.conditions...)...).
 		Then(t.then...).Else(append([]clientv3.Op{readTenant}, t.otherwise...)...).Commit()

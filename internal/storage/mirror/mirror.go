@@ -189,7 +189,7 @@ func (m *Mirror) StatsOf(key string) Stats {
 	return Stats{Objects: c.objects, Bytes: c.bytes, LastChange: c.lastChange}
 }
 
-// Resources returns those that have any object, in any tenant. Projects' own APIs count as one, keys.OwnKinds.
+// Resources returns those that have any object, in any tenant. Each is a Location's CollectionResource.
 func (m *Mirror) Resources() (resources []schema.GroupResource) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()

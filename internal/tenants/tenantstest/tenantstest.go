@@ -65,11 +65,11 @@ func Directory(t testing.TB, objects ...runtime.Object) *directory.Directory {
 	return directory
 }
 
-// Client returns clients that read tenantplane's own kinds from objects.
+// Client returns clients that read tenantplane's kinds from objects.
 func Client(t testing.TB, objects ...runtime.Object) *clients.Tenantplane {
-	client, err := clients.NewTenantplane(platformConfig(objects))
+	client, err := clients.NewSet(platformConfig(objects))
 	require.NoError(t, err)
-	return client
+	return client.Tenantplane
 }
 
 // Context returns the context of an authenticated request to a server that has synced, and has only its built-in kinds.
