@@ -24,7 +24,9 @@ test-unit:
 	go test -vet=off $$(go list ./... | grep -Ev '/test/(integration|bench|faults)$$')
 
 # Every package's own tests, and the integration tests that do the most at once, on a server built with -race.
-RACE_TESTS := AgainstAModel|Garbage|ConverterRefuses|ProjectDeletion|RacesADeletion|PolicyFilesReload|ReadCacheAnswers|HiddenResources|ETags|BackendsOpenAPI
+# A test in test/rules checks that each name still matches one.
+RACE_TESTS := AgainstAModel|GarbageCollection$$|ConverterRefuses|ProjectDeletion|RacesADeletion|PolicyFilesReload|ReadCacheAnswers|HiddenResources|ETags|BackendsOpenAPI
+RACE_TESTS := $(RACE_TESTS)|ParallelWrites|OpenWatchesAreCapped|WatchesEndWith|NoChoiceOfLabels|TwoProjectsDefineOneName|OwnKindsAreCleanedUp|ListOfManyPages|Suspension$$
 test-race:
 	go test -count=1 -timeout=30m -race ./internal/... ./pkg/...
 	go test -count=1 -timeout=30m -race -run='$(RACE_TESTS)' ./test/integration
@@ -56,6 +58,7 @@ generate:
 	bin/openapi-gen --output-dir internal/customers/openapi --output-pkg $$(go list -m)/internal/customers/openapi \
 		--output-file zz_generated.openapi.go --output-model-name-file zz_generated.model_name.go --report-filename /dev/null \
 		--readonly-pkg k8s.io/apimachinery/pkg/apis/meta/v1 --readonly-pkg k8s.io/apimachinery/pkg/api/resource ./pkg/apis/tenantplane/v1alpha1
+	go test ./internal/limits -run=TestTheManualsTables -update
 
 .PHONY: check-generated check-api
 

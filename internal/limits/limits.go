@@ -60,11 +60,11 @@ var (
 	})
 	CRDBytes = add(Limit{
 		Name: "max-crd-bytes", Flag: "max-crd-bytes-per-project", PlanField: "crdBytes", Default: 8 << 20, IsBytes: true,
-		Table: Definitions, Of: "bytes of JSON in a project's CRDs; one may have an eighth",
+		Table: Definitions, Of: "bytes of JSON in a project's CRDs; one CRD may have an eighth of these",
 	})
 	CRDRules = add(Limit{
 		Name: "max-crd-rules", Flag: "max-crd-rules-per-project", PlanField: "crdRules", Default: 8000,
-		Table: Definitions, Of: "rules (CEL expressions, fields, patterns and versions) in a project's CRDs; one may have a quarter",
+		Table: Definitions, Of: "rules (CEL expressions, fields, patterns and versions) in a project's CRDs; one CRD may have a quarter of these",
 	})
 	AdmissionPolicies = add(Limit{
 		Name: "max-admission-policies", Flag: "max-admission-policies-per-project", PlanField: "admissionPolicies", Default: 50,
