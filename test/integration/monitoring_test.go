@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"os"
 	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -17,6 +19,7 @@ import (
 
 func needProgram(t *testing.T, name string) {
 	if _, err := exec.LookPath(name); err != nil {
+		require.NotContains(t, strings.Fields(os.Getenv("TENANTPLANE_REQUIRED_PROGRAMS")), name, "it should have been installed")
 		t.Skipf("there is no %s on PATH", name)
 	}
 }

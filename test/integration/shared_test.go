@@ -61,10 +61,12 @@ func TestWritesThatTimeOutStillCountWhileTheyCompute(t *testing.T) {
 		entries = append(entries, fmt.Sprintf(`{"name":"s%d"}`, i))
 	}
 	strategic := a.With("Content-Type", "application/strategic-merge-patch+json")
+	mostAtOnce := 0
 	for range 10 {
 		strategic.Do(http.MethodPatch, serviceAccounts+"/x?dryRun=All&timeout=500ms", `{"secrets":[`+strings.Join(entries, ",")+"]}")
+		mostAtOnce = max(mostAtOnce, strings.Count(s.Admin.Get("/debug/pprof/goroutine?debug=2").Body, "handlers.strategicPatchObject("))
 	}
-	assert.LessOrEqual(t, strings.Count(s.Admin.Get("/debug/pprof/goroutine?debug=2").Body, "handlers.strategicPatchObject("), 1)
+	assert.Equal(t, 1, mostAtOnce)
 }
 
 func TestAURLCannotAddASeries(t *testing.T) {

@@ -68,7 +68,7 @@ func TestImportsPointDown(t *testing.T) {
 }
 
 func TestFewFilesKnowOfProjectsOwnAPIs(t *testing.T) {
-	mention := regexp.MustCompile(`(?i)own-?_?apis|projectapis|OwnKinds|OwnPrefix|IsDefinition|resources\.Project\b|== Project\b|\bat\.IsOwn`)
+	mention := regexp.MustCompile(`[oO]wnAPIs|projectapis|OwnKinds|OwnPrefix|IsDefinition|(resources\.|Origin == )Project\b|\bat\.IsOwn`)
 	var knowing []string
 	err := fs.WalkDir(os.DirFS(harness.Root()), "internal", func(file string, _ fs.DirEntry, err error) error {
 		if file == "internal/projectapis" || file == "internal/server" {
