@@ -57,3 +57,11 @@ func TestInherit(t *testing.T) {
 	assert.Equal(t, labels.Set{"tenantplane.io/tier": "tin", "tenantplane.io/empty": "", "tenantplane.io/region": "eu"}, tenants.Inherit(project, organization))
 	assert.Len(t, project, 2, "the informer's labels are shared")
 }
+
+func TestAPlanLimitsAnOrganizationOnlyWithItsOwnRows(t *testing.T) {
+	plan := &tenantplane.Plan{Spec: tenantplane.PlanSpec{Limits: tenantplane.PlanLimits{Projects: new(int64(3)), Watches: new(int64(5))}}}
+	organization := tenants.FromOrganization(tenantstest.Organization("acme", tenants.Active))
+	organization.Plans, organization.Defaults = []*tenantplane.Plan{plan}, limits.NewDefaults()
+	assert.EqualValues(t, 3, organization.Limit(limits.Projects).Value)
+	assert.Equal(t, limits.Watches.Default, organization.Limit(limits.Watches).Value)
+}

@@ -18,8 +18,8 @@ import (
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
 )
 
-// Source returns a store that holds objects, as JSON, by their keys below /registry/.
-func Source(t *testing.T, stored map[string]metav1.Object) objects.Source {
+// Source returns a store that holds objects, as JSON, by their keys below /registry/. Subscribers are called before the mirror runs.
+func Source(t *testing.T, stored map[string]metav1.Object, subscribers ...func(objects.Source)) objects.Source {
 	config := testserver.NewTestConfig(t)
 	config.TickMs, config.ElectionMs = 10, 50 // With no peer, the election only delays the start.
 	client := testserver.RunEtcd(t, config)
@@ -30,17 +30,18 @@ func Source(t *testing.T, stored map[string]metav1.Object) objects.Source {
 		require.NoError(t, err)
 	}
 	copied := mirror.New(client.Client, mirror.Options{Root: "/registry/", HistoryBytes: 1 << 20, Holds: func(schema.GroupResource) bool { return true }})
+	source := objects.Source{Etcd: client, Mirror: copied, TransformerOf: func(schema.GroupResource) value.Transformer { return objects.NoEncryption }}
+	for _, subscribe := range subscribers {
+		subscribe(source)
+	}
 	go copied.Run(t.Context())
 	require.NoError(t, copied.Await(t.Context(), 0))
-	return objects.Source{Etcd: client, Mirror: copied, TransformerOf: func(schema.GroupResource) value.Transformer { return objects.NoEncryption }}
+	return source
 }
 
 // Tenancy adds the counts of what each tenant holds.
 func Tenancy(t *testing.T, stored map[string]metav1.Object, resolver *resources.Resolver) *storage.Tenancy {
-	source, ledger := Source(t, stored), usage.NewLedger()
-	records, _ := source.Mirror.List(mirror.Prefix("/registry/"))
-	for _, record := range records {
-		ledger.Record(source.Mirror.Root.Parse(record.Key), mirror.Change{New: record})
-	}
+	ledger := usage.NewLedger()
+	source := Source(t, stored, func(source objects.Source) { source.Mirror.Subscribe(ledger.Record) })
 	return &storage.Tenancy{Source: source, Resolver: resolver, Usage: ledger}
 }
