@@ -74,7 +74,7 @@ func validateFields(ctx context.Context, c tenantChange) (errs field.ErrorList) 
 	if encoded, err := c.object.MarshalJSON(); err != nil || len(encoded) > maxTenantBytes {
 		errs = append(errs, field.TooLong(metadata, "", maxTenantBytes))
 	}
-	if err := limits.ValidateAnnotations(c.object.GetAnnotations()); err != nil {
+	if err := limits.ValidateAnnotations(c.old.GetAnnotations(), c.object.GetAnnotations()); err != nil {
 		errs = append(errs, field.Invalid(metadata.Child("annotations"), field.OmitValueType{}, err.Error()))
 	}
 	if !c.isProject {

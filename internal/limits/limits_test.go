@@ -125,3 +125,11 @@ func TestTheManualsTables(t *testing.T) {
 		}
 	}
 }
+
+func TestAnAnnotationInThousandthsIsRefusedUnlessItIsThereAlready(t *testing.T) {
+	for text, isRefused := range map[string]bool{"10m": true, "1.5": true, "": true, "1.5Gi": false, "10M": false} {
+		annotations := map[string]string{Bytes.Annotation(): text}
+		assert.Equal(t, isRefused, ValidateAnnotations(nil, annotations) != nil, text)
+		assert.NoError(t, ValidateAnnotations(annotations, annotations), text)
+	}
+}

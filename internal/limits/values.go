@@ -58,13 +58,26 @@ func ValueOf(quantity resource.Quantity) int64 {
 	return Unlimited
 }
 
-// ValidateAnnotations reports the first of a tenant's overrides that cannot be read.
-func ValidateAnnotations(annotations map[string]string) error {
+// thousandths is the refusal of a quantity such as 256m, which would count as 1.
+const thousandths = "must be a whole number: m means a thousandth, and Mi a mebibyte"
+
+func isFraction(quantity resource.Quantity) bool {
+	_, isWhole := quantity.AsScale(0)
+	return !isWhole
+}
+
+// ValidateAnnotations reports the first of a tenant's new or changed overrides that cannot be meant.
+func ValidateAnnotations(before, after map[string]string) error {
 	for _, limit := range All {
-		if text, isSet := annotations[limit.Annotation()]; isSet {
-			if _, err := limit.Parse(text); err != nil {
-				return err
-			}
+		text, isSet := after[limit.Annotation()]
+		if old, wasSet := before[limit.Annotation()]; !isSet || wasSet && old == text {
+			continue
+		}
+		if _, err := limit.Parse(text); err != nil {
+			return err
+		}
+		if isFraction(resource.MustParse(text)) {
+			return fmt.Errorf("annotation %s is %q, but %s", limit.Annotation(), text, thousandths)
 		}
 	}
 	return nil
@@ -135,8 +148,8 @@ func (d Defaults) Validate() (err error) {
 			err = errors.Join(err, fmt.Errorf("--%s must be zero or more", limit.Flag))
 		case sign <= 0 && limit.Table != Budgets:
 			err = errors.Join(err, fmt.Errorf("--%s must be more than zero", limit.Flag))
-		case strings.HasSuffix(d[limit].String(), "m"):
-			err = errors.Join(err, fmt.Errorf("--%s must be a whole number: m means a thousandth, and Mi a mebibyte", limit.Flag))
+		case isFraction(d[limit].Quantity):
+			err = errors.Join(err, fmt.Errorf("--%s %s", limit.Flag, thousandths))
 		}
 	}
 	return err
