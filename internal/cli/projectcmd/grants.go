@@ -57,20 +57,24 @@ func isSameSubject(a, b rbacv1.Subject) bool {
 }
 
 // checkRole asks the server, since a tenant cannot read the platform's roles.
-func (g grant) checkRole(ctx context.Context, binding *rbacv1.RoleBinding) error {
+func (g grant) checkRole(ctx context.Context) error {
 	// The real one reports any failure, and shows any other warning.
-	tried := writing(g.request(http.MethodPost), binding).Param("dryRun", metav1.DryRunAll).WarningHandler(rest.NoWarnings{}).Do(ctx)
+	tried := writing(g.request(http.MethodPost), g.binding()).Param("dryRun", metav1.DryRunAll).WarningHandler(rest.NoWarnings{}).Do(ctx)
 	if slices.ContainsFunc(tried.Warnings(), func(warning utilnet.WarningHeader) bool { return strings.HasPrefix(warning.Text, tenants.NoSuchRole) }) {
 		return fmt.Errorf("%s as %q: use one of %v, or a ClusterRole", tenants.NoSuchRole, g.role.Name, shippedRoles)
 	}
 	return nil
 }
 
-func (g grant) add(ctx context.Context) error {
+func (g grant) binding() *rbacv1.RoleBinding {
 	// A subject's name may hold anything, so the binding is named by its hash.
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", []string{g.subject.Kind, g.subject.Namespace, g.subject.Name}))
-	binding := &rbacv1.RoleBinding{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("%s-%x", g.role.Name, sum[:6])}, RoleRef: g.role, Subjects: []rbacv1.Subject{g.subject}}
-	if err := g.checkRole(ctx, binding); err != nil {
+	return &rbacv1.RoleBinding{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("%s-%x", g.role.Name, sum[:6])}, RoleRef: g.role, Subjects: []rbacv1.Subject{g.subject}}
+}
+
+func (g grant) add(ctx context.Context) error {
+	binding := g.binding()
+	if err := g.checkRole(ctx); err != nil {
 		return err
 	}
 	if err := writing(g.request(http.MethodPost), binding).Do(ctx).Error(); !apierrors.IsAlreadyExists(err) {

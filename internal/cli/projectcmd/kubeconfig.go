@@ -3,6 +3,7 @@ package projectcmd
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"path/filepath"
 	"time"
 
@@ -19,6 +20,9 @@ import (
 	"github.com/tenantplane/tenantplane/internal/cli"
 )
 
+// minTokenLifetime is Kubernetes' own.
+const minTokenLifetime = 10 * time.Minute
+
 func (p *plugin) newKubeconfig() *cobra.Command {
 	var project, role string
 	lifetime := 30 * 24 * time.Hour
@@ -32,12 +36,22 @@ func (p *plugin) newKubeconfig() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if lifetime < minTokenLifetime {
+				return fmt.Errorf("--duration is %s, but must be at least %s", lifetime, minTokenLifetime)
+			}
+			g := grantOf(in, *p.flags.Namespace, role, account)
+			// A mistake must leave no account behind.
+			if role != "" {
+				if err := g.checkRole(command.Context()); err != nil {
+					return err
+				}
+			}
 			token, err := requestToken(command.Context(), in.Kube.CoreV1().ServiceAccounts(account.Namespace), account.Name, lifetime)
 			if err != nil {
 				return err
 			}
 			if role != "" {
-				if err := grantOf(in, *p.flags.Namespace, role, account).add(command.Context()); err != nil {
+				if err := g.add(command.Context()); err != nil {
 					return err
 				}
 			}

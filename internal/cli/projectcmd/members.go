@@ -79,7 +79,9 @@ func sayWhatRemains(command *cobra.Command, in *clients.Set, subject rbacv1.Subj
 		}
 	}
 	for _, member := range members.Items {
-		if member.Subject.Kind == rbacv1.GroupKind && subject.Kind != rbacv1.GroupKind {
+		// A service account is only ever in Kubernetes' own groups.
+		mayHold := subject.Kind == rbacv1.UserKind || subject.Kind == rbacv1.ServiceAccountKind && strings.HasPrefix(member.Subject.Name, "system:")
+		if member.Subject.Kind == rbacv1.GroupKind && mayHold {
 			lines = append(lines, fmt.Sprintf("If %q is in the group %q, they still have %s.", subject.Name, member.Subject.Name, describe(member.Grants)))
 		}
 	}

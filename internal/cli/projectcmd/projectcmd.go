@@ -41,9 +41,10 @@ type plugin struct {
 func New(commandLine []string) *cobra.Command {
 	p := &plugin{flags: genericclioptions.NewConfigFlags(true)}
 	root := &cobra.Command{
-		Use:         "kubectl-project",
-		Short:       "Create, enter and share tenantplane projects",
-		Annotations: map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl project"},
+		Use:               "kubectl-project",
+		Short:             "Create, enter and share tenantplane projects",
+		Annotations:       map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl project"},
+		PersistentPreRunE: refuseBlankFlags,
 	}
 	p.flags.AddFlags(root.PersistentFlags())
 	root.PersistentFlags().StringVar(&p.organization, "organization", "", "The organization. The default is the one that you are in, if any.")
@@ -161,6 +162,16 @@ func refuseFlags(command *cobra.Command, reason string, names ...string) error {
 	for _, name := range names {
 		if command.Flags().Changed(name) {
 			return fmt.Errorf("--%s cannot be used here: %s", name, reason)
+		}
+	}
+	return nil
+}
+
+// refuseBlankFlags keeps an unset shell variable from widening a command. `grant -n "$NAMESPACE"` must not grant in all of a project.
+func refuseBlankFlags(command *cobra.Command, _ []string) error {
+	for _, name := range []string{"namespace", "organization", "project", "kind", "exclude", "from", "from-context", "to-context", "to-name", "to-organization"} {
+		if flag := command.Flag(name); flag != nil && flag.Changed && strings.Trim(flag.Value.String(), "[], ") == "" {
+			return fmt.Errorf("--%s is blank: give it a value, or leave it out", name)
 		}
 	}
 	return nil

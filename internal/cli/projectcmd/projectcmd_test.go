@@ -65,6 +65,9 @@ func TestWhatIsRefusedBeforeAnyRequest(t *testing.T) {
 		"grant edit user alice --organization acme -n shop": "namespaces belong to a project",
 		"grant edit serviceaccount a --organization acme":   "service accounts belong to a project",
 		"members --project ../x":                            `error: invalid Project name "../x"`,
+		"grant edit user alice --project web --namespace=":  "--namespace is blank",
+		"import web --file x --kind=":                       "--kind is blank",
+		"kubeconfig robot --project web --duration -1h":     "at least 10m",
 		"suspend web --reason Boredom":                      "must be one of",
 	} {
 		first, printed := send(t, scope.ForPlatform(), line)
