@@ -41,7 +41,7 @@ func (a API) members(ctx context.Context, name string) ([]*tenantplane.Member, e
 		return nil, err
 	}
 	places := []scope.Scope{scope.ForOrganization(tenant.Organization)}
-	for _, project := range a.projectsIn(tenant.Scope, "") {
+	for _, project := range a.projectsIn(ctx, "") {
 		places = append(places, project.Scope)
 	}
 	byName := map[string]*tenantplane.Member{}

@@ -39,12 +39,14 @@ func (a API) newUsages() computed[*tenantplane.Usage] {
 }
 
 // projectsIn returns the projects that a context covers, sorted by name, or with a name, that one of them.
-func (a API) projectsIn(s scope.Scope, name string) (projects []*tenants.Tenant) {
-	switch {
-	case s.IsProject() || name != "":
-		if s.IsProject() {
-			name = s.Name
+func (a API) projectsIn(ctx context.Context, name string) (projects []*tenants.Tenant) {
+	switch s := request.Scope(ctx); {
+	case s.IsProject():
+		// The directory may have caught up since the request began, but never stands in with a later project of the name.
+		if own, latest := request.Tenant(ctx), a.Directory.Cached(s); own != nil && latest != nil && latest.UID == own.UID {
+			projects = append(projects, latest)
 		}
+	case name != "":
 		if project := a.Directory.Cached(scope.ForProject(name)); project != nil && (s.Type != scope.Organization || project.Organization == s.Name) {
 			projects = append(projects, project)
 		}
@@ -59,7 +61,7 @@ func (a API) projectsIn(s scope.Scope, name string) (projects []*tenants.Tenant)
 
 func (a API) usages(ctx context.Context, name string) (found []*tenantplane.Usage, _ error) {
 	s := request.Scope(ctx)
-	projects := a.projectsIn(s, name)
+	projects := a.projectsIn(ctx, name)
 	if organization := a.Directory.Cached(s); name == tenantplane.NewProjectUsage && s.Type == scope.Organization && organization != nil {
 		projects = append(projects, organization.NewProject(name))
 	}
