@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/tenantplane/tenantplane/internal/cli"
+	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyfile"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyset"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
 )
@@ -73,6 +74,9 @@ func (w *world) check(paths []string, projects []labels.Set) (checkResult, error
 		}
 	} else if len(policies) == 0 {
 		result.Findings = append(result.Findings, policyset.Finding{Severity: policyset.Warning, Message: "there is no policy in " + strings.Join(paths, ", ")})
+	}
+	for _, reason := range policyfile.PassedOver(paths) {
+		result.Findings = append(result.Findings, policyset.Finding{Severity: policyset.Warning, Message: reason})
 	}
 	for _, policy := range policies {
 		result.Findings = append(result.Findings, set.Check(policy, w.resources)...)

@@ -44,7 +44,7 @@ func LoadFiles(paths []string) (*Files, error) {
 func (f *Files) digest() [sha256.Size]byte {
 	files, err := policyfile.Read(f.paths)
 	hash := sha256.New()
-	_, _ = fmt.Fprint(hash, err) // A hash takes every write.
+	_, _ = fmt.Fprint(hash, err, policyfile.PassedOver(f.paths)) // A hash takes every write.
 	for _, file := range files {
 		_, _ = fmt.Fprintf(hash, "%q %d %s", file.Path, len(file.Content), file.Content)
 	}
@@ -79,14 +79,17 @@ func (f *Files) reload(p *Policy) (changed bool) {
 	f.policies = policies
 	metrics.PolicyFilesValid.Set(1)
 	klog.InfoS("Reloaded the discovery policy files", "policies", len(policies))
-	logFindings(set, p.catalog.Current())
+	f.logFindings(set, p.catalog.Current())
 	return true
 }
 
 // LogFindings logs what `policy check` would say about the files in force.
-func (p *Policy) LogFindings() { logFindings(p.Set(), p.catalog.Current()) }
+func (p *Policy) LogFindings() { p.files.logFindings(p.Set(), p.catalog.Current()) }
 
-func logFindings(set policyset.Set, served *catalog.Snapshot) {
+func (f *Files) logFindings(set policyset.Set, served *catalog.Snapshot) {
+	for _, reason := range policyfile.PassedOver(f.paths) {
+		klog.Warningf("Among the discovery policies, %s", reason)
+	}
 	for _, policy := range set.Policies {
 		if policy.File == "" {
 			continue

@@ -2,10 +2,10 @@ package policyfile
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	strictjson "sigs.k8s.io/json"
 
+	"github.com/tenantplane/tenantplane/internal/kube/documents"
 	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
 )
 
@@ -22,21 +23,51 @@ const policyKind = "DiscoveryContextPolicy"
 
 // Parse returns the valid policies in a YAML or JSON file, and an error for each mistake.
 func Parse(file File) ([]*v1alpha1.DiscoveryContextPolicy, error) {
-	p := parser{path: file.Path}
-	// This decoder, unlike the one that kubectl uses, keeps line numbers.
-	for decoder := yaml.NewDecoder(bytes.NewReader(file.Content)); ; {
-		var document yaml.Node
-		if err := decoder.Decode(&document); err != nil {
-			if !errors.Is(err, io.EOF) {
-				p.errs = append(p.errs, fmt.Errorf("%s: %w", file.Path, err))
-			}
-			if len(p.errs) > 0 {
-				p.errs = append(p.errs, hint(file))
-			}
-			return p.policies, errors.Join(p.errs...)
-		}
-		p.document(document.Content[0])
+	text, err := documents.Text(bytes.NewReader(file.Content))
+	// There is none for JSON that YAML cannot read. Its mistakes are then reported with no line.
+	outline, notYAML := documents.Outline(text)
+	if err == nil && notYAML == nil {
+		text, err = withTextQuoted(outline)
 	}
+	all, decodeErr := documents.DecodeEdited(text)
+	p := parser{path: file.Path}
+	if err := cmp.Or(err, decodeErr); err != nil {
+		p.errs = append(p.errs, fmt.Errorf("%s: %w", file.Path, err))
+	}
+	for i, encoded := range all {
+		node := &yaml.Node{}
+		if i < len(outline) {
+			node = outline[i]
+		}
+		p.document(node, encoded)
+	}
+	if len(p.errs) > 0 {
+		p.errs = append(p.errs, hint(file))
+	}
+	return p.policies, errors.Join(p.errs...)
+}
+
+// withTextQuoted keeps the meaning of the files that earlier releases read as YAML 1.2. To kubectl, a label such as `beta: yes` is no text.
+func withTextQuoted(outline []*yaml.Node) (text []byte, _ error) {
+	var quote func(*yaml.Node)
+	quote = func(node *yaml.Node) {
+		if node.ShortTag() == "!!str" && node.Kind == yaml.ScalarNode {
+			node.Style = yaml.DoubleQuotedStyle
+		}
+		node.HeadComment, node.LineComment, node.FootComment = "", "", ""
+		for _, part := range node.Content {
+			quote(part)
+		}
+	}
+	for _, document := range outline {
+		quote(document)
+		encoded, err := yaml.Marshal(document)
+		if err != nil {
+			return nil, err
+		}
+		text = fmt.Appendf(text, "---\n%s", encoded)
+	}
+	return text, nil
 }
 
 type parser struct {
@@ -46,30 +77,30 @@ type parser struct {
 }
 
 func (p *parser) fail(node *yaml.Node, fieldPath string, err error) {
-	p.errs = append(p.errs, fmt.Errorf("%s:%d: %w", p.path, find(node, fieldPath).Line, err))
+	place := p.path
+	if line := find(node, fieldPath).Line; line > 0 {
+		place += ":" + strconv.Itoa(line)
+	}
+	p.errs = append(p.errs, fmt.Errorf("%s: %w", place, err))
 }
 
-func (p *parser) document(node *yaml.Node) {
-	if node.ShortTag() == "!!null" {
-		return
+func (p *parser) document(node *yaml.Node, encoded []byte) {
+	var typed struct {
+		Kind any `json:"kind"`
 	}
-	if node.Kind != yaml.MappingNode {
+	if strictjson.UnmarshalCaseSensitivePreserveInts(encoded, &typed) != nil {
 		p.fail(node, "", errors.New("a document must be an object with apiVersion, kind, metadata and spec"))
 		return
 	}
-	encoded, err := toJSON(node)
-	if err != nil {
-		p.fail(node, "", err)
-		return
-	}
-	switch kind := find(node, "kind").Value; kind {
+	switch kind, _ := typed.Kind.(string); kind {
 	case policyKind:
 		p.policy(node, encoded)
 	case "List", policyKind + "List":
-		if p.decode(node, encoded, &metav1.List{}) {
-			if items := child(node, "items"); items != nil {
-				for _, item := range items.Content {
-					p.document(item)
+		var list metav1.List
+		if p.decode(node, encoded, &list) {
+			for i, item := range list.Items {
+				if item.Raw != nil {
+					p.document(find(node, fmt.Sprintf("items[%d]", i)), item.Raw)
 				}
 			}
 		}
@@ -124,15 +155,6 @@ func describe(wrongType *json.UnmarshalTypeError) string {
 	default:
 		return kind
 	}
-}
-
-// toJSON also finds duplicate keys.
-func toJSON(node *yaml.Node) ([]byte, error) {
-	var value any
-	if err := node.Decode(&value); err != nil {
-		return nil, err
-	}
-	return json.Marshal(value)
 }
 
 // find follows a path such as spec.rules[1].contexts as far as it leads.

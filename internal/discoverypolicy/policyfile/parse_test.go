@@ -40,13 +40,17 @@ func TestParseFindsEveryPolicy(t *testing.T) {
 		content string
 		want    []string
 	}{
-		"an empty file":               {},
-		"only comments":               {content: "# Nothing yet.\n---\n"},
-		"JSON":                        {content: named("a"), want: []string{"a"}},
-		"documents, with empty ones":  {content: "---\n" + named("a") + "\n---\n---\n" + named("b"), want: []string{"a", "b"}},
-		"a List, as kubectl prints":   {content: "{apiVersion: v1, kind: List, items: [" + named("a") + ", " + named("b") + "]}", want: []string{"a", "b"}},
-		"a list of the policies' own": {content: "{kind: DiscoveryContextPolicyList, items: [" + named("a") + "]}", want: []string{"a"}},
-		"a curly quote in a value":    {content: header + "metadata: {name: p, annotations: {note: it’s fine}}\nspec: {rules: []}", want: []string{"p"}},
+		"an empty file":                          {},
+		"only comments":                          {content: "# Nothing yet.\n---\n"},
+		"JSON":                                   {content: named("a"), want: []string{"a"}},
+		"documents, with empty ones":             {content: "---\n" + named("a") + "\n---\n---\n" + named("b"), want: []string{"a", "b"}},
+		"a List, as kubectl prints":              {content: "{apiVersion: v1, kind: List, items: [" + named("a") + ", " + named("b") + "]}", want: []string{"a", "b"}},
+		"a list of the policies' own":            {content: "{kind: DiscoveryContextPolicyList, items: [" + named("a") + "]}", want: []string{"a"}},
+		"JSON, as jq writes it":                  {content: named("a") + "\n" + named("b"), want: []string{"a", "b"}},
+		"an emoji, as Python writes it":          {content: strings.Replace(named("a"), `"name"`, `"annotations": {"note": "\ud83d\ude00"}, "name"`, 1), want: []string{"a"}},
+		"words that YAML 1.1 takes for booleans": {content: "%YAML 1.1\n---\n" + header + "metadata: {name: no, labels: {on: yes}}\nspec: {rules: []}", want: []string{"no"}},
+		"lines that end in CR":                   {content: named("a") + "\r---\r" + named("b"), want: []string{"a", "b"}},
+		"a curly quote in a value":               {content: header + "metadata: {name: p, annotations: {note: it’s fine}}\nspec: {rules: []}", want: []string{"p"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			names, err := parse(test.content)

@@ -3,6 +3,7 @@ package policyfile
 
 import (
 	"fmt"
+	"github.com/tenantplane/tenantplane/internal/kube/documents"
 	"io"
 	"os"
 	"path/filepath"
@@ -53,20 +54,30 @@ func expand(path string) ([]string, error) {
 	}
 	var manifests []string
 	for _, entry := range entries {
-		if !entry.IsDir() && isManifest(entry.Name()) {
+		if !entry.IsDir() && documents.HasExtension(entry.Name()) && !isNeverAPolicy(entry.Name()) {
 			manifests = append(manifests, filepath.Join(path, entry.Name()))
 		}
 	}
 	return manifests, nil
 }
 
-// isManifest passes over kustomize's own file and over hidden ones, which include
-// editors' lock files and a mounted ConfigMap's "..data".
-func isManifest(name string) bool {
-	name = strings.ToLower(name)
-	extension := filepath.Ext(name)
-	return slices.Contains([]string{".yaml", ".yml", ".json"}, extension) &&
-		!strings.HasPrefix(name, ".") && strings.TrimSuffix(name, extension) != "kustomization"
+// isNeverAPolicy is true of kustomize's own file, of Markdown, and of hidden files, which include editors' lock files and a mounted ConfigMap's "..data".
+func isNeverAPolicy(name string) bool {
+	name = documents.PlainName(name)
+	return strings.HasPrefix(name, ".") || strings.HasPrefix(name, "kustomization.y") || name == "kustomization.json" || filepath.Ext(name) == ".md"
+}
+
+// PassedOver says, of whatever Read leaves out of the directories among paths, why it does.
+func PassedOver(paths []string) (reasons []string) {
+	for _, path := range paths {
+		entries, _ := os.ReadDir(path) // Read reports any trouble.
+		for _, entry := range entries {
+			if !isNeverAPolicy(entry.Name()) && (entry.IsDir() || !documents.HasExtension(entry.Name())) {
+				reasons = append(reasons, fmt.Sprintf("%q is not read, because it is no file that ends in .yaml, .yml or .json", filepath.Join(path, entry.Name())))
+			}
+		}
+	}
+	return reasons
 }
 
 func readBounded(path string) ([]byte, error) {
