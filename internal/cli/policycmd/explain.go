@@ -102,24 +102,16 @@ func (o explainOptions) scope() scope.Scope {
 	}
 }
 
-// resolve takes a name as kubectl does, and prefers the core group as it does.
+// resolve takes a name as kubectl does.
 func (w *world) resolve(name string) (schema.GroupVersionResource, error) {
 	named := schema.ParseGroupResource(strings.ToLower(name))
-	var matches []schema.GroupVersionResource
-	for _, r := range (&catalog.Snapshot{Resources: w.resources}).Preferred() {
-		if (named.Group == "" || named.Group == r.Group) &&
-			(named.Resource == r.Resource || named.Resource == r.Singular || slices.Contains(r.ShortNames, named.Resource)) {
-			if r.Group == "" {
-				return r.GroupVersionResource, nil
-			}
-			matches = append(matches, r.GroupVersionResource)
-		}
-	}
+	matches := catalog.Named(name, w.resources)
 	switch meant, nearMiss := policyset.Suggest(schema.GroupResource{Group: cmp.Or(named.Group, "*"), Resource: named.Resource}, w.resources); {
 	case len(matches) == 1:
-		return matches[0], nil
+		preferred := slices.IndexFunc(w.resources, func(r catalog.Resource) bool { return r.GroupResource() == matches[0] })
+		return w.resources[preferred].GroupVersionResource, nil
 	case len(matches) > 1:
-		return matches[0], fmt.Errorf("%q could be %s or %s: add the group", name, matches[0].GroupResource(), matches[1].GroupResource())
+		return named.WithVersion(""), fmt.Errorf("%q could be %s or %s: add the group", name, matches[0], matches[1])
 	case nearMiss:
 		return named.WithVersion(""), fmt.Errorf("there is no resource %q; did you mean %s?", name, meant)
 	case w.client == nil && named.Group != "":
