@@ -72,13 +72,17 @@ func (a API) usages(ctx context.Context, name string) (found []*tenantplane.Usag
 		}
 		used := &tenantplane.Usage{
 			ObjectMeta: metav1.ObjectMeta{
-				Name: project.Name, Labels: project.EffectiveLabels(), CreationTimestamp: project.CreationTimestamp,
+				Name: project.Name, UID: project.UID, Labels: project.EffectiveLabels(), CreationTimestamp: project.CreationTimestamp,
 				Annotations: map[string]string{scope.ProjectAnnotation: project.Name},
 			},
 			Organization: project.Organization, Plan: project.Plan(), State: state,
 			BytesLimit:   project.Limit(limits.Bytes).Value,
 			ObjectsLimit: project.Limit(limits.Objects).Value,
 			Resources:    []tenantplane.ResourceUsage{},
+		}
+		// An export records these UIDs, and a member may read neither the Project nor the Organization.
+		if organization := a.Directory.Cached(scope.ForOrganization(project.Organization)); organization != nil {
+			used.OwnerReferences = []metav1.OwnerReference{organization.Reference()}
 		}
 		served := a.Resolver.In(ctx, project.Scope)
 		used.Backends = a.inBackends(ctx, served)
