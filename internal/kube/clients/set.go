@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net/http"
 
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -52,7 +53,8 @@ type InvalidScopeError struct{ error }
 func (s Set) In(at scope.Scope) *Set {
 	s.Scope, s.Config = at, rest.CopyConfig(s.platform)
 	client := s.http
-	if err := at.Validate(); err == nil {
+	// Milo lets a project's name hold dots.
+	if err := at.Validate(); err == nil || at.Type == scope.Project && len(content.IsDNS1123Subdomain(at.Name)) == 0 {
 		s.Config.Host += at.Prefix()
 	} else {
 		refuse := Around(func(*http.Request, http.RoundTripper) (*http.Response, error) {
