@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tenantplane/tenantplane/internal/kube/printable"
 	"github.com/tenantplane/tenantplane/internal/transfer"
@@ -46,11 +47,19 @@ func AddSelectionFlags(command *cobra.Command) *transfer.Selection {
 	return selection
 }
 
-// SayExported ends a command that has written an archive.
-func SayExported(command *cobra.Command, file string, m transfer.Manifest) error {
-	Warn(command, m.Notes...)
-	_, err := fmt.Fprintf(command.OutOrStdout(), "Exported %d objects of Project %s to %s. It holds the project's Secrets, so only you can read it: keep it private.\n",
-		m.Count(), m.Project, file)
+// SayExported ends a command that has written an archive. It takes the manifest of a project, or those of an organization and its projects.
+func SayExported(command *cobra.Command, file string, manifests ...transfer.Manifest) error {
+	objects, notes := 0, sets.New[string]()
+	for _, m := range manifests {
+		objects += m.Count()
+		notes.Insert(m.Notes...)
+	}
+	Warn(command, sets.List(notes)...)
+	what, whose := "Project "+manifests[0].Project, "the project's"
+	if manifests[0].Project == "" {
+		what, whose = fmt.Sprintf("Organization %s and its %d projects", manifests[0].Organization, len(manifests)-1), "their"
+	}
+	_, err := fmt.Fprintf(command.OutOrStdout(), "Exported %d objects of %s to %s. It holds %s Secrets, so only you can read it: keep it private.\n", objects, what, file, whose)
 	return err
 }
 

@@ -57,15 +57,17 @@ func Check(ctx context.Context, snapshot *Snapshot, to Client, options ImportOpt
 		case c.lacksDefinitionOf(ctx, kind) && c.addDefinitionOf(kind):
 		case apierrors.IsNotFound(err) && c.addDefinitionOf(kind):
 		case apierrors.IsNotFound(err):
-			c.blockers.Add("%s has no kind %s in version %s", to.Scope, kind.Resource, kind.Version)
+			c.blockers.Add("%s has no kind %s in version %s: %s", to.Scope, kind.Resource, kind.Version, wayOn(kind))
 		case err != nil:
 			c.blockers.Add("cannot see which %s exist: %v", kind.Resource, err)
 		}
 	}
+	c.findOwners(ctx)
 	if err := c.checkExisting(ctx); err != nil {
 		return nil, err
 	}
-	c.findOwners(ctx)
+	c.noteLostOwners()
+	c.noteMembers(ctx, true)
 	c.checkGrants(ctx)
 	c.tryDefinitions(ctx)
 	if to.Scope.IsProject() {
@@ -90,18 +92,28 @@ func CheckForNewProject(ctx context.Context, snapshot *Snapshot, to Client, proj
 	for _, s := range c.steps {
 		// Whether it may have definitions depends on its organization's labels too, so that is checked once it exists.
 		if isTold && !checked.Has(s.kind) && !kinds.IsDefinition(s.resource) && !isServed(platform.Kube.Discovery(), *s.kind) && !c.addDefinitionOf(*s.kind) {
-			c.blockers.Add("%s would have no kind %s in version %s", to.Scope, s.resource, s.kind.Version)
+			c.blockers.Add("%s would have no kind %s in version %s: %s", to.Scope, s.resource, s.kind.Version, wayOn(*s.kind))
 		}
 		checked.Insert(s.kind)
 	}
 	c.findOwners(ctx)
+	c.noteLostOwners()
+	c.noteMembers(ctx, false)
 	isReserved := func(key string) bool { return strings.HasPrefix(key, tenants.ReservedPrefix) }
 	if slices.ContainsFunc(slices.Collect(maps.Keys(labels.Merge(project.Labels, project.Annotations))), isReserved) {
 		c.Notes.Add("the project may have limits of its own, so they are checked only once it exists")
-	} else {
+	} else if exists, _ := parent.Exists(ctx); exists {
 		c.checkLimits(ctx, parent, tenantplane.NewProjectUsage)
 	}
 	return i, c.blockers.AsError("cannot import into " + to.Scope.String())
+}
+
+func wayOn(lacking Kind) string {
+	without := "to go without them, export or copy with --exclude " + lacking.Resource
+	if kinds.IsBuiltInGroup(lacking.groupResource().Group) {
+		return without
+	}
+	return "install its CRD or, " + without
 }
 
 // isServed is true in doubt, which the check of the real project then settles.
@@ -119,31 +131,38 @@ func (c *check) list(ctx context.Context, kind Kind) error {
 	if _, isTried := c.listed[kind.GroupVersionKind()]; isTried || c.listed == nil {
 		return nil
 	}
-	namespaces := []string{""}
-	if len(c.options.Namespaces) > 0 && kind.groupResource() != kinds.Namespaces && c.isNamespaced(kind) {
-		// The caller may have a role in only these.
-		namespaces = c.options.Namespaces
-	}
-	var err error
-	for _, namespace := range namespaces {
-		_, failure := c.to.each(ctx, listing{kind: kind, namespace: namespace, accept: asNames}, func(object *unstructured.Unstructured) error {
-			if isPlatforms(kind, object) {
-				return nil
-			}
-			c.existing[idOf(kind, object)] = existing{
-				uid: object.GetUID(), isDeleting: object.GetDeletionTimestamp() != nil, unfinished: object.GetAnnotations()[unfinishedAnnotation],
-			}
-			return nil
-		})
-		err = cmp.Or(err, failure)
-	}
+	err := c.eachStored(ctx, kind, asNames, func(object *unstructured.Unstructured) error {
+		c.existing[idOf(kind, object)] = existing{
+			uid: object.GetUID(), isDeleting: object.GetDeletionTimestamp() != nil, unfinished: object.GetAnnotations()[unfinishedAnnotation],
+		}
+		return nil
+	})
 	c.listed[kind.GroupVersionKind()] = err == nil
 	return err
 }
 
-func (c *check) isNamespaced(kind Kind) bool {
+// eachStored visits the target's objects of a kind, in the namespaces that the import is for.
+func (i *Import) eachStored(ctx context.Context, kind Kind, accept string, visit func(*unstructured.Unstructured) error) (err error) {
+	namespaces := []string{""}
+	if len(i.options.Namespaces) > 0 && kind.groupResource() != kinds.Namespaces && i.isNamespaced(kind) {
+		// The caller may have a role in only these.
+		namespaces = i.options.Namespaces
+	}
+	for _, namespace := range namespaces {
+		_, failure := i.to.each(ctx, listing{kind: kind, namespace: namespace, accept: accept}, func(object *unstructured.Unstructured) error {
+			if isPlatforms(kind, object) {
+				return nil
+			}
+			return visit(object)
+		})
+		err = cmp.Or(err, failure)
+	}
+	return err
+}
+
+func (i *Import) isNamespaced(kind Kind) bool {
 	resource := kind.groupResource()
-	return slices.ContainsFunc(c.steps, func(s *step) bool { return s.resource == resource && s.namespace != "" })
+	return slices.ContainsFunc(i.steps, func(s *step) bool { return s.resource == resource && s.namespace != "" })
 }
 
 // checkPlacement finds a file that was written with no namespace, or with one too many. A custom kind is judged by its other objects.

@@ -140,9 +140,10 @@ func (c Client) each(ctx context.Context, l listing, visit func(*unstructured.Un
 
 // refusalOf returns why the caller may not do something, or nothing if they may or the server will not say.
 func (c Client) refusalOf(ctx context.Context, verb string, resource schema.GroupResource, namespace string) string {
+	name, subresource, _ := strings.Cut(resource.Resource, "/")
 	review, err := c.Kube.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
 		Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
-			Verb: verb, Group: resource.Group, Resource: resource.Resource, Namespace: namespace,
+			Verb: verb, Group: resource.Group, Resource: name, Subresource: subresource, Namespace: namespace,
 		}},
 	}, metav1.CreateOptions{})
 	if err != nil || review.Status.Allowed {

@@ -84,9 +84,6 @@ func (c *check) tryDefinitions(ctx context.Context) {
 
 // awaitEstablished returns once the target serves the kind that a step has defined.
 func (i *Import) awaitEstablished(ctx context.Context, s *step) error {
-	if s.uid == "" {
-		return errors.New("the import stopped, because the objects of a CRD that was refused have nowhere to go")
-	}
 	err := wait.PollUntilContextTimeout(ctx, establishPoll, establishTimeout, true, func(ctx context.Context) (bool, error) {
 		var crd apiextensionsv1.CustomResourceDefinition
 		_, err := read(ctx, i.to.request(http.MethodGet, crdKind, "", s.name), asJSON, &crd)

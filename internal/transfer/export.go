@@ -18,8 +18,6 @@ import (
 type ExportOptions struct {
 	Selection
 	Progress Progress
-	// versions, if it names a resource, replaces the version in which that is read.
-	versions map[string]string
 }
 
 // ErrTooSlow means that etcd dropped the export's revision before the export had ended. Another attempt may succeed.
@@ -31,21 +29,22 @@ func Export(ctx context.Context, from Client, options ExportOptions, to Sink) (M
 	if err != nil {
 		return m, err
 	}
-	slices.SortFunc(m.Kinds, func(a, b Kind) int { return cmp.Compare(a.Resource, b.Resource) })
-	m.Kinds = slices.DeleteFunc(m.Kinds, func(kind Kind) bool {
-		isExcluded, note := options.Excludes(kind)
-		if note != "" {
-			m.Notes = append(m.Notes, note)
+	m.Excluded = options.resolved
+	if len(options.Exclude) > 0 {
+		m.Excluded, err = options.Excluded(from.knownAmong(m.Kinds))
+		if err != nil {
+			return m, err
 		}
-		return isExcluded
-	})
+	}
+	slices.SortFunc(m.Kinds, func(a, b Kind) int { return cmp.Compare(a.Resource, b.Resource) })
+	m.Kinds = slices.DeleteFunc(m.Kinds, func(kind Kind) bool { return options.LeavesOut(kind.Resource, m.Excluded) })
 	step, end := options.Progress.Start("Reading "+from.Scope.String(), m.Count())
 	defer end()
 
 	var unread Report
 	for i := range m.Kinds {
 		kind := &m.Kinds[i]
-		kind.Objects, kind.Version = 0, cmp.Or(options.versions[kind.Resource], kind.Version)
+		kind.Objects = 0
 		if kind.Version == "" {
 			unread.Add("%s: the server does not serve them now", kind.Resource)
 			continue
@@ -72,9 +71,10 @@ func Export(ctx context.Context, from Client, options ExportOptions, to Sink) (M
 		}
 	}
 	m.Kinds = slices.DeleteFunc(m.Kinds, func(kind Kind) bool { return kind.Objects == 0 })
+	m.NoteExcluded()
 	for _, kind := range m.Kinds {
 		if kind.Separately {
-			m.Notes = append(m.Notes, kind.Resource+" were read separately, and not at the revision of the rest, as a backend has a store of its own")
+			m.Notes = append(m.Notes, kind.Resource+" were read separately, and not at the revision of the rest, as they may have a store of their own")
 		}
 	}
 	return m, unread.AsError(fmt.Sprintf("cannot read these kinds in %s; to go without one, add --exclude KIND", from.Scope))
@@ -89,4 +89,11 @@ func listingOf(kind Kind, in scope.Scope, revision string) listing {
 		l.namespace = tenants.Namespace(in.Name)
 	}
 	return l
+}
+
+// NoteExcluded adds a note for each resource that the user chose to go without.
+func (m *Manifest) NoteExcluded() {
+	for _, resource := range m.Excluded {
+		m.Notes = append(m.Notes, resource+" were excluded")
+	}
 }

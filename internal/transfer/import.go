@@ -3,16 +3,24 @@ package transfer
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 // workers is how many objects are checked or written at once. etcd syncs writes that arrive together as one.
@@ -35,8 +43,10 @@ type ImportOptions struct {
 	// Namespaces and Kinds, if set, choose a part.
 	Namespaces, Kinds []string
 	Overwrite         bool
-	Creator           CreatorsBinding
-	Progress          Progress
+	// WithMembers brings the users and groups in bindings too.
+	WithMembers bool
+	Creator     CreatorsBinding
+	Progress    Progress
 }
 
 // action is what an import does with one object.
@@ -56,7 +66,8 @@ const (
 // step is the import of one object.
 type step struct {
 	*entry
-	action action
+	// action is what the check has planned, and next what is still to be done.
+	action, next action
 	// references are those of the entry's that can be kept.
 	references []reference
 	// position is its place in the order, once it has one.
@@ -67,6 +78,11 @@ type step struct {
 	uid     types.UID
 	// isWaiting is true while it lacks a reference to an owner that comes later.
 	isWaiting bool
+	// writtenAs is the entry's kind, unless the server took the object only in another version.
+	writtenAs Kind
+	// lastWrite is the resourceVersion that the import last gave it, and refusal why its latest attempt failed.
+	lastWrite string
+	refusal   error
 }
 
 // reference is to an object that is being imported, or else to one that the target has.
@@ -86,35 +102,91 @@ type Import struct {
 	to       Client
 	steps    []*step
 	byID     map[id]*step
-	// withoutStatus has each resource that has turned out to have no status that the caller can write.
-	withoutStatus sync.Map
+	// leftOut has the members of each binding that do not come.
+	leftOut map[*entry][]any
+	doomed  sets.Set[*entry]
+
+	// withoutStatus has each resource that has turned out to have no status subresource, and unserved each whose CRD was refused.
+	withoutStatus, unserved sync.Map
+	crds                    answers[schema.GroupResource, *apiextensionsv1.CustomResourceDefinition]
+	statusIsWritable        answers[id, bool]
+	// writes counts those that succeeded.
+	writes atomic.Int64
 }
 
 func newImport(snapshot *Snapshot, to Client, options ImportOptions) (*Import, error) {
-	i := &Import{options: options, snapshot: snapshot, to: to, byID: map[id]*step{}}
-	var unknown Report
-	for _, name := range options.Kinds {
-		if !slices.ContainsFunc(snapshot.entries, func(e *entry) bool { return e.kind.IsNamed(name) }) {
-			unknown.Add("the kind %s", name)
-		}
+	if to.Scope.Type == scope.Organization {
+		snapshot.moveTo(tenants.Namespace(to.Scope.Name))
 	}
-	for _, name := range options.Namespaces {
-		if !slices.ContainsFunc(snapshot.entries, func(e *entry) bool { return namespaceOf(e.id) == name }) {
-			unknown.Add("the namespace %s", name)
-		}
+	i := &Import{options: options, snapshot: snapshot, to: to, byID: map[id]*step{}, leftOut: map[*entry][]any{}, doomed: snapshot.doomed()}
+	chosen, err := i.chosenKinds()
+	if err != nil {
+		return nil, err
 	}
 	for _, e := range snapshot.entries {
-		if (len(options.Namespaces) == 0 || slices.Contains(options.Namespaces, namespaceOf(e.id))) &&
-			(len(options.Kinds) == 0 || e.kind.IsNamed(options.Kinds...)) &&
-			(options.Creator != SkipCreator || !isCreatorsBinding(e.id, to.Scope)) {
+		switch {
+		case len(options.Namespaces) > 0 && !slices.Contains(options.Namespaces, namespaceOf(e.id)), len(chosen) > 0 && !chosen.Has(e.kind.Resource):
+		case options.Creator == SkipCreator && isCreatorsBinding(e.id, to.Scope):
+		case e.isDeleting:
+			i.Notes.Add("%s was being deleted, and is left out", e.id)
+		case i.doomed.Has(e):
+			i.Notes.Add("%s is left out, because its namespace, its CRD or its owner was being deleted", e.id)
+		case isBinding(e.resource):
+			err = errors.Join(err, i.addBinding(e))
+		default:
 			i.add(e)
 		}
 	}
-	return i, unknown.AsError("there is nothing to import of")
+	return i, err
+}
+
+// chosenKinds refuses a kind or a namespace of which the snapshot has nothing.
+func (i *Import) chosenKinds() (sets.Set[string], error) {
+	var held []Kind
+	for _, kind := range i.snapshot.kinds {
+		held = append(held, *kind)
+	}
+	var known []catalog.Resource
+	if len(i.options.Kinds) > 0 {
+		known = slices.DeleteFunc(i.to.knownAmong(held), func(r catalog.Resource) bool {
+			// A plain name means the core group's, even where there are only another's.
+			return r.Group != "" && !slices.ContainsFunc(held, func(kind Kind) bool { return kind.groupResource() == r.GroupResource() })
+		})
+	}
+	chosen, err := resolve(i.options.Kinds, known)
+	var unknown Report
+	for resource := range chosen {
+		if !slices.ContainsFunc(held, func(kind Kind) bool { return kind.Resource == resource }) {
+			unknown.Add("the kind %s", resource)
+		}
+	}
+	for _, name := range i.options.Namespaces {
+		if !slices.ContainsFunc(i.snapshot.entries, func(e *entry) bool { return namespaceOf(e.id) == name }) {
+			unknown.Add("the namespace %s", name)
+		}
+	}
+	return chosen, errors.Join(err, unknown.AsError("there is nothing to import of"))
+}
+
+// addBinding leaves out one that names only members who do not come.
+func (i *Import) addBinding(e *entry) error {
+	binding, _, err := i.snapshot.load(e)
+	if err != nil {
+		return err
+	}
+	makePortable(binding, i.snapshot.Project, i.to.Scope.Name)
+	members := i.takeMembersOut(e.id, binding)
+	if len(members) > 0 {
+		i.leftOut[e] = members
+	}
+	if len(members) == 0 || len(subjectsOf(binding)) > 0 {
+		i.add(e)
+	}
+	return nil
 }
 
 func (i *Import) add(e *entry) {
-	i.byID[e.id] = &step{entry: e, written: make(chan struct{})}
+	i.byID[e.id] = &step{entry: e, writtenAs: *e.kind}
 	i.steps = append(i.steps, i.byID[e.id])
 }
 
@@ -132,10 +204,8 @@ func (i *Import) load(s *step) (object *unstructured.Unstructured, digest string
 	if err != nil {
 		return nil, "", err
 	}
-	if object.GetDeletionTimestamp() != nil {
-		i.Notes.Add("%s was being deleted, and is imported as if it had not been", s.id)
-	}
 	makePortable(object, i.snapshot.Project, i.to.Scope.Name)
+	i.takeMembersOut(s.id, object)
 	return object, digest, nil
 }
 

@@ -1,26 +1,28 @@
 // Package transfer copies a project's objects through the Kubernetes API alone. Export, import, clone, copy and templates all use it.
 //
 // Export sends objects to a Sink, which is an archive or a Snapshot. Check works out what importing a Snapshot would do, and Run does it.
+// Run ends by comparing what is stored with the Snapshot, and succeeds only if they are the same.
 package transfer
 
 import (
-	"slices"
-	"strings"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/tenantplane/tenantplane/internal/resources/kinds"
+	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 )
 
 // Manifest says what was exported.
 type Manifest struct {
-	Project    string      `json:"project"`
+	Origin `json:",inline"`
+	// Projects are those of an organization's export, each of which has a manifest of its own.
+	Projects   []string    `json:"projects,omitempty"`
 	ExportedAt metav1.Time `json:"exportedAt"`
 	// Revision is the resourceVersion at which all the kinds were read, except those that were read separately.
 	Revision string `json:"revision"`
 	Kinds    []Kind `json:"kinds"`
+	// Excluded are the resources that the user chose to go without.
+	Excluded []string `json:"excluded,omitempty"`
 	// Notes say what the export lacks, or may lack.
 	Notes []string `json:"notes,omitempty"`
 }
@@ -44,13 +46,8 @@ func (k Kind) GroupVersionKind() schema.GroupVersionKind {
 	return schema.GroupVersionKind{Group: k.groupResource().Group, Version: k.Version, Kind: k.Kind}
 }
 
-// IsNamed reports whether a user means this kind by any of names, such as widgets.example.com, widgets or Widget.
-func (k Kind) IsNamed(names ...string) bool {
-	resource := k.groupResource()
-	return slices.ContainsFunc(names, func(name string) bool {
-		typed := schema.ParseGroupResource(strings.ToLower(strings.TrimSpace(name)))
-		return (typed.Group == "" || typed.Group == resource.Group) && (typed.Resource == resource.Resource || typed.Resource == strings.ToLower(k.Kind))
-	})
+func (k Kind) asResource() catalog.Resource {
+	return catalog.Resource{GroupVersionResource: k.groupResource().WithVersion(k.Version), Kind: k.Kind}
 }
 
 // Count returns how many objects were exported.
@@ -64,20 +61,6 @@ func (m Manifest) Count() (objects int) {
 // Sink takes each exported object.
 type Sink interface {
 	Add(Kind, *unstructured.Unstructured) error
-}
-
-// Selection says which kinds an export leaves out.
-type Selection struct {
-	Exclude    []string
-	WithEvents bool
-}
-
-// Excludes reports whether a kind is left out, and returns a note for the manifest if the user asked for that.
-func (s Selection) Excludes(kind Kind) (isExcluded bool, note string) {
-	if kind.IsNamed(s.Exclude...) {
-		return true, kind.Resource + " were excluded"
-	}
-	return kind.groupResource() == kinds.Events && !s.WithEvents, ""
 }
 
 // Progress starts a task of so many steps, or of an unknown number if that is zero. Any goroutine may call step.

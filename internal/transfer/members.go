@@ -1,44 +1,120 @@
 package transfer
 
 import (
+	"context"
+	"fmt"
+	"maps"
+	"path"
 	"slices"
 	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 )
 
-// WithoutMembers passes on only the part of a binding that names the project's own service accounts.
-func WithoutMembers(next Sink) Sink { return withoutMembers{next: next} }
+// A member is any subject of a binding but the project's own service accounts. Unless it is asked to, an import
+// neither adds a member nor removes one: the archive may be older than a removal, or from another customer.
 
-type withoutMembers struct{ next Sink }
-
-func (w withoutMembers) Add(kind Kind, object *unstructured.Unstructured) error {
-	if resource := kind.groupResource(); resource == kinds.RoleBindings || resource == kinds.ClusterRoleBindings {
-		accounts := slices.DeleteFunc(subjectsOf(object), func(subject any) bool { return !isOwnAccount(subject.(map[string]any)) })
-		if len(accounts) == 0 {
-			return nil
-		}
-		object.Object["subjects"] = accounts
-	}
-	return w.next.Add(kind, object)
+func isBinding(resource schema.GroupResource) bool {
+	return resource == kinds.RoleBindings || resource == kinds.ClusterRoleBindings
 }
 
-// isOwnAccount is false for a name with a slash, which is that of an account of the platform's.
-func isOwnAccount(subject map[string]any) bool {
-	name, _ := subject["name"].(string)
-	namespace, _ := subject["namespace"].(string)
-	switch {
-	case strings.Contains(name+namespace, "/"):
+// isOwnAccount takes a subject in a project. Any other slash is in the name of an account of the platform's.
+func isOwnAccount(subject any, project string) bool {
+	fields, _ := subject.(map[string]any)
+	name, _ := fields["name"].(string)
+	namespace, _ := fields["namespace"].(string)
+	switch name = strings.Replace(name, ":"+project+"/", ":", 1); {
+	case project == "", strings.Contains(name+namespace, "/"):
 		return false
-	case subject["kind"] == rbacv1.UserKind:
+	case fields["kind"] == rbacv1.UserKind:
 		return strings.HasPrefix(name, serviceaccount.ServiceAccountUsernamePrefix)
-	case subject["kind"] == rbacv1.GroupKind:
-		return strings.HasPrefix(name, serviceaccount.ServiceAccountGroupPrefix)
+	case fields["kind"] == rbacv1.GroupKind:
+		return name == serviceaccount.AllServiceAccountsGroup || strings.HasPrefix(name, serviceaccount.ServiceAccountGroupPrefix)
 	default:
 		return true
 	}
+}
+
+// takeMembersOut returns those that it has taken out of a portable object.
+func (i *Import) takeMembersOut(at id, object *unstructured.Unstructured) (members []any) {
+	if i.options.WithMembers || !isBinding(at.resource) || len(subjectsOf(object)) == 0 {
+		return nil
+	}
+	project, accounts := "", []any{}
+	if i.to.Scope.IsProject() {
+		project = i.to.Scope.Name
+	}
+	for _, subject := range subjectsOf(object) {
+		if isOwnAccount(subject, project) {
+			accounts = append(accounts, subject)
+		} else {
+			members = append(members, subject)
+		}
+	}
+	object.Object["subjects"] = accounts
+	return members
+}
+
+// keepMembers gives a binding that is to be overwritten the members that it has now.
+func (i *Import) keepMembers(at id, wanted, current *unstructured.Unstructured) {
+	if !isBinding(at.resource) {
+		return
+	}
+	i.takeMembersOut(at, wanted)
+	if members := i.takeMembersOut(at, current.DeepCopy()); len(members) > 0 {
+		wanted.Object["subjects"] = append(subjectsOf(wanted), members...)
+	}
+}
+
+// noteMembers says who is left out of which binding, apart from those whom the target has there already.
+func (c *check) noteMembers(ctx context.Context, targetExists bool) {
+	bindingsOf := map[string][]string{}
+	for binding, members := range c.leftOut {
+		lacking := sets.New(subjectNames(members)...)
+		if targetExists {
+			if current, err := c.to.get(ctx, *binding.kind, binding.id); err == nil {
+				lacking.Delete(subjectNames(subjectsOf(current))...)
+			}
+		}
+		for member := range lacking {
+			bindingsOf[member] = append(bindingsOf[member], path.Join(binding.namespace, binding.name))
+		}
+	}
+	for _, member := range slices.Sorted(maps.Keys(bindingsOf)) {
+		c.Notes.AddEvery("%s is left out of the binding %s: add --with-members to bring members", member, strings.Join(slices.Sorted(slices.Values(bindingsOf[member])), ", "))
+	}
+}
+
+func subjectName(kind, name any) string { return fmt.Sprintf("%s %q", kind, name) }
+
+func subjectNames(subjects []any) (names []string) {
+	for _, subject := range subjects {
+		fields, _ := subject.(map[string]any)
+		names = append(names, subjectName(fields["kind"], fields["name"]))
+	}
+	return names
+}
+
+// Strangers returns those, apart from the caller, who have a role in the target organization and none in a snapshot of another.
+func Strangers(ctx context.Context, source *Snapshot, target Client) ([]string, error) {
+	present := sets.New[string]()
+	bindings := Kind{Resource: kinds.RoleBindings.String(), Version: "v1", Kind: "RoleBinding"}
+	_, err := target.each(ctx, listingOf(bindings, target.Scope, ""), func(binding *unstructured.Unstructured) error {
+		present.Insert(subjectNames(subjectsOf(binding))...)
+		return nil
+	})
+	for _, e := range source.entries {
+		binding, _, loadErr := source.load(e)
+		if loadErr != nil {
+			return nil, loadErr
+		}
+		present.Delete(subjectNames(subjectsOf(binding))...)
+	}
+	return sets.List(present.Delete(subjectName(rbacv1.UserKind, target.whoAmI(ctx).Username))), err
 }

@@ -1,17 +1,18 @@
 package transfer
 
 import (
+	"encoding/base64"
 	"maps"
-	"reflect"
+	"slices"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 
-	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -23,9 +24,6 @@ const unfinishedAnnotation = tenants.ReservedPrefix + "unfinished-import"
 
 // makePortable takes out of an object what belongs to the project that it came from, and points what names that project at another.
 func makePortable(object *unstructured.Unstructured, from, to string) {
-	if object.GetDeletionTimestamp() != nil {
-		object.SetFinalizers(clients.Without(clients.Without(object.GetFinalizers(), metav1.FinalizerDeleteDependents), metav1.FinalizerOrphanDependents))
-	}
 	for _, field := range []string{"uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"} {
 		unstructured.RemoveNestedField(object.Object, "metadata", field)
 	}
@@ -33,12 +31,24 @@ func makePortable(object *unstructured.Unstructured, from, to string) {
 		unstructured.RemoveNestedField(object.Object, "metadata", "annotations", annotation)
 	}
 	if object.GroupVersionKind().GroupKind() == (schema.GroupKind{Kind: "Namespace"}) {
-		// These are the server's own record of the namespace's deletion.
-		delete(object.Object, "status")
-		delete(object.Object, "spec")
+		delete(object.Object, "status") // It is the server's own record of the namespace's deletion.
+		// The server adds these to a namespace that lacks them.
+		object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{corev1.LabelMetadataName: object.GetName()}))
+		setSpecFinalizers(object, withAll(specFinalizersOf(object), string(corev1.FinalizerKubernetes)))
 	}
 	if isDefinition(object.GroupVersionKind().GroupKind()) {
 		delete(object.Object, "status") // The target works it out.
+	}
+	// Somebody may have added this to a Secret's file. The server would move it to the data.
+	if text, _ := object.Object["stringData"].(map[string]any); len(text) > 0 && object.GroupVersionKind().GroupKind() == (schema.GroupKind{Kind: "Secret"}) {
+		data, _ := object.Object["data"].(map[string]any)
+		data = maps.Collect(maps.All(data))
+		for key, value := range text {
+			plain, _ := value.(string)
+			data[key] = base64.StdEncoding.EncodeToString([]byte(plain))
+		}
+		object.Object["data"] = data
+		delete(object.Object, "stringData")
 	}
 	if object.GroupVersionKind().Group == kinds.RBACGroup {
 		subjects, _ := object.Object["subjects"].([]any)
@@ -58,18 +68,24 @@ func renameAccount(subject map[string]any, from, to string) {
 	}
 }
 
-// contentOf is what a person or a tool put in a portable object, without what controllers add to it.
-func contentOf(object *unstructured.Unstructured) map[string]any {
-	content := maps.Clone(object.Object)
-	delete(content, "status")
-	content["metadata"] = []labels.Set{labels.Merge(object.GetLabels(), nil), labels.Merge(object.GetAnnotations(), nil)}
-	return content
+func specFinalizersOf(namespace *unstructured.Unstructured) []string {
+	finalizers, _, _ := unstructured.NestedStringSlice(namespace.Object, "spec", "finalizers")
+	return finalizers
+}
+func setSpecFinalizers(namespace *unstructured.Unstructured, finalizers []string) {
+	namespace.Object["spec"] = map[string]any{}
+	utilruntime.Must(unstructured.SetNestedStringSlice(namespace.Object, finalizers, "spec", "finalizers"))
 }
 
-func haveSameContent(a, b *unstructured.Unstructured) bool {
-	return reflect.DeepEqual(contentOf(a), contentOf(b))
+// withAll appends those of more that the list lacks.
+func withAll(list []string, more ...string) []string {
+	for _, item := range more {
+		if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	return list
 }
-
 func subjectsOf(binding *unstructured.Unstructured) []any {
 	subjects, _ := binding.Object["subjects"].([]any)
 	return subjects

@@ -2,8 +2,11 @@ package transfer
 
 import (
 	"context"
+	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -13,17 +16,52 @@ import (
 // findOwners keeps each reference whose owner will be in the target. Any other would have the object collected.
 func (c *check) findOwners(ctx context.Context) {
 	for _, s := range c.steps {
-		if s.action == keep || s.action == extend {
-			continue
-		}
 		for _, named := range s.owners {
 			if found, ok := c.findOwner(ctx, s, named); ok {
 				s.references = append(s.references, found)
-			} else {
+			}
+		}
+	}
+}
+
+func (c *check) noteLostOwners() {
+	for _, s := range c.steps {
+		for _, named := range s.owners {
+			isKept := slices.ContainsFunc(s.references, func(r reference) bool { return r.OwnerReference == named })
+			if !isKept && s.action != keep && s.action != extend {
 				c.Notes.Add("%s loses its owner, the %s %q, which is not among the objects to import", s.id, named.Kind, named.Name)
 			}
 		}
 	}
+}
+
+// pointAtTarget gives an object the owners that it should have in the target, in its field managers too, where a reference's UID is its key.
+// An owner that has not been written has no UID.
+func (s *step) pointAtTarget(object *unstructured.Unstructured) {
+	if len(s.owners) == 0 {
+		return
+	}
+	var references []metav1.OwnerReference
+	var uids []string
+	for _, r := range s.references {
+		found := r.OwnerReference
+		found.UID = r.targetUID
+		if r.owner != nil {
+			found.UID = r.owner.uid
+		}
+		references = append(references, found)
+		if r.UID != "" {
+			uids = append(uids, string(r.UID), string(found.UID))
+		}
+	}
+	managers := object.GetManagedFields()
+	for _, manager := range managers {
+		if manager.FieldsV1 != nil {
+			manager.FieldsV1.SetRawString(strings.NewReplacer(uids...).Replace(manager.FieldsV1.GetRawString()))
+		}
+	}
+	object.SetOwnerReferences(references)
+	object.SetManagedFields(managers)
 }
 
 func (c *check) findOwner(ctx context.Context, of *step, named metav1.OwnerReference) (reference, bool) {

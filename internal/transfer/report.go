@@ -25,6 +25,8 @@ func (p Problems) Error() string { return p.Headline + ":\n  " + strings.Join(p.
 type Report struct {
 	mu     sync.Mutex
 	bySort map[string][]string
+	// every has the lines that are never left out.
+	every []string
 }
 
 // Add takes the format for the sort, so that many of one sort cannot hide another.
@@ -35,6 +37,13 @@ func (r *Report) Add(format string, args ...any) {
 		r.bySort = map[string][]string{}
 	}
 	r.bySort[format] = append(r.bySort[format], printable.Line(fmt.Sprintf(format, args...)))
+}
+
+// AddEvery is Add for a sort of which the user must see every line, however many there are.
+func (r *Report) AddEvery(format string, args ...any) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.every = append(r.every, printable.Line(fmt.Sprintf(format, args...)))
 }
 
 // Lines returns what was added, in a fixed order.
@@ -48,7 +57,7 @@ func (r *Report) Lines() (lines []string) {
 			lines = append(lines, fmt.Sprintf("and %d more like those", len(ofSort)-maxListed))
 		}
 	}
-	return lines
+	return append(lines, slices.Compact(slices.Sorted(slices.Values(r.every)))...)
 }
 
 // AsError is nil if nothing was added.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"maps"
 	"os"
 	"path"
 	"slices"
@@ -43,6 +44,8 @@ type entry struct {
 	uid            types.UID
 	owners         []metav1.OwnerReference
 	offset, length int64
+	// isDeleting is true if it was being deleted, and orphans if its dependents were to outlive it.
+	isDeleting, orphans bool
 	// storedSize is about what the object will count for against a limit.
 	storedSize int64
 }
@@ -86,6 +89,24 @@ func newSnapshot(s spool) *Snapshot {
 // Len returns how many objects it has.
 func (s *Snapshot) Len() int { return len(s.entries) }
 
+// Lacks describes each kind of which it has fewer objects than its manifest says.
+func (s *Snapshot) Lacks() (notes []string) {
+	has := map[string]int{}
+	for _, e := range s.entries {
+		has[e.kind.Resource]++
+	}
+	exported := map[string]int{}
+	for _, kind := range s.Kinds {
+		exported[kind.Resource] += kind.Objects
+	}
+	for _, resource := range slices.Sorted(maps.Keys(exported)) {
+		if has[resource] < exported[resource] {
+			notes = append(notes, fmt.Sprintf("the archive has only %d of the %d %s that were exported", has[resource], exported[resource], resource))
+		}
+	}
+	return notes
+}
+
 // Close frees the objects.
 func (s *Snapshot) Close() error { return s.spool.Close() }
 
@@ -105,6 +126,7 @@ func (s *Snapshot) Add(kind Kind, object *unstructured.Unstructured) error {
 	e := &entry{
 		id: idOf(kind, metadata), kind: s.kinds[kind.GroupVersionKind()], uid: metadata.GetUID(), owners: metadata.GetOwnerReferences(),
 		offset: s.size, length: int64(len(encoded)), storedSize: int64(storedSize),
+		isDeleting: metadata.GetDeletionTimestamp() != nil, orphans: slices.Contains(metadata.GetFinalizers(), metav1.FinalizerOrphanDependents),
 	}
 	if s.byID[e.id] != nil {
 		return fmt.Errorf("%s is there twice", e.id)
@@ -156,7 +178,18 @@ func (s *Snapshot) load(e *entry) (object *unstructured.Unstructured, digest str
 		return nil, "", err
 	}
 	object = &unstructured.Unstructured{}
-	return object, fmt.Sprintf("%08x", crc32.ChecksumIEEE(encoded)), utiljson.Unmarshal(encoded, &object.Object)
+	err := utiljson.Unmarshal(encoded, &object.Object)
+	object.SetNamespace(e.namespace)
+	return object, fmt.Sprintf("%08x", crc32.ChecksumIEEE(encoded)), err
+}
+
+// moveTo is for an organization's grants, whose namespace is named after it.
+func (s *Snapshot) moveTo(namespace string) {
+	clear(s.byID)
+	for _, e := range s.entries {
+		e.namespace = namespace
+		s.byID[e.id] = e
+	}
 }
 
 // KindOf returns what a manifest, or else convention, says of the objects of one apiVersion and kind.

@@ -2,100 +2,65 @@ package transfer
 
 import (
 	"context"
-	"errors"
-	"maps"
 	"math"
 	"net/http"
 	"slices"
-	"strings"
 	"sync"
-	"sync/atomic"
 
+	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/retry"
+
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 )
 
-const (
-	// fieldManager is for the writes whose fields are then handed back to their first managers.
-	fieldManager = "kubectl-project"
-	// maxRefusals ends an import that the server keeps refusing.
-	maxRefusals = 100
-)
-
-// Run writes the objects. It goes on past one that the server refuses, and its error then lists them all. It may be run again, after a new Check.
-func (i *Import) Run(ctx context.Context) error {
-	advance, end := i.options.Progress.Start("Writing to "+i.to.Scope.String(), len(i.steps))
-	defer end()
-	var refused Report
-	var refusals atomic.Int64
-	tolerating := func(do func(context.Context, *step) error) func(context.Context, *step) error {
-		return func(ctx context.Context, s *step) error {
-			err := do(ctx, s)
-			if status := apierrors.APIStatus(nil); errors.As(err, &status) && refusals.Add(1) <= maxRefusals {
-				refused.Add("%s: %v", s.id, err)
-				return nil
-			}
-			return err
-		}
-	}
-	var err error
-	do := func(steps []*step, action func(context.Context, *step) error) {
-		if err == nil {
-			err = inParallel(ctx, steps, tolerating(action))
-		}
-	}
-	for stage, steps := range inOrder(i.steps) {
-		do(steps, func(ctx context.Context, s *step) error {
-			defer advance()
-			return i.write(ctx, s)
-		})
-		switch stage {
-		case stageCRDs:
-			do(steps, i.awaitEstablished)
-		case stageBindings, stagePolicyBindings:
-			do(i.waitingUpTo(stage), i.closeCycle)
-		}
-	}
-	return errors.Join(refused.AsError("the server refused these"), err)
-}
-
-// waitingUpTo returns the steps that still lack owners, and whose owners are all of the stages so far.
-func (i *Import) waitingUpTo(stage int) []*step {
-	return slices.DeleteFunc(slices.Clone(i.steps), func(s *step) bool {
-		return !s.isWaiting || slices.ContainsFunc(s.references, func(r reference) bool { return r.owner != nil && stageOf(r.owner) > stage })
-	})
-}
+// fieldManager is for the writes whose fields are then handed back to their first managers.
+const fieldManager = "kubectl-project"
 
 func (i *Import) write(ctx context.Context, s *step) error {
 	isWritten := sync.OnceFunc(func() { close(s.written) })
 	defer isWritten()
-	if s.action == keep {
+	if cause, isUnserved := i.unserved.Load(s.resource); isUnserved {
+		return apistatus.Errorf(http.StatusNotFound, "its CRD is not served: %v", cause)
+	}
+	if s.next == resume {
+		s.isWaiting = true
 		return nil
 	}
 	object, digest, err := i.load(s)
 	if err != nil {
 		return err
 	}
-	if s.action == extend {
+	if s.next == extend {
 		return retry.RetryOnConflict(retry.DefaultRetry, func() error { return i.extend(ctx, s, object) })
-	}
-	if s.action == resume {
-		s.isWaiting = true
-		return nil
 	}
 	owners, isComplete := ownersOf(ctx, s, s.position)
 	// A new object is wholly its creator's. So one write is enough only if it had just one manager, who did not apply it.
 	managers := object.GetManagedFields()
 	hasOneManager := len(managers) == 1 && managers[0].Operation == metav1.ManagedFieldsOperationUpdate
 	_, hasStatus := object.Object["status"]
-	takesMore, manager := !isComplete || hasStatus || s.restoresManagers(object) && (!hasOneManager || s.action == overwrite), fieldManager
+	takesMore, manager := !isComplete || hasStatus || s.restoresManagers(object) && (!hasOneManager || s.next == overwrite), fieldManager
 
-	first := &unstructured.Unstructured{Object: maps.Clone(object.Object)}
-	first.Object["metadata"] = maps.Clone(object.Object["metadata"].(map[string]any))
+	first := withOwnMetadata(object)
+	// Whoever sends a namespace's spec comes to manage it, which its first manager did not.
+	if s.resource == kinds.Namespaces && s.next == create {
+		if slices.Equal(specFinalizersOf(object), []string{string(corev1.FinalizerKubernetes)}) {
+			delete(first.Object, "spec")
+		} else {
+			takesMore = takesMore || s.restoresManagers(object)
+		}
+	}
 	first.SetOwnerReferences(owners)
 	first.SetManagedFields(nil)
 	if takesMore {
@@ -103,35 +68,89 @@ func (i *Import) write(ctx context.Context, s *step) error {
 	} else if hasOneManager {
 		manager = managers[0].Manager
 	}
-	if err := i.put(ctx, s, first, manager); err != nil {
+	if err := i.putInAnyVersion(ctx, s, first, manager, managers); err != nil {
 		return err
 	}
-	s.isWaiting = !isComplete
+	s.isWaiting, s.next = !isComplete, keep
 	isWritten()
+	if takesMore {
+		s.next = resume
+	}
 	if takesMore && isComplete {
-		return i.finish(ctx, s, object, owners)
+		return i.finish(ctx, s, object)
 	}
 	return nil
 }
 
-func (i *Import) put(ctx context.Context, s *step, object *unstructured.Unstructured, manager string) error {
+// putInAnyVersion falls back on the versions that the object was written in. An export reads the stored version, whose schema may be stricter.
+func (i *Import) putInAnyVersion(ctx context.Context, s *step, object *unstructured.Unstructured, manager string, managers []metav1.ManagedFieldsEntry) error {
+	refusal := i.put(ctx, s, s.writtenAs, object, manager)
+	if !apierrors.IsInvalid(refusal) || kinds.IsBuiltInGroup(s.resource.Group) {
+		return refusal
+	}
+	// Only without a converter do the fields mean the same in every version. In doubt, the final comparison decides.
+	if crd := i.crdOf(ctx, s.resource); crd != nil && crd.Spec.Conversion != nil && crd.Spec.Conversion.Strategy != apiextensionsv1.NoneConverter {
+		return refusal
+	}
+	tried := sets.New(s.writtenAs.Version)
+	for _, entry := range managers {
+		other := s.writtenAs
+		other.Version = schema.FromAPIVersionAndKind(entry.APIVersion, "").Version
+		if tried.Has(other.Version) || len(content.IsDNS1123Label(other.Version)) > 0 {
+			continue
+		}
+		tried.Insert(other.Version)
+		if i.put(ctx, s, other, object, manager) == nil {
+			s.writtenAs = other
+			return nil
+		}
+	}
+	return refusal
+}
+
+func (i *Import) put(ctx context.Context, s *step, as Kind, object *unstructured.Unstructured, manager string) error {
+	object.SetGroupVersionKind(as.GroupVersionKind())
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		request := i.to.request(http.MethodPost, *s.kind, s.namespace, "")
-		if s.action == overwrite {
-			current, err := i.to.get(ctx, *s.kind, s.id)
+		request := i.to.request(http.MethodPost, as, s.namespace, "")
+		if s.next == overwrite {
+			current, err := i.to.get(ctx, as, s.id)
+			if err == nil {
+				current, err = i.setSpecFinalizers(ctx, s, current, object)
+			}
 			if err != nil {
 				return err
 			}
+			i.keepMembers(s.id, object, current)
 			object.SetResourceVersion(current.GetResourceVersion())
-			request = i.to.request(http.MethodPut, *s.kind, s.namespace, s.name)
+			request = i.to.request(http.MethodPut, as, s.namespace, s.name)
 		}
 		// Strict, or a field that the target's schema lacks would be lost in silence.
-		written, err := send(ctx, request.Param("fieldManager", manager).Param("fieldValidation", metav1.FieldValidationStrict), asMetadata, object.Object)
+		written, err := i.send(ctx, s, request.Param("fieldManager", manager).Param("fieldValidation", metav1.FieldValidationStrict), object.Object)
 		if err == nil {
 			s.uid = written.GetUID()
 		}
 		return err
 	})
+}
+
+// send records a write, so that the comparison can tell it from anybody else's.
+func (i *Import) send(ctx context.Context, s *step, request *rest.Request, body any) (*unstructured.Unstructured, error) {
+	written, err := send(ctx, request, asMetadata, body)
+	// A write that changes nothing is no progress.
+	if err == nil && written.GetResourceVersion() != s.lastWrite {
+		s.lastWrite = written.GetResourceVersion()
+		i.writes.Add(1)
+	}
+	return written, err
+}
+
+// setSpecFinalizers is for a namespace, whose spec an update leaves as it is. It returns the object as it is then.
+func (i *Import) setSpecFinalizers(ctx context.Context, s *step, current, wanted *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	if s.resource != kinds.Namespaces || slices.Equal(specFinalizersOf(current), specFinalizersOf(wanted)) {
+		return current, nil
+	}
+	setSpecFinalizers(current, specFinalizersOf(wanted))
+	return send(ctx, i.to.request(http.MethodPut, *s.kind, "", s.name).SubResource("finalize").Param("fieldManager", fieldManager), asJSON, current.Object)
 }
 
 func (i *Import) extend(ctx context.Context, s *step, wanted *unstructured.Unstructured) error {
@@ -145,14 +164,22 @@ func (i *Import) extend(ctx context.Context, s *step, wanted *unstructured.Unstr
 	}
 	if isCreatorsBinding(s.id, i.to.Scope) {
 		caller := i.to.whoAmI(ctx).Username
-		if subjects := subjectsOf(current); i.options.Creator == MoveCreator && len(subjects) == 1 && subjects[0].(map[string]any)["name"] == caller {
+		if subjects := subjectsOf(current); i.options.Creator == MoveCreator && i.options.WithMembers && len(subjects) == 1 && subjects[0].(map[string]any)["name"] == caller {
 			extended.Object["subjects"] = subjectsOf(wanted)
-		} else {
+		} else if i.options.WithMembers {
 			i.Notes.Add("the source's creator is now an owner of %s too, through the binding %s", i.to.Scope, s.name)
 		}
 	}
-	_, err = send(ctx, i.to.request(http.MethodPut, *s.kind, s.namespace, s.name).Param("fieldManager", fieldManager), asMetadata, extended.Object)
-	return err
+	current, err = i.setSpecFinalizers(ctx, s, current, extended)
+	if err != nil {
+		return err
+	}
+	extended.SetResourceVersion(current.GetResourceVersion())
+	if _, err := i.send(ctx, s, i.to.request(http.MethodPut, *s.kind, s.namespace, s.name).Param("fieldManager", fieldManager), extended.Object); err != nil {
+		return err
+	}
+	s.next = keep
+	return nil
 }
 
 // closeCycle gives an object the owners that did not exist when it was written.
@@ -160,7 +187,7 @@ func (i *Import) closeCycle(ctx context.Context, s *step) error {
 	s.isWaiting = false
 	owners, isComplete := ownersOf(ctx, s, math.MaxInt)
 	if !isComplete {
-		return nil // An owner was refused. The object stays marked, for the next run.
+		return nil // An owner was refused. The object stays marked, for the next attempt.
 	}
 	object, _, err := i.load(s)
 	if err != nil {
@@ -171,42 +198,41 @@ func (i *Import) closeCycle(ctx context.Context, s *step) error {
 			return err
 		}
 	}
-	return i.finish(ctx, s, object, owners)
+	return i.finish(ctx, s, object)
 }
 
 // finish restores the status, and then who manages which field, on which a later apply depends.
-func (i *Import) finish(ctx context.Context, s *step, object *unstructured.Unstructured, owners []metav1.OwnerReference) error {
+func (i *Import) finish(ctx context.Context, s *step, object *unstructured.Unstructured) error {
+	var statusErr error
 	if _, isSkipped := i.withoutStatus.Load(s.resource); !isSkipped && object.Object["status"] != nil {
-		request := i.to.request(http.MethodPatch, *s.kind, s.namespace, s.name).SubResource("status").Param("fieldManager", fieldManager).
+		request := i.to.request(http.MethodPatch, s.writtenAs, s.namespace, s.name).SubResource("status").Param("fieldManager", fieldManager).
 			SetHeader("Content-Type", string(types.JSONPatchType))
-		switch _, err := send(ctx, request, asMetadata, []map[string]any{{"op": "add", "path": "/status", "value": object.Object["status"]}}); {
-		case apierrors.IsNotFound(err):
-			i.withoutStatus.Store(s.resource, true) // It was written with the rest.
-		case apierrors.IsForbidden(err):
-			i.Notes.Add("the status of %s is not restored, because you may not write it", s.resource)
-		case err != nil:
-			return err
+		_, statusErr = i.send(ctx, s, request, []map[string]any{
+			{"op": "test", "path": "/metadata/uid", "value": s.uid}, {"op": "add", "path": "/status", "value": object.Object["status"]},
+		})
+		if apierrors.IsForbidden(statusErr) && !i.mayWriteStatus(ctx, s.id) {
+			statusErr = nil // The comparison says so.
+		}
+		if clients.IgnoreNotFound(statusErr) != nil {
+			return statusErr
 		}
 	}
+	s.pointAtTarget(object)
 	metadata := map[string]any{"annotations": map[string]any{unfinishedAnnotation: nil}}
 	if managers := object.GetManagedFields(); len(managers) > 0 {
-		// A reference's UID is its key among the managed fields.
-		var uids []string
-		for at, r := range s.references {
-			if r.UID != "" {
-				uids = append(uids, string(r.UID), string(owners[at].UID))
-			}
-		}
-		for _, manager := range managers {
-			if manager.FieldsV1 != nil {
-				manager.FieldsV1.SetRawString(strings.NewReplacer(uids...).Replace(manager.FieldsV1.GetRawString()))
-			}
-		}
 		metadata["managedFields"] = managers
 	} else if s.restoresManagers(object) {
 		metadata["managedFields"] = []struct{}{{}} // The API's way to say none.
 	}
-	return i.patch(ctx, s, metadata)
+	if err := i.patch(ctx, s, metadata); err != nil {
+		return err
+	}
+	// Only now is it known that a 404 was about the subresource, and not about an object that somebody has deleted.
+	if statusErr != nil && s.writtenAs == *s.kind {
+		i.withoutStatus.Store(s.resource, true)
+	}
+	s.next = keep
+	return nil
 }
 
 // restoresManagers is true for an exported object, even one that had none. One that was written by hand has no UID, and is the import's.
@@ -214,8 +240,10 @@ func (e *entry) restoresManagers(object *unstructured.Unstructured) bool {
 	return e.uid != "" || len(object.GetManagedFields()) > 0
 }
 
+// patch fails if another object has taken the name.
 func (i *Import) patch(ctx context.Context, s *step, metadata map[string]any) error {
-	request := i.to.request(http.MethodPatch, *s.kind, s.namespace, s.name).Param("fieldManager", fieldManager).SetHeader("Content-Type", string(types.MergePatchType))
-	_, err := send(ctx, request, asMetadata, map[string]any{"metadata": metadata})
+	metadata["uid"] = s.uid
+	request := i.to.request(http.MethodPatch, s.writtenAs, s.namespace, s.name).Param("fieldManager", fieldManager).SetHeader("Content-Type", string(types.MergePatchType))
+	_, err := i.send(ctx, s, request, map[string]any{"metadata": metadata})
 	return err
 }

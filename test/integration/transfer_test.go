@@ -339,7 +339,7 @@ func TestAnArchiveOfFormat1Imports(t *testing.T) {
 	s := harness.Start(t)
 	widgets, acme := defineWidgets(s), s.Organization("acme", "bob")
 	letProjectsWriteStatus(t, s, "widgets")
-	plugin{t: t, kubeconfig: acme.Kubeconfig()}.run("import web --file testdata/archive-1.zip")
+	plugin{t: t, kubeconfig: acme.Kubeconfig()}.run("import web --with-members --file testdata/archive-1.zip")
 	web := acme.InProject("web")
 	order := web.Get(strings.Replace(widgets, "default", "shop", 1) + "/order")
 	assert.Equal(t, "Paid", order.Field("status", "phase"))
@@ -348,4 +348,19 @@ func TestAnArchiveOfFormat1Imports(t *testing.T) {
 	assert.Equal(t, order.Object().UID, secret.Object().OwnerReferences[0].UID)
 	assert.Equal(t, "first line\nsecond line\n", web.Get(namespaces+"/shop/configmaps/settings").Field("data", "motd"))
 	assert.Equal(t, []string{"user:alice", "user:bob"}, web.Get(members).Names())
+}
+
+// The sample was written by the first version that had the format. Never write it again.
+func TestAnArchiveOfFormat2Imports(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	operator := plugin{t: t, kubeconfig: s.Kubeconfig()}
+	operator.run("import --organization acme --with-members --file testdata/archive-2.zip")
+	acme := s.As("alice").In(scope.ForOrganization("acme"))
+	assert.Equal(t, []string{"db", "web"}, acme.Get(harness.Projects).Names())
+	assert.Equal(t, "1Gi", acme.Get(harness.Projects + "/web").Object().Annotations["tenantplane.io/max-bytes"])
+	assert.Equal(t, "cHJlY2lvdXM=", acme.InProject("web").Get(secrets+"/key").Field("data", "k"))
+
+	s.Organization("other", "bob").Project("shop")
+	assert.Contains(t, operator.fails("import shop --from web --file testdata/archive-2.zip"), "the archive is from the organization acme")
 }

@@ -17,9 +17,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer/cbor"
 	"k8s.io/apimachinery/pkg/runtime/serializer/recognizer"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/server/options/encryptionconfig"
 	"k8s.io/apiserver/pkg/storage/value"
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
@@ -29,10 +29,12 @@ import (
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/projectapis/stores"
+	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/transfer"
 	"github.com/tenantplane/tenantplane/internal/transfer/archive"
+	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -93,23 +95,31 @@ func (e *extraction) run(command *cobra.Command) error {
 func (e *extraction) export(ctx context.Context, backup *embeddedetcd.Archive, sink transfer.Sink, step func()) (transfer.Manifest, error) {
 	root := keys.NewRoot(e.etcdPrefix)
 	projectKey, exists := root.Collection(kinds.Projects)+e.project, false
+	m := transfer.Manifest{ExportedAt: metav1.Now(), Notes: []string{"a backup lacks the objects that backends hold"}}
+	m.Project = e.project
+	if err := e.resolveExclusions(ctx, backup, &m); err != nil {
+		return m, err
+	}
 	isWanted := func(key string) bool {
 		return key == projectKey || strings.HasPrefix(key, string(root)) && root.Parse(key).Scope() == scope.ForProject(e.project)
 	}
-	counts, notes := map[transfer.Kind]int{}, sets.New("a backup lacks the objects that backends hold")
+	counts := map[transfer.Kind]int{}
 	var unread transfer.Report
 	revision, err := backup.Each(filepath.Dir(e.file), isWanted, func(key string, stored []byte) error {
-		if key == projectKey {
-			exists = true
-			return nil
-		}
 		at := root.Parse(key)
-		object, err := e.decode(ctx, at, key, stored)
-		kind := transfer.Kind{Resource: at.Resource.String(), Version: object.GroupVersionKind().Version, Kind: object.GetKind()}
-		if isExcluded, note := e.selection.Excludes(kind); isExcluded {
-			notes.Insert(note)
+		if e.selection.LeavesOut(at.Resource.String(), m.Excluded) && key != projectKey {
 			return nil
 		}
+		object, err := e.decode(ctx, at, key, stored)
+		if key == projectKey {
+			var project resourcemanager.Project
+			if err := cmp.Or(err, runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &project)); err != nil {
+				unread.Add("%s: %v", at, err)
+			}
+			m.Origin, exists = transfer.OriginOfProject(&project), true
+			return nil
+		}
+		kind := transfer.Kind{Resource: at.Resource.String(), Version: object.GroupVersionKind().Version, Kind: object.GetKind()}
 		if err != nil {
 			unread.Add("%s: %v", at, err)
 			return nil
@@ -121,13 +131,43 @@ func (e *extraction) export(ctx context.Context, backup *embeddedetcd.Archive, s
 	if err == nil && !exists {
 		err = fmt.Errorf("%s holds no project %q", e.backup, e.project)
 	}
-	m := transfer.Manifest{Project: e.project, ExportedAt: metav1.Now(), Revision: strconv.FormatInt(revision, 10), Notes: sets.List(notes.Delete(""))}
+	m.Revision = strconv.FormatInt(revision, 10)
+	m.NoteExcluded()
 	for kind, count := range counts {
 		kind.Objects = count
 		m.Kinds = append(m.Kinds, kind)
 	}
 	slices.SortFunc(m.Kinds, func(a, b transfer.Kind) int { return cmp.Compare(a.Resource+" "+a.Version, b.Resource+" "+b.Version) })
 	return m, cmp.Or(err, unread.AsError("cannot read these; to go without a kind, add --exclude KIND"))
+}
+
+// resolveExclusions reads the names of the kinds from the backup's CRDs. A kind whose CRD cannot be read is still known by its plural.
+func (e *extraction) resolveExclusions(ctx context.Context, backup *embeddedetcd.Archive, m *transfer.Manifest) error {
+	if len(e.selection.Exclude) == 0 {
+		return nil
+	}
+	root, known := keys.NewRoot(e.etcdPrefix), catalog.BuiltIn()
+	isWanted := func(key string) bool {
+		at := root.Parse(key)
+		return at.Scope() == scope.ForProject(e.project) || at.Resource == kinds.CRDs && !at.Scope().IsProject()
+	}
+	_, err := backup.Each(filepath.Dir(e.file), isWanted, func(key string, stored []byte) error {
+		at := root.Parse(key)
+		r := catalog.Resource{GroupVersionResource: at.Resource.WithVersion("")}
+		if at.Resource == kinds.CRDs {
+			crd, _ := e.decode(ctx, at, key, stored)
+			r.GroupVersionResource = schema.ParseGroupResource(at.Name).WithVersion("")
+			r.Kind, _, _ = unstructured.NestedString(crd.Object, "spec", "names", "kind")
+			r.Singular, _, _ = unstructured.NestedString(crd.Object, "spec", "names", "singular")
+			r.ShortNames, _, _ = unstructured.NestedStringSlice(crd.Object, "spec", "names", "shortNames")
+		}
+		known = append(known, r)
+		return nil
+	})
+	if err == nil {
+		m.Excluded, err = e.selection.Excluded(known)
+	}
+	return err
 }
 
 // storedCodec reads whichever encoding the server was set to store.
@@ -140,10 +180,10 @@ func (e *extraction) decode(ctx context.Context, at keys.Location, key string, s
 	if err != nil {
 		return object, fmt.Errorf("%w: give the server's --encryption-provider-config", err)
 	}
-	if at.Resource == kinds.CRDs {
+	if at.Resource == kinds.CRDs && at.IsOwn {
 		return decodeCRD(plain)
 	}
-	if kinds.IsBuiltInGroup(at.Resource.Group) {
+	if kinds.IsBuiltInGroup(at.Resource.Group) && at.Resource != kinds.CRDs {
 		// Only its own type can read protobuf.
 		typed, kind, err := storedCodec.Decode(plain, nil, nil)
 		if err != nil {

@@ -5,15 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/tenantplane/tenantplane/internal/cli"
-	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/internal/transfer"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -21,16 +22,16 @@ import (
 
 // copying takes projects from one server to another.
 type copying struct {
-	filling
-	command   *cobra.Command
 	selection transfer.Selection
-	// source and target are at the two platforms.
-	source, target transfer.Client
+	// source is at its platform.
+	source transfer.Client
+	// isMove is true between two servers.
+	isMove bool
 }
 
 func (p *plugin) newCopy() *cobra.Command {
 	var fromContext, toContext, toName, toOrganization string
-	c := copying{filling: filling{ImportOptions: transfer.ImportOptions{Creator: transfer.MoveCreator}}}
+	var renames map[string]string
 	command := &cobra.Command{
 		Use:   "copy (NAME | --organization ORG) --from-context CONTEXT --to-context CONTEXT",
 		Short: "Copy a project, or a whole organization, to another server, and compare the two",
@@ -38,46 +39,44 @@ func (p *plugin) newCopy() *cobra.Command {
 			"The source may be Milo. It is not changed. This can be run again if it is interrupted.",
 		Args: cobra.MaximumNArgs(1),
 	}
-	c.addFlags(command)
+	f := newFilling(command)
+	f.WithMembers = true
+	f.addFlags()
 	selection := cli.AddSelectionFlags(command)
 	command.Flags().StringVar(&fromContext, "from-context", "", "The kubeconfig context of the source. The default is the current one.")
 	command.Flags().StringVar(&toContext, "to-context", "", "The kubeconfig context of the target. The default is the current one.")
 	command.Flags().StringVar(&toName, "to-name", "", "Another name for the project.")
 	command.Flags().StringVar(&toOrganization, "to-organization", "", "Another organization for the project.")
+	command.Flags().StringToStringVar(&renames, "rename", nil, "Other names for some of an organization's projects, as OLD=NEW.")
 	command.MarkFlagsOneRequired("from-context", "to-context", "to-name")
 	command.RunE = func(command *cobra.Command, args []string) error {
-		if len(args) == 0 && (p.organization == "" || toName+toOrganization != "") || *p.flags.Namespace != "" {
+		if len(args) == 0 && (p.organization == "" || toName+toOrganization != "") || len(args) == 1 && len(renames) > 0 || *p.flags.Namespace != "" {
 			return fmt.Errorf("usage: %s", command.UseLine())
 		}
-		switch {
-		case fromContext == toContext:
-			c.Creator = transfer.AddCreator // As a clone does, which this may be finishing.
-		case fromContext != "" && toContext != "":
+		if fromContext != "" && toContext != "" && fromContext != toContext {
 			if err := refuseFlags(command, "each context has its own server and user", connectionFlags...); err != nil {
 				return err
 			}
 		}
+		c := copying{selection: *selection, isMove: fromContext != toContext}
+		if c.isMove {
+			f.Creator = transfer.MoveCreator
+		}
 		var errs [2]error
-		c.command, c.selection = command, *selection
 		c.source, errs[0] = p.platformOf(fromContext)
-		c.target, errs[1] = p.platformOf(toContext)
-		if err := errors.Join(errs[:]...); err != nil {
-			return err
+		f.to, errs[1] = p.platformOf(toContext)
+		err := errors.Join(errs[:]...)
+		switch {
+		case err != nil:
+		case len(args) == 0:
+			err = c.copyOrganization(*f, p.organization, renames)
+		default:
+			err = c.copyOne(*f, args[0], p.organization, cmp.Or(toName, args[0]), toOrganization)
 		}
-		if len(args) == 0 {
-			return c.copyOrganization(p.organization)
+		if err == nil && c.isMove && !f.dryRun {
+			return say(command, "Point clients at the new server, give them new tokens, and restart them: one that only reconnects may keep a stale cache.")
 		}
-		project, err := c.findProject(args[0], p.organization)
-		if err != nil {
-			return err
-		}
-		if toOrganization == "" && fromContext != toContext {
-			// Somebody who may not read the bindings has a role in the target, and so knows whose it is.
-			if err := c.checkNoStrangers(project.Spec.OwnerRef.Name); err != nil && !apierrors.IsForbidden(err) {
-				return fmt.Errorf("%w, or add --to-organization", err)
-			}
-		}
-		return c.copyProject(project, cmp.Or(toName, project.Name), cmp.Or(toOrganization, project.Spec.OwnerRef.Name))
+		return err
 	}
 	return command
 }
@@ -100,118 +99,128 @@ func (p *plugin) platformOf(context string) (transfer.Client, error) {
 	return other.platformOf("")
 }
 
-func (c copying) findProject(name, organization string) (*resourcemanager.Project, error) {
-	ctx, ask := c.command.Context(), c.source
+func (c copying) copyOne(f filling, name, organization, toName, toOrganization string) error {
+	ctx, ask := f.command.Context(), c.source
 	if organization := cmp.Or(organization, c.source.In(scope.ForProject(name)).Organization(ctx)); organization != "" {
 		ask = c.source.In(scope.ForOrganization(organization))
 	}
 	project, err := ask.Projects.Get(ctx, name, metav1.GetOptions{})
-	return project, withOrganizationHint(err, ask.Scope)
+	if err != nil {
+		return withOrganizationHint(err, ask.Scope)
+	}
+	owner := scope.ForOrganization(project.Spec.OwnerRef.Name)
+	switch {
+	case toOrganization == "" && c.isMove:
+		grants, err := snapshotOf(f.command, c.source.In(owner), transfer.Selection{})
+		// Somebody who may not read the bindings has a role in the target, and so knows whose it is.
+		if errors.As(err, &transfer.Problems{}) {
+			break
+		}
+		if err != nil {
+			return err
+		}
+		defer grants.Close()
+		if err := checkNoStrangers(ctx, grants, f.to.In(owner)); err != nil && !apierrors.IsForbidden(err) {
+			return fmt.Errorf("%w, or add --to-organization", err)
+		}
+	case toOrganization != "" && toOrganization != owner.Name && f.WithMembers:
+		warn(f.command, "The project's members keep their roles in the organization %s. To leave them out, add --with-members=false.", toOrganization)
+	}
+	return c.copyProject(f, project, toName, cmp.Or(toOrganization, owner.Name), "--to-name "+plainName(toName))
 }
 
-// metadataToCopy leaves out what the target's server sets for itself.
-func metadataToCopy(from metav1.ObjectMeta, name string) metav1.ObjectMeta {
-	copied := metav1.ObjectMeta{Name: name, Labels: maps.Clone(from.Labels), Annotations: maps.Clone(from.Annotations)}
-	delete(copied.Labels, resourcemanager.OrganizationLabel)
-	delete(copied.Annotations, tenants.CreatorAnnotation)
-	delete(copied.Annotations, tenants.InitializedAnnotation)
-	delete(copied.Annotations, tenants.ProtectedByAnnotation)
-	return copied
-}
+// plainName suggests a name for a project of Milo's that has dots in its own.
+func plainName(name string) string { return strings.ReplaceAll(name, ".", "-") }
 
-func (c copying) copyProject(project *resourcemanager.Project, name, organization string) error {
-	c.project = &resourcemanager.Project{ObjectMeta: metadataToCopy(project.ObjectMeta, name)}
-	c.project.Spec.OwnerRef.Name = organization
-	return c.copyTenant(scope.ForProject(project.Name), scope.ForProject(name), organization)
-}
-
-func (c copying) copyTenant(source, target scope.Scope, organization string) error {
-	from, to := c.source.In(source), c.target.In(target)
-	c.to = to
-	if err := c.checkOrganization(c.command.Context(), organization); err != nil {
+// copyProject takes the flag that would give the project another name.
+func (c copying) copyProject(f filling, project *resourcemanager.Project, name, organization, toRename string) error {
+	if err := scope.ForProject(name).Validate(); err != nil {
+		return fmt.Errorf("%w\nGive it another name, as with %s", err, toRename)
+	}
+	f = f.into(name, organization, transfer.OriginOfProject(project))
+	if err := f.checkOrganization(organization); err != nil {
 		return err
 	}
-	snapshot, err := snapshotOf(c.command, from, c.selection)
+	if c.isMove && len(project.Status.Suspensions) == 0 {
+		f.warn(fmt.Sprintf("Project %s is not suspended at the source, so what is written there later will be lost: suspend it, or stop its clients. "+
+			"Milo can suspend only with its feature gate ProjectSuspension", project.Name))
+	}
+	return c.copyTenant(f, c.source.In(scope.ForProject(project.Name)))
+}
+
+func (c copying) copyTenant(f filling, from transfer.Client) error {
+	snapshot, err := snapshotOf(f.command, from, c.selection)
+	if err != nil {
+		return err
+	}
+	summary, err := f.run(snapshot)
+	switch err := errors.Join(err, snapshot.Close()); {
+	case err != nil, f.isTrial:
+		return err
+	case f.dryRun:
+		return say(f.command, "Nothing stands in the way. %s would have %s.", f.to.Scope, summary)
+	}
+	// The source is read again, since a suspension lets deletes through.
+	snapshot, err = snapshotOf(f.command, from, c.selection)
 	if err != nil {
 		return err
 	}
 	defer snapshot.Close()
-	summary, err := c.run(c.command, snapshot)
-	if err != nil {
-		return err
-	}
-	if c.dryRun {
-		return say(c.command, "Nothing stands in the way. %s would have %s.", target, summary)
-	}
-	count, err := transfer.Compare(c.command.Context(), from, to, transfer.ExportOptions{Selection: c.selection, Progress: cli.ProgressOn(c.command)})
+	count, err := transfer.Compare(f.command.Context(), snapshot, f.to, c.selection, f.ImportOptions)
 	if errors.As(err, &transfer.Problems{}) {
 		return fmt.Errorf("%w\nStop writes to the source, delete what is only in the target, and run this again with --overwrite", err)
 	}
 	if err != nil {
 		return err
 	}
-	return say(c.command, "Copied %s: %s. Both sides have the same %d objects.", source, summary, count)
+	apart := slices.Clone(snapshot.Excluded)
+	if !f.WithMembers {
+		apart = append(apart, "members")
+	}
+	if len(apart) > 0 {
+		return say(f.command, "Copied %s: %s. Apart from %s, both sides have the same %d objects.", from.Scope, summary, strings.Join(apart, ", "), count)
+	}
+	return say(f.command, "Copied %s: %s. Both sides have the same %d objects.", from.Scope, summary, count)
 }
 
-// copyOrganization goes on past a project that fails, so that one run reports them all.
-func (c copying) copyOrganization(name string) error {
-	ctx, s := c.command.Context(), scope.ForOrganization(name)
-	from, to := c.source.In(s), c.target.In(s)
-	projects, err := from.Projects.List(ctx, metav1.ListOptions{})
+func (c copying) copyOrganization(f filling, name string, renames map[string]string) error {
+	ctx, from := f.command.Context(), c.source.In(scope.ForOrganization(name))
+	f.to = f.to.In(from.Scope)
+	all, err := liveProjectsOf(f.command, from)
 	if err != nil {
 		return err
 	}
-	if err := c.checkNoStrangers(name); err != nil {
+	byName, newNames := map[string]*resourcemanager.Project{}, sets.New[string]()
+	for i := range all {
+		byName[all[i].Name] = &all[i]
+		newNames.Insert(cmp.Or(renames[all[i].Name], all[i].Name))
+	}
+	if unknown := sets.KeySet(renames).Difference(sets.KeySet(byName)); len(unknown) > 0 {
+		return fmt.Errorf("--rename: %s has no project %s", from.Scope, strings.Join(sets.List(unknown), ", "))
+	}
+	if len(newNames) < len(all) {
+		return errors.New("--rename would give two projects one name")
+	}
+	c.selection, err = transfer.SelectionForAll(ctx, from, all, c.selection)
+	if err != nil {
 		return err
 	}
-	exists, err := to.Exists(ctx)
-	if err == nil && !exists {
-		err = c.createOrganization(name)
-		if err == nil && c.dryRun {
-			return say(c.command, "%s would be created. Its %d projects can be checked only once it exists.", s, len(projects.Items))
+	grants, err := snapshotOf(f.command, from, c.selection)
+	if err != nil {
+		return err
+	}
+	defer grants.Close()
+	if err := checkNoStrangers(ctx, grants, f.to); err != nil {
+		return err
+	}
+	if exists, _ := f.to.Exists(ctx); !exists { // fillOrganization reports any failure.
+		grants.Origin, err = from.Origin(ctx)
+		if err != nil {
+			return err
 		}
 	}
-	if err != nil {
-		return err
+	copyProject := func(f filling, old string) error {
+		return c.copyProject(f, byName[old], cmp.Or(renames[old], old), name, fmt.Sprintf("--rename %s=%s", old, plainName(old)))
 	}
-	for i := range projects.Items {
-		if project := &projects.Items[i]; project.DeletionTimestamp == nil {
-			if failure := c.copyProject(project, project.Name, name); failure != nil {
-				err = errors.Join(err, fmt.Errorf("project %s: %w", project.Name, failure))
-			}
-		}
-	}
-	// The grants come last, so that the members arrive when their projects are whole.
-	if err != nil {
-		return err
-	}
-	return c.copyTenant(s, s, name)
-}
-
-// checkNoStrangers keeps a customer out of another customer's organization that has the same name.
-func (c copying) checkNoStrangers(organization string) error {
-	ctx, s := c.command.Context(), scope.ForOrganization(organization)
-	from, to := c.source.In(s), c.target.In(s)
-	if exists, err := to.Exists(ctx); !exists || err != nil {
-		return err
-	}
-	strangers, err := transfer.Strangers(ctx, from, to)
-	if err == nil && len(strangers) > 0 {
-		return fmt.Errorf("the target's %s may be another customer's: it gives a role to %s, and the source does not. If it is the same, take away those roles",
-			s, strings.Join(strangers, ", "))
-	}
-	return err
-}
-
-func (c copying) createOrganization(name string) error {
-	ctx, options := c.command.Context(), metav1.CreateOptions{}
-	original, err := c.source.Organizations.Get(ctx, name, metav1.GetOptions{})
-	if err != nil {
-		return err
-	}
-	if c.dryRun {
-		options.DryRun = []string{metav1.DryRunAll}
-	}
-	_, err = c.target.Organizations.Create(ctx, &resourcemanager.Organization{ObjectMeta: metadataToCopy(original.ObjectMeta, name), Spec: original.Spec}, options)
-	return err
+	return f.fillOrganization(grants, slices.Sorted(maps.Keys(byName)), copyProject, func(f filling) error { return c.copyTenant(f, from) })
 }

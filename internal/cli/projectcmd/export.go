@@ -1,19 +1,25 @@
 package projectcmd
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 
 	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/transfer"
 	"github.com/tenantplane/tenantplane/internal/transfer/archive"
+	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -32,32 +38,78 @@ func retryingExport(attempt func() error) error {
 func (p *plugin) newExport() *cobra.Command {
 	var file string
 	command := &cobra.Command{
-		Use: "export NAME --file FILE", Short: "Write everything in a project, at one moment, to a zip of YAML files",
-		Args: exactArgs(1), ValidArgsFunction: p.completeProjects,
+		Use: "export (NAME | --organization ORG) --file FILE", Short: "Write everything in a project, or in an organization, to a zip of YAML files",
+		Args: cobra.MaximumNArgs(1), ValidArgsFunction: p.completeProjects,
 	}
 	selection := cli.AddSelectionFlags(command)
 	command.Flags().StringVarP(&file, "file", "f", "", "The archive to make.")
 	cobra.CheckErr(command.MarkFlagRequired("file"))
 	command.RunE = func(command *cobra.Command, args []string) error {
-		if *p.flags.Namespace != "" {
+		switch {
+		case *p.flags.Namespace != "":
 			return errors.New("an export holds a whole project: choose a namespace when you import it")
+		case len(args) == 1 && p.organization != "":
+			return errors.New("--organization cannot be used here: name a project or an organization, and not both")
+		case len(args) == 0 && p.organization == "":
+			return fmt.Errorf("usage: %s", command.UseLine())
 		}
 		ctx, stop := untilInterrupted(command)
 		defer stop()
-		from := p.transfers.In(scope.ForProject(args[0]))
-		var manifest transfer.Manifest
+		options := transfer.ExportOptions{Selection: *selection, Progress: cli.ProgressOn(command)}
+		from, projects := p.transfers.In(scope.ForOrganization(p.organization)), map[string]archive.Export{}
+		if len(args) == 1 {
+			from = p.transfers.In(scope.ForProject(args[0]))
+		} else {
+			all, err := liveProjectsOf(command, from)
+			if err != nil {
+				return err
+			}
+			options.Selection, err = transfer.SelectionForAll(ctx, from, all, *selection)
+			if err != nil {
+				return err
+			}
+			for _, project := range all {
+				projects[project.Name] = exportOf(ctx, from.In(scope.ForProject(project.Name)), options)
+			}
+		}
+		var manifests []transfer.Manifest
 		err := retryingExport(func() (err error) {
-			manifest, err = archive.Write(file, func(sink transfer.Sink) (transfer.Manifest, error) {
-				return transfer.Export(ctx, from, transfer.ExportOptions{Selection: *selection, Progress: cli.ProgressOn(command)}, sink)
-			})
+			manifests, err = archive.WriteOrganization(file, exportOf(ctx, from, options), projects)
 			return err
 		})
 		if err != nil {
 			return err
 		}
-		return cli.SayExported(command, file, manifest)
+		return cli.SayExported(command, file, manifests...)
 	}
 	return command
+}
+
+// exportOf also records whose the objects are, and the tenant's labels and limits.
+func exportOf(ctx context.Context, from transfer.Client, options transfer.ExportOptions) archive.Export {
+	return func(sink transfer.Sink) (transfer.Manifest, error) {
+		origin, unread := from.Origin(ctx)
+		m, err := transfer.Export(ctx, from, options, sink)
+		m.Origin = origin
+		if apierrors.IsForbidden(unread) || apierrors.IsNotFound(unread) {
+			m.Notes = append(m.Notes, fmt.Sprintf("the labels and limits of %s are left out, because you may not read its own object", from.Scope))
+			return m, err
+		}
+		return m, cmp.Or(err, unread)
+	}
+}
+
+func liveProjectsOf(command *cobra.Command, organization transfer.Client) ([]resourcemanager.Project, error) {
+	all, err := organization.Projects.List(command.Context(), metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(all.Items, func(project resourcemanager.Project) bool {
+		if project.DeletionTimestamp != nil {
+			warn(command, "Project %s is being deleted, and is left out.", project.Name)
+		}
+		return project.DeletionTimestamp != nil
+	}), nil
 }
 
 // snapshotOf exports with no archive in between. The caller closes it.

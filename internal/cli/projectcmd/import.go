@@ -2,142 +2,155 @@ package projectcmd
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/transfer"
 	"github.com/tenantplane/tenantplane/internal/transfer/archive"
-	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-// readyTimeout is how long an import waits for the project that it has created.
-const readyTimeout = 2 * time.Minute
-
-// filling puts a snapshot into a tenant.
-type filling struct {
-	transfer.ImportOptions
-	dryRun bool
-	to     transfer.Client
-	// project is created if the target does not exist. That needs an organization in its spec.
-	project *resourcemanager.Project
-	// timeout, if set, replaces readyTimeout.
-	timeout time.Duration
-	// rerun, if set, is the command that finishes an interrupted run.
-	rerun string
-}
-
-func (f *filling) addFlags(command *cobra.Command) {
-	command.Flags().BoolVar(&f.Overwrite, "overwrite", false, "Replace the objects that exist.")
-	command.Flags().BoolVar(&f.dryRun, "dry-run", false, "Only report what stands in the way.")
-}
-
-// run returns what it did, or would do, for a sentence.
-func (f filling) run(command *cobra.Command, snapshot *transfer.Snapshot) (summary string, _ error) {
-	ctx := command.Context()
-	f.Progress = cli.ProgressOn(command)
-	cli.Warn(command, snapshot.Notes...)
-	exists, err := f.to.Exists(ctx)
-	if err != nil {
-		return "", err
-	}
-	if !exists {
-		planned, err := f.createProject(ctx, snapshot)
-		if err != nil || f.dryRun {
-			return summaryOf(command, planned), err
-		}
-		command.PrintErrf("Created %s.\n", f.to.Scope)
-		// It holds only what its plan's template gave it.
-		f.Overwrite = true
-	}
-	checked, err := transfer.Check(ctx, snapshot, f.to, f.ImportOptions)
-	if err == nil && !f.dryRun {
-		if err := checked.Run(ctx); err != nil {
-			rerun := cmp.Or(f.rerun, "this again")
-			if !exists {
-				rerun += " with --overwrite"
-			}
-			return summaryOf(command, checked), fmt.Errorf("%w\nWhat was written stays. Run %s to finish", err, rerun)
-		}
-	}
-	return summaryOf(command, checked), err
-}
-
-// summaryOf also prints the import's notes.
-func summaryOf(command *cobra.Command, checked *transfer.Import) string {
-	if checked == nil {
-		return ""
-	}
-	cli.Warn(command, checked.Notes.Lines()...)
-	return checked.Summary()
-}
-
-// createProject creates nothing unless the import can be expected to fit.
-func (f filling) createProject(ctx context.Context, snapshot *transfer.Snapshot) (*transfer.Import, error) {
-	organization := f.project.Spec.OwnerRef.Name
-	if organization == "" {
-		return nil, fmt.Errorf("%s does not exist: to create it, add --organization NAME", f.to.Scope)
-	}
-	parent := f.to.In(scope.ForOrganization(organization))
-	_, refusal := parent.Projects.Create(ctx, f.project, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-	planned, err := transfer.CheckForNewProject(ctx, snapshot, f.to, f.project, f.ImportOptions)
-	if err := errors.Join(refusal, err); err != nil || f.dryRun {
-		return planned, err
-	}
-	_, err = createAndWait(ctx, parent.Set, f.project, cmp.Or(f.timeout, readyTimeout))
-	return nil, err
+// importing fills tenants from one archive.
+type importing struct {
+	archive *archive.Archive
+	// named is the organization that --organization names, and current the one that a new project goes into.
+	named, current string
 }
 
 func (p *plugin) newImport() *cobra.Command {
-	var file string
-	var f filling
+	var file, from string
 	command := &cobra.Command{
-		Use: "import NAME --file FILE [--organization ORG]", Short: "Fill a new or an existing project from an archive",
-		Long: "Fill a new or an existing project from an archive. It checks first, and can be run again if it is interrupted.\n" +
-			"--namespace and --kind import a part.",
-		Args: exactArgs(1), ValidArgsFunction: p.completeProjects,
+		Use: "import [NAME] --file FILE [--organization ORG]", Short: "Fill a new or an existing project, or a whole organization, from an archive",
+		Long: "Fill a new or an existing project from an archive. With no NAME, fill ORG and all its projects from an organization's archive.\n" +
+			"It checks first, ends by comparing what is stored with the archive, and can be run again. --namespace and --kind import a part of a project.",
+		Args: cobra.MaximumNArgs(1), ValidArgsFunction: p.completeProjects,
 	}
-	f.addFlags(command)
+	f := newFilling(command)
+	f.addFlags()
 	command.Flags().StringVarP(&file, "file", "f", "", "An archive from export.")
+	command.Flags().StringVar(&from, "from", "", "The project to take from an organization's archive. The default is NAME.")
 	command.Flags().StringSliceVar(&f.Kinds, "kind", nil, "Import only these kinds, such as secrets or widgets.example.com.")
 	cobra.CheckErr(command.MarkFlagRequired("file"))
 	command.RunE = func(command *cobra.Command, args []string) error {
-		in := p.parent().Scope
-		f.project = &resourcemanager.Project{ObjectMeta: metav1.ObjectMeta{Name: args[0]}}
-		f.project.Spec.OwnerRef.Name = in.Name
-		f.Namespaces = strings.FieldsFunc(*p.flags.Namespace, func(r rune) bool { return r == ',' })
-		f.to = p.transfers.In(scope.ForProject(args[0]))
-		snapshot, err := archive.Read(file, cli.ProgressOn(command))
+		opened, err := archive.Open(file)
 		if err != nil {
 			return err
 		}
-		defer snapshot.Close()
-		if err := f.checkOrganization(command.Context(), in.Name); err != nil {
-			return err
+		defer opened.Close()
+		f.to, f.mayLackLimits, f.Namespaces = p.transfers, true, strings.FieldsFunc(*p.flags.Namespace, func(r rune) bool { return r == ',' })
+		i := importing{archive: opened, named: p.organization, current: p.parent().Scope.Name}
+		isOrganizations := opened.Project == "" && opened.Organization != ""
+		switch {
+		case len(args) == 0 && (!isOrganizations || p.organization == ""):
+			return fmt.Errorf("name the project to fill or, for an organization's archive, add --organization; usage: %s", command.UseLine())
+		case len(args) == 0:
+			return i.importOrganization(*f)
+		case isOrganizations && !slices.Contains(opened.Projects, cmp.Or(from, args[0])):
+			return fmt.Errorf("the archive has no project %s: add --from, with one of %v", cmp.Or(from, args[0]), opened.Projects)
+		case isOrganizations:
+			return i.importProject(*f, cmp.Or(from, args[0]), args[0])
+		case from != "" && from != opened.Project:
+			return fmt.Errorf("the archive holds only the project %s", opened.Project)
+		default:
+			return i.importProject(*f, "", args[0])
 		}
-		summary, err := f.run(command, snapshot)
-		if err != nil {
-			return err
-		}
-		if f.dryRun {
-			return say(command, "Nothing stands in the way. %s would have %s.", f.to.Scope, summary)
-		}
-		return say(command, "Imported into %s: %s.", f.to.Scope, summary)
 	}
 	return command
 }
 
-// checkOrganization keeps Secrets out of a stranger's project that has the same name, and lets anybody write to it.
-func (f filling) checkOrganization(ctx context.Context, wanted string) error {
-	if actual := f.to.Organization(ctx); wanted != "" && actual != "" && actual != wanted {
-		return fmt.Errorf("%s exists in another organization than %s: choose another name, or name its organization", f.to.Scope, wanted)
+// importProject takes the project's name in the archive, which is empty in a project's own.
+func (i importing) importProject(f filling, source, name string) error {
+	snapshot, err := i.archive.Read(source, f.Progress)
+	if err != nil {
+		return err
+	}
+	defer snapshot.Close()
+	f = f.into(name, i.current, snapshot.Origin)
+	if err := f.checkOrganization(i.current); err != nil {
+		return err
+	}
+	if err := i.checkWhose(f, snapshot.Origin); err != nil {
+		return err
+	}
+	return f.importSnapshot(snapshot)
+}
+
+// checkWhose keeps one customer's archive out of another's project, which may have the same name.
+func (i importing) checkWhose(f filling, origin transfer.Origin) error {
+	ctx := f.command.Context()
+	exists, err := f.to.Exists(ctx)
+	if err != nil || !exists && i.current == "" {
+		return err
+	}
+	place := f.to
+	if !exists {
+		place = f.to.In(scope.ForOrganization(i.current))
+	}
+	target := place.Whose(ctx)
+	isAnother, whose := origin.IsOfAnotherOrganization(target), "the organization "+origin.Organization
+	if origin.Organization == target.Organization {
+		whose = "an earlier organization of that name, or one on another server"
+	}
+	switch {
+	case origin.Organization == "":
+		f.warn(fmt.Sprintf("the archive does not say whose it is, and is going to the organization %s", target.Organization))
+	case isAnother && i.named == "":
+		return fmt.Errorf("%s is in the organization %s, and the archive is from %s: if it should go there all the same, add --organization %[2]s",
+			f.to.Scope, target.Organization, whose)
+	case isAnother && origin.Organization == target.Organization:
+		f.warn(fmt.Sprintf("the archive is for an organization %s too, but is from %s", target.Organization, whose))
+	}
+	if exists && origin.Project == f.to.Scope.Name && origin.ProjectUID != target.ProjectUID {
+		f.warnOfLostLabels(origin)
 	}
 	return nil
+}
+
+// warnOfLostLabels is for a project that has been made again by hand. An import changes no Project that exists.
+func (f filling) warnOfLostLabels(origin transfer.Origin) {
+	now, err := f.to.Origin(f.command.Context())
+	had, has := labels.Merge(origin.Labels, origin.Annotations), labels.Merge(now.Labels, now.Annotations)
+	for _, key := range slices.Sorted(maps.Keys(had)) {
+		if err == nil && has[key] != had[key] && key != corev1.LastAppliedConfigAnnotation {
+			f.warn(fmt.Sprintf("%s exists, and lacks %s=%s, which it had: set that with kubectl", f.to.Scope, key, had[key]))
+		}
+	}
+}
+
+func (f filling) importSnapshot(snapshot *transfer.Snapshot) error {
+	switch summary, err := f.run(snapshot); {
+	case err != nil, f.isTrial:
+		return err
+	case f.dryRun:
+		return say(f.command, "Nothing stands in the way. %s would have %s.", f.to.Scope, summary)
+	default:
+		return say(f.command, "Imported into %s: %s.", f.to.Scope, summary)
+	}
+}
+
+func (i importing) importOrganization(f filling) error {
+	if err := refuseFlags(f.command, "name the project that it is for", "namespace", "kind", "from"); err != nil {
+		return err
+	}
+	ctx := f.command.Context()
+	grants, err := i.archive.Read("", f.Progress)
+	if err != nil {
+		return err
+	}
+	defer grants.Close()
+	f.to = f.to.In(scope.ForOrganization(i.named))
+	// Naming it proves nothing here: the name is the archive's own, and may have passed to another customer.
+	if grants.Organization == i.named && grants.IsOfAnotherOrganization(f.to.Whose(ctx)) {
+		if err := checkNoStrangers(ctx, grants, f.to); err != nil {
+			return fmt.Errorf("%w, or import each project by name", err)
+		}
+	}
+	fillProject := func(f filling, name string) error { return i.importProject(f, name, name) }
+	return f.fillOrganization(grants, i.archive.Projects, fillProject, func(f filling) error { return f.importSnapshot(grants) })
 }

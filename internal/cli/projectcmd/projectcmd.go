@@ -50,9 +50,8 @@ func New(commandLine []string) *cobra.Command {
 	root.PersistentFlags().StringVar(&p.organization, "organization", "", "The organization. The default is the one that you are in, if any.")
 	const namespace, organization = "namespace", "organization"
 	root.AddCommand(p.newUse(), p.newCopy())
-	root.AddCommand(p.connecting(nil, p.newGrant(), p.newRevoke(), p.newKubeconfig(), p.newRotate(), p.newRemoveMember(), p.newImport())...)
+	root.AddCommand(p.connecting(nil, p.newGrant(), p.newRevoke(), p.newKubeconfig(), p.newRotate(), p.newRemoveMember(), p.newExport(), p.newImport())...)
 	root.AddCommand(p.connecting([]string{namespace}, p.newCreate(), p.newList(), p.newDelete(), p.newMembers(), p.newUsage())...)
-	root.AddCommand(p.connecting([]string{organization}, p.newExport())...)
 	root.AddCommand(p.connecting([]string{namespace, organization}, p.newCurrent(), p.newOrganizations(), p.newSuspend(), p.newResume(), p.newCreators())...)
 	if filepath.Base(commandLine[0]) == completerName {
 		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, commandLine[1:]...))

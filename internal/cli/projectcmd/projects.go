@@ -66,13 +66,14 @@ func (p *plugin) newCreate() *cobra.Command {
 	project, timeout := &resourcemanager.Project{}, time.Minute
 	var from string
 	var selection *transfer.Selection
+	var f *filling
 	command := &cobra.Command{
 		Use:   "create NAME --organization ORG [--from OTHER]",
 		Short: "Create a project, and wait until it is ready",
 		Args:  exactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
 			if from == "" {
-				if err := refuseFlags(command, "it is for a clone, with --from", "exclude", "events"); err != nil {
+				if err := refuseFlags(command, "it is for a clone, with --from", "exclude", "events", "with-members"); err != nil {
 					return err
 				}
 			} else if p.organization == "" {
@@ -90,7 +91,8 @@ func (p *plugin) newCreate() *cobra.Command {
 			if from == "" {
 				project, err = createAndWait(command.Context(), client, project, timeout)
 			} else {
-				project, err = p.clone(command, client, filling{project: project, timeout: timeout}, from, *selection)
+				f.project, f.timeout = project, timeout
+				project, err = p.clone(command, client, *f, from, *selection)
 			}
 			if err != nil {
 				return err
@@ -99,7 +101,8 @@ func (p *plugin) newCreate() *cobra.Command {
 		},
 	}
 	output.AddFlags(command)
-	selection = cli.AddSelectionFlags(command)
+	selection, f = cli.AddSelectionFlags(command), newFilling(command)
+	f.addMembersFlag()
 	command.Flags().StringVar(&from, "from", "", "A project whose objects to copy. Its organization is the default.")
 	command.Flags().StringToStringVar(&project.Labels, "labels", nil, "Labels for the project.")
 	command.Flags().DurationVar(&timeout, "timeout", timeout, "How long to wait.")
@@ -131,7 +134,11 @@ func (p *plugin) clone(
 	command *cobra.Command, client *clients.Set, f filling, from string, selection transfer.Selection,
 ) (*resourcemanager.Project, error) {
 	project := f.project
-	f.rerun = fmt.Sprintf("`kubectl project copy %s --to-name %s --to-organization %s`", from, project.Name, project.Spec.OwnerRef.Name)
+	rerun := fmt.Sprintf("kubectl project copy %s --to-name %s --to-organization %s --with-members=%t", from, project.Name, project.Spec.OwnerRef.Name, f.WithMembers)
+	for _, kind := range selection.Exclude {
+		rerun += " --exclude " + printable.ShellWord(kind)
+	}
+	f.rerun = "`" + rerun + "`"
 	source, target := p.transfers.In(scope.ForProject(from)), p.transfers.In(scope.ForProject(project.Name))
 	if exists, err := target.Exists(command.Context()); exists || err != nil {
 		return nil, cmp.Or(err, fmt.Errorf("project %s exists already: to finish filling it, run %s", project.Name, f.rerun))
@@ -142,7 +149,7 @@ func (p *plugin) clone(
 	}
 	defer snapshot.Close()
 	f.to = target
-	if _, err := f.run(command, snapshot); err != nil {
+	if _, err := f.run(snapshot); err != nil {
 		return nil, err
 	}
 	return client.Projects.Get(command.Context(), project.Name, metav1.GetOptions{})

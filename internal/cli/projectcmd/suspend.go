@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
+	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 )
 
 var suspensionReasons = []string{"Fraud", "Abuse", "Billing", "Compliance", "Administrative"}
@@ -61,6 +62,9 @@ func (p *plugin) newSuspend() *cobra.Command {
 			suspension.GenerateName, spec.ProjectRef.Name = args[0]+"-", args[0]
 			if _, err := p.server.Suspensions.Create(command.Context(), suspension, metav1.CreateOptions{}); err != nil {
 				return err
+			}
+			if _, err := p.server.Kube.Discovery().ServerResourcesForGroupVersion(tenantplane.SchemeGroupVersion.String()); apierrors.IsNotFound(err) {
+				warn(command, "This server is not tenantplane. Milo ignores a suspension unless its feature gate ProjectSuspension is on: check that a write is refused.")
 			}
 			return say(command, "Project %s is suspended for %s. Its members can still read, and system:masters can still write.", args[0], spec.Reason)
 		},

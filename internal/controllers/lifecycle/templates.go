@@ -63,7 +63,7 @@ func (c Tenants) copyTemplate(ctx context.Context, template, project scope.Scope
 		return err
 	}
 	snapshot := transfer.NewSnapshotInMemory(maxTemplateBytes)
-	manifest, err := transfer.Export(ctx, platform.In(template), transfer.ExportOptions{}, transfer.WithoutMembers(snapshot))
+	manifest, err := transfer.Export(ctx, platform.In(template), transfer.ExportOptions{}, snapshot)
 	if err != nil {
 		return err
 	}
@@ -73,5 +73,5 @@ func (c Tenants) copyTemplate(ctx context.Context, template, project scope.Scope
 	if err != nil {
 		return err
 	}
-	return checked.Run(ctx)
+	return checked.Write(ctx)
 }

@@ -18,6 +18,9 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/tenantplane/tenantplane/internal/kube/documents"
+	"github.com/tenantplane/tenantplane/internal/transfer"
 )
 
 func TestEveryValueComesBack(t *testing.T) {
@@ -39,16 +42,22 @@ func TestEveryValueComesBack(t *testing.T) {
 		}
 		encoded, err := encode(object)
 		require.NoError(t, err)
-		documents := 0
-		for document, err := range documentsOf(bytes.NewReader(encoded)) {
-			require.NoError(t, err, "%s", encoded)
-			var decoded map[string]any
-			require.NoError(t, utiljson.Unmarshal(document, &decoded))
-			require.Equal(t, object, decoded, "%s", encoded)
-			documents++
-		}
-		require.Equal(t, 1, documents)
+		all, err := documents.DecodeEdited(encoded)
+		require.NoError(t, err, "%s", encoded)
+		require.Len(t, all, 1)
+		var decoded map[string]any
+		require.NoError(t, utiljson.Unmarshal(all[0], &decoded))
+		require.Equal(t, object, decoded, "%s", encoded)
 	}
+}
+
+func read(file string) (*transfer.Snapshot, error) {
+	opened, err := Open(file)
+	if err != nil {
+		return nil, err
+	}
+	defer opened.Close()
+	return opened.Read("", nil)
 }
 
 func TestEachNameGetsAFileThatAnySystemCanUnpack(t *testing.T) {
@@ -93,12 +102,16 @@ func TestWhatPeoplePack(t *testing.T) {
 	object := func(name string) string {
 		return "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: " + name + "\n  namespace: default\n"
 	}
+	asJSON := func(name, text string) string {
+		return `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "` + name + `"}, "data": {"k": "` + text + `"}}` + "\n"
+	}
+	const listsTwo = header + "kinds: [{resource: configmaps, version: v1, kind: ConfigMap, objects: 2}]"
 	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(object("a") + "---\n" + object("b"))
 	require.NoError(t, err)
 	for name, test := range map[string]struct {
-		files   map[string]string
-		objects int
-		refusal string
+		files         map[string]string
+		objects       int
+		refusal, note string
 	}{
 		"a folder, packed on a Mac": {objects: 1, files: map[string]string{
 			"web/": "", "web/manifest.yaml": header, "web/objects/a.yaml": object("a"), "web/.DS_Store": "x", "__MACOSX/web/._a.yaml": "\x00", "web/objects/a.yaml~": object("a"),
@@ -110,20 +123,29 @@ func TestWhatPeoplePack(t *testing.T) {
 		"a list, and an empty file": {objects: 1, files: map[string]string{
 			"manifest.yaml": header, "empty.yaml": "# gone\n---\n", "list.json": `{"apiVersion":"v1","kind":"List","items":[{"apiVersion":"v1","kind":"Secret","metadata":{"name":"a"}}]}`,
 		}},
-		"two projects":        {refusal: "could be its manifest", files: map[string]string{"a/manifest.yaml": header, "b/manifest.yaml": header}},
-		"no manifest":         {refusal: "no manifest.yaml", files: map[string]string{"a.yaml": object("a")}},
-		"a newer format":      {refusal: "use a newer one", files: map[string]string{"manifest.yaml": "format: 2\nkinds: 7"}},
-		"an oversized file":   {refusal: "a.yaml is too large", files: map[string]string{"manifest.yaml": header, "a.yaml": strings.Repeat(" ", maxFileBytes+1)}},
-		"a copied file":       {refusal: `"default/a" is there twice`, files: map[string]string{"manifest.yaml": header, "a.yaml": object("a"), "a copy.yaml": object("a")}},
-		"a number for a text": {refusal: "needs quotes", files: map[string]string{"manifest.yaml": header, "a.yaml": object("a") + "data: {port: 80}"}},
-		"a misspelt field":    {refusal: `unknown field "dtaa"`, files: map[string]string{"manifest.yaml": header, "a.yaml": object("a") + "dtaa: {}"}},
-		"a repeated key":      {refusal: "a.yaml", files: map[string]string{"manifest.yaml": header, "a.yaml": object("a") + "kind: Secret"}},
-		"a name with a path":  {refusal: "may not contain", files: map[string]string{"manifest.yaml": header, "a.yaml": object("../x")}},
-		"a version with one":  {refusal: "is no apiVersion", files: map[string]string{"manifest.yaml": header, "a.yaml": "{apiVersion: a.b/.., kind: X, metadata: {name: a}}"}},
+		"JSON, as jq writes it":               {objects: 3, files: map[string]string{"manifest.yaml": header, "all.json": asJSON("a", "") + asJSON("b", "") + asJSON("c", "")}},
+		"an emoji, as Python writes it":       {objects: 1, files: map[string]string{"manifest.yaml": header, "a.json": asJSON("a", `\ud83d\ude00`)}},
+		"saved by Notepad":                    {objects: 2, files: map[string]string{"manifest.yaml.txt": header, "a.yaml": object("a"), "b.yaml.txt": object("b")}},
+		"no extension":                        {objects: 1, note: `"b" is not read`, files: map[string]string{"manifest.yaml": header, "a.yaml": object("a"), "b": object("b")}},
+		"a deleted file":                      {objects: 1, note: "only 1 of the 2 configmaps", files: map[string]string{"manifest.yaml": listsTwo, "a.yaml": object("a")}},
+		"packed without its folders":          {refusal: "zip -r", files: map[string]string{"manifest.yaml": listsTwo, "objects/": ""}},
+		"an organization without its folders": {refusal: "lacks the folder projects/web", files: map[string]string{"manifest.yaml": "format: 2\norganization: acme\nprojects: [web]"}},
+		"two objects with no separator":       {refusal: "put a line of ---", files: map[string]string{"manifest.yaml": header, "a.yaml": object("a") + object("b")}},
+		"a repeated key in JSON":              {refusal: "duplicate field", files: map[string]string{"manifest.yaml": header, "a.json": asJSON("a", `", "k": "`)}},
+		"two projects":                        {refusal: "could be its manifest", files: map[string]string{"a/manifest.yaml": header, "b/manifest.yaml": header}},
+		"no manifest":                         {refusal: "no manifest.yaml", files: map[string]string{"a.yaml": object("a")}},
+		"a newer format":                      {refusal: "use a newer one", files: map[string]string{"manifest.yaml": "format: 3\nkinds: 7"}},
+		"an oversized file":                   {refusal: "a.yaml is too large", files: map[string]string{"manifest.yaml": header, "a.yaml": strings.Repeat(" ", maxFileBytes+1)}},
+		"a copied file":                       {refusal: `"default/a" is there twice`, files: map[string]string{"manifest.yaml": header, "a.yaml": object("a"), "a copy.yaml": object("a")}},
+		"a number for a text":                 {refusal: "needs quotes", files: map[string]string{"manifest.yaml": header, "a.yaml": object("a") + "data: {port: 80}"}},
+		"a misspelt field":                    {refusal: `unknown field "dtaa"`, files: map[string]string{"manifest.yaml": header, "a.yaml": object("a") + "dtaa: {}"}},
+		"a repeated key":                      {refusal: "a.yaml", files: map[string]string{"manifest.yaml": header, "a.yaml": object("a") + "kind: Secret"}},
+		"a name with a path":                  {refusal: "may not contain", files: map[string]string{"manifest.yaml": header, "a.yaml": object("../x")}},
+		"a version with one":                  {refusal: "is no apiVersion", files: map[string]string{"manifest.yaml": header, "a.yaml": "{apiVersion: a.b/.., kind: X, metadata: {name: a}}"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			for _, file := range packInEachOrder(t, test.files) {
-				snapshot, err := Read(file, nil)
+				snapshot, err := read(file)
 				if test.refusal != "" {
 					require.ErrorContains(t, err, test.refusal)
 					continue
@@ -131,6 +153,7 @@ func TestWhatPeoplePack(t *testing.T) {
 				require.NoError(t, err)
 				assert.Equal(t, "web", snapshot.Project)
 				assert.Equal(t, test.objects, snapshot.Len())
+				assert.Contains(t, strings.Join(snapshot.Notes, ""), test.note)
 				require.NoError(t, snapshot.Close())
 			}
 		})
@@ -138,6 +161,6 @@ func TestWhatPeoplePack(t *testing.T) {
 
 	file := packInEachOrder(t, map[string]string{"manifest.yaml": header})[0]
 	require.NoError(t, os.Truncate(file, 60))
-	_, err = Read(file, nil)
+	_, err = read(file)
 	assert.ErrorContains(t, err, "cut short")
 }

@@ -1,4 +1,4 @@
-// Package archive reads and writes an exported project as a zip of YAML files. docs/transfer.md describes the format.
+// Package archive reads and writes an exported project or organization as a zip of YAML files. docs/transfer.md describes the format.
 package archive
 
 import (
@@ -6,16 +6,18 @@ import (
 	"cmp"
 	"compress/flate"
 	"crypto/sha256"
-	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
+	"maps"
 	"os"
 	"path"
 	"regexp"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"sigs.k8s.io/yaml"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/tenantplane/tenantplane/internal/datadir"
 	"github.com/tenantplane/tenantplane/internal/transfer"
@@ -23,9 +25,11 @@ import (
 
 const (
 	// Format is the newest that this code reads, and the one that it writes.
-	Format = 1
+	Format = 2
 
 	manifestFile = "manifest.yaml"
+	// projectsFolder, in an organization's archive, has a folder for each project that is laid out as a project's archive is.
+	projectsFolder = "projects"
 	// noNamespace is the folder of the objects that have none. No namespace can have this name.
 	noNamespace = "_cluster"
 
@@ -39,49 +43,74 @@ const (
 )
 
 type manifest struct {
-	Format int `json:"format"`
-	transfer.Manifest
+	Format            int `json:"format"`
+	transfer.Manifest `json:",inline"`
 }
 
-// Write makes a private file from what export sends to the sink. On failure it leaves none.
-func Write(file string, export func(transfer.Sink) (transfer.Manifest, error)) (written transfer.Manifest, _ error) {
+// Export sends one tenant's objects to a sink.
+type Export func(transfer.Sink) (transfer.Manifest, error)
+
+// Write makes a private file from a project's export. On failure it leaves none.
+func Write(file string, export Export) (transfer.Manifest, error) {
+	written, err := WriteOrganization(file, export, nil)
+	return written[0], err
+}
+
+// WriteOrganization is Write with an export of each project too, by name. It returns the organization's manifest, and then the projects'.
+func WriteOrganization(file string, export Export, projects map[string]Export) ([]transfer.Manifest, error) {
+	names := slices.Sorted(maps.Keys(projects))
+	written := make([]transfer.Manifest, 1+len(names))
 	if _, err := os.Lstat(file); err == nil {
 		return written, fmt.Errorf("%s exists already", file)
 	}
-	err := datadir.WriteWhole(file, func(out io.Writer) (err error) {
+	return written, datadir.WriteWhole(file, func(out io.Writer) (err error) {
 		w := &writer{zip: zip.NewWriter(out), now: time.Now()}
 		deflater, _ := flate.NewWriter(nil, flate.BestSpeed) // It fails only for a level that does not exist.
 		w.zip.RegisterCompressor(zip.Deflate, func(entry io.Writer) (io.WriteCloser, error) {
 			deflater.Reset(entry)
 			return deflater, nil
 		})
-		written, err = export(w)
+		written[0], err = w.addTenant("", export, names)
+		for i := 0; i < len(names) && err == nil; i++ {
+			written[1+i], err = w.addTenant(path.Join(projectsFolder, fileName(names[i])), projects[names[i]], nil)
+		}
 		if err != nil {
 			return err
 		}
-		if err := w.files.finishAllBut(0); err != nil {
-			return err
-		}
-		encoded, err := yaml.Marshal(manifest{Format: Format, Manifest: written})
-		if err != nil {
-			return err
-		}
-		return errors.Join(w.add(manifestFile, encoded), w.zip.Close())
+		return w.zip.Close()
 	})
-	return written, err
 }
 
 type writer struct {
-	zip   *zip.Writer
-	now   time.Time
-	total int64
-	files pipeline
+	zip    *zip.Writer
+	now    time.Time
+	total  int64
+	files  pipeline
+	folder string
+}
+
+func (w *writer) addTenant(folder string, export Export, projects []string) (transfer.Manifest, error) {
+	w.folder = folder
+	m, err := export(w)
+	if err != nil {
+		return m, err
+	}
+	m.Projects = projects
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&manifest{Format: Format, Manifest: m})
+	if err != nil {
+		return m, err
+	}
+	return m, cmp.Or(w.addSoon(manifestFile, fields), w.files.finishAllBut(0))
 }
 
 func (w *writer) Add(kind transfer.Kind, object *unstructured.Unstructured) error {
-	name := path.Join("objects", fileName(kind.Resource), fileName(cmp.Or(object.GetNamespace(), noNamespace)), fileName(object.GetName())+".yaml")
+	return w.addSoon(path.Join("objects", fileName(kind.Resource), fileName(cmp.Or(object.GetNamespace(), noNamespace)), fileName(object.GetName())+".yaml"), object.Object)
+}
+
+func (w *writer) addSoon(name string, fields map[string]any) error {
+	name = path.Join(w.folder, name)
 	return w.files.add(func() func() error {
-		encoded, err := encode(object.Object)
+		encoded, err := encode(fields)
 		return func() error {
 			if err != nil {
 				return err
@@ -96,7 +125,7 @@ func (w *writer) add(name string, content []byte) error {
 	if len(content) > maxFileBytes || w.total > maxTotalBytes {
 		return fmt.Errorf("with %s, the archive would be too large to import: exclude that kind", name)
 	}
-	header := &zip.FileHeader{Name: name, Method: zip.Deflate, Modified: w.now}
+	header := &zip.FileHeader{Name: name, Method: zip.Deflate, Modified: w.now, Comment: markOf(crc32.ChecksumIEEE(content))}
 	header.SetMode(0o600)
 	entry, err := w.zip.CreateHeader(header)
 	if err == nil {
@@ -104,6 +133,9 @@ func (w *writer) add(name string, content []byte) error {
 	}
 	return err
 }
+
+// markOf is the comment on a file that nobody has edited, which so needs no second reading for mistakes.
+func markOf(checksum uint32) string { return fmt.Sprintf("%08x", checksum) }
 
 // A capital is escaped too, since two names may differ only in case, and a dot at the start would hide the file.
 var unsafeInAFileName = regexp.MustCompile(`^\.|[^a-z0-9._-]`)

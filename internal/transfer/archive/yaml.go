@@ -1,12 +1,9 @@
 package archive
 
 import (
-	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
-	"iter"
 	"maps"
 	"regexp"
 	"slices"
@@ -14,12 +11,7 @@ import (
 	"strings"
 
 	yamlv3 "go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"k8s.io/apimachinery/pkg/util/sets"
-	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
-	"sigs.k8s.io/yaml"
 )
 
 // encode chooses each text's style itself. The libraries' own choice does not bring every text back: a key "<<", for one, merges its value away.
@@ -27,6 +19,7 @@ func encode(object map[string]any) ([]byte, error) {
 	var out bytes.Buffer
 	encoder := yamlv3.NewEncoder(&out)
 	encoder.SetIndent(2)
+	encoder.CompactSeqIndent()
 	err := errors.Join(encoder.Encode(nodeOf(object)), encoder.Close())
 	return out.Bytes(), err
 }
@@ -70,24 +63,5 @@ func styleOf(text string) yamlv3.Style {
 		return yamlv3.LiteralStyle
 	default:
 		return yamlv3.DoubleQuotedStyle
-	}
-}
-
-// documentsOf yields each YAML or JSON document of a file, as JSON.
-func documentsOf(file io.Reader) iter.Seq2[[]byte, error] {
-	return func(yield func([]byte, error) bool) {
-		documents := utilyaml.NewYAMLReader(bufio.NewReader(transform.NewReader(file, unicode.BOMOverride(encoding.Nop.NewDecoder()))))
-		for {
-			document, err := documents.Read()
-			if errors.Is(err, io.EOF) {
-				return
-			}
-			if err == nil {
-				document, err = yaml.YAMLToJSONStrict(document)
-			}
-			if string(document) != "null" && !yield(document, err) || err != nil {
-				return
-			}
-		}
 	}
 }
