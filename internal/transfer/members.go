@@ -29,7 +29,8 @@ func isOwnAccount(subject any, project string) bool {
 	fields, _ := subject.(map[string]any)
 	name, _ := fields["name"].(string)
 	namespace, _ := fields["namespace"].(string)
-	switch name = strings.Replace(name, ":"+project+"/", ":", 1); {
+	name = strings.Replace(name, ":"+project+"/", ":", 1)
+	switch {
 	case project == "", strings.Contains(name+namespace, "/"):
 		return false
 	case fields["kind"] == rbacv1.UserKind:

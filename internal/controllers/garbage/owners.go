@@ -92,7 +92,8 @@ const maxOwnersKinds = 1000
 // resourceOf knows nothing of a kind whose backend has been unregistered, even while discovery still lists it.
 func (p *pass) resourceOf(kind schema.GroupVersionKind) (_ resources.Resource, isKnown bool) {
 	r := p.served.OfKind(kind)
-	switch isKnown = r.Kind != "" && r.Origin != resources.Unknown; {
+	isKnown = r.Kind != "" && r.Origin != resources.Unknown
+	switch {
 	case r.Origin == resources.Backend:
 		delete(p.ownersKinds, kind.GroupKind())
 	case !isKnown:

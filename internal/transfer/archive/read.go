@@ -123,6 +123,8 @@ func readInto(snapshot *transfer.Snapshot, all []*zip.File, progress transfer.Pr
 				}
 				if err != nil {
 					problems.Add("%s: %v", f.Name, err)
+				} else if len(objects) == 0 {
+					snapshot.Notes = append(snapshot.Notes, fmt.Sprintf("%q holds no object", f.Name))
 				}
 				return nil
 			}
@@ -225,6 +227,7 @@ func decodeManifest(f *zip.File, into *transfer.Manifest) error {
 	case format < 1:
 		return fmt.Errorf("it must say `format: %d`", Format)
 	}
+	delete(all[0], "exportedAt") // It is for people, and editors respell dates.
 	// Another program's YAML may have dropped the quotes from a number.
 	for _, key := range []string{"project", "organization", "revision"} {
 		if number, isNumber := all[0][key].(int64); isNumber {
@@ -244,7 +247,8 @@ func objectsIn(f *zip.File) (objects []*unstructured.Unstructured, _ error) {
 	}
 	for len(all) > 0 {
 		object := &unstructured.Unstructured{Object: all[0]}
-		switch all = all[1:]; {
+		all = all[1:]
+		switch {
 		case object.GetAPIVersion() == "" || object.GetKind() == "":
 			return nil, errNoObject
 		case object.GetKind() == "List" && object.IsList(): // This is what `kubectl get -o yaml` writes for several.
