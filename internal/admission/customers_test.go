@@ -55,7 +55,7 @@ func TestTwoOwnersCannotBothLeave(t *testing.T) {
 	f := newFixture(t, stored...)
 	owners := &lastOwners{Dependencies: f.Dependencies}
 	require.NoError(t, owners.check(f.asked(t, acme, alice, kinds.RoleBindings, bindingOf("first", "first"), nil)))
-	assert.ErrorContains(t, owners.check(f.asked(t, acme, alice, kinds.RoleBindings, bindingOf("second", "second"), nil)), "no owner")
+	require.ErrorContains(t, owners.check(f.asked(t, acme, alice, kinds.RoleBindings, bindingOf("second", "second"), nil)), "no owner")
 	assert.NoError(t, owners.check(f.asked(t, acme, operator, kinds.RoleBindings, bindingOf("second", "second"), nil)))
 }
 

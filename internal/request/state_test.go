@@ -21,7 +21,8 @@ func TestARequestLooksItsTenantUpOnce(t *testing.T) {
 		return &tenants.Tenant{Scope: s}, nil
 	}}
 	ctx := sources.Open(scope.WithScope(t.Context(), scope.ForProject("web")))
-	assert.Same(t, Tenant(ctx), Tenant(ctx))
+	first := Tenant(ctx)
+	assert.Same(t, first, Tenant(ctx))
 	assert.Equal(t, 1, lookups)
 
 	From(ctx).IsStranger = true

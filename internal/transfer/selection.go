@@ -59,7 +59,7 @@ func (s Selection) LeavesOut(resource string, excluded []string) bool {
 	return slices.Contains(excluded, resource) || resource == kinds.Events.String() && !s.WithEvents
 }
 
-// resolve refuses a name that means nothing, or more than one thing. `--exclude secerts` must not copy the Secrets.
+// resolve refuses a name that means nothing, or more than one thing. A slip in `--exclude secrets` must not copy the Secrets.
 func resolve(names []string, known []catalog.Resource) (resources sets.Set[string], err error) {
 	resources = sets.New[string]()
 	for _, name := range names {

@@ -52,12 +52,12 @@ func TestTheNamesInTheManualExist(t *testing.T) {
 		assert.True(t, slices.Contains(ofOtherPrograms, flag) || regexp.MustCompile(flag+`\s`).MatchString(server+plugin), flag)
 	}
 	for _, command := range namesIn(t, "(?:`|\\$ |bin/)apiserver ([a-z][a-z-]+)") {
-		assert.True(t, strings.Contains(server, "\n"+command+"\n"), "apiserver %s", command)
+		assert.Contains(t, strings.Split(server, "\n"), command)
 	}
 	for _, command := range namesIn(t, `kubectl project ([a-z][a-z-]+)`) {
-		assert.True(t, strings.Contains(plugin, "\n"+command+"\n"), "kubectl project %s", command)
+		assert.Contains(t, strings.Split(plugin, "\n"), command)
 	}
 	for _, gate := range namesIn(t, `\b([A-Z][a-z]\w+)=true`) {
-		assert.True(t, strings.Contains(server, gate+"=true|false"), gate)
+		assert.Contains(t, server, gate+"=true|false")
 	}
 }

@@ -61,7 +61,7 @@ func TestTheOrderInWhichAProjectIsEmptied(t *testing.T) {
 				}
 			}
 			assert.Equal(t, test.deleted, deleted)
-			assert.Error(t, outcome, "etcd still holds objects, so nothing may be purged")
+			require.Error(t, outcome, "etcd still holds objects, so nothing may be purged")
 			if test.isStuck {
 				assert.Equal(t, []string{"widgets.example.com ns/w (finalizers: example.com/cleanup)"}, left)
 			}

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -68,7 +69,7 @@ func TestTheFinalizerGoesOnlyOnceNothingIsLeft(t *testing.T) {
 		errors.New("no"):          {started, waiting},
 	} {
 		var got writes
-		assert.ErrorIs(t, writerOf(tenants.Terminating, &got).cleanUp(t.Context(), func() ([]string, error) { return nil, outcome }), outcome)
+		require.ErrorIs(t, writerOf(tenants.Terminating, &got).cleanUp(t.Context(), func() ([]string, error) { return nil, outcome }), outcome)
 		assert.Equal(t, want, got, outcome)
 	}
 }

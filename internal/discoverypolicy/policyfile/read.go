@@ -3,12 +3,13 @@ package policyfile
 
 import (
 	"fmt"
-	"github.com/tenantplane/tenantplane/internal/kube/documents"
 	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/tenantplane/tenantplane/internal/kube/documents"
 )
 
 // maxFileBytes is what a ConfigMap can hold.

@@ -2,9 +2,10 @@ package jsonshape
 
 import (
 	"encoding/json"
+	"testing"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"testing"
 )
 
 func TestDepthIsTheSameHoweverItIsMeasured(t *testing.T) {

@@ -41,7 +41,7 @@ func (g *Guard) ForRequests(ctx context.Context, asked authorizer.Attributes) (a
 		return decision, "", err
 	case better != nil:
 		request.From(ctx).Refusal = better
-		return decision, reason, nil
+		return decision, reason, nil //nolint:nilerr // The client is sent the refusal.
 	default:
 		return decision, reason, err
 	}

@@ -53,7 +53,7 @@ func TestAWriteDependsOnItsTenantsLifetime(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, write())
 
-	_, err = server.KV.Delete(t.Context(), "project")
+	_, err = server.Delete(t.Context(), "project")
 	require.NoError(t, err)
 	_, err = server.Put(t.Context(), "project", "second")
 	require.NoError(t, err)
