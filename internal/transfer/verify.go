@@ -113,13 +113,15 @@ func (i *Import) judge(ctx context.Context, s *step, given, stored *unstructured
 	s.uid = stored.GetUID()
 	v := verdict{remedy: keep}
 	var wrong differences
-	for _, d := range i.unwanted(ctx, s, given, stored) {
-		switch {
-		case d.part() == inStatus && !i.mayWriteStatus(ctx, s.id):
-			i.Notes.Add("the status of %s is not restored, because you may not write it", s.resource)
-		case i.isOthersDoing(s, d, isAsWritten || isUnfinished):
+	found := i.unwanted(ctx, s, given, stored)
+	if len(found.in(inStatus)) > 0 && !i.mayWriteStatus(ctx, s.id) {
+		i.Notes.Add("the status of %s is not restored, because you may not write it", s.resource)
+		found = i.unwanted(ctx, s, withoutStatus(given), withoutStatus(stored)) // That leaves out its managers too.
+	}
+	for _, d := range found {
+		if i.isOthersDoing(s, d, isAsWritten || isUnfinished) {
 			v.othersDoing = append(v.othersDoing, d)
-		default:
+		} else {
 			wrong = append(wrong, d)
 		}
 	}
@@ -139,6 +141,12 @@ func (i *Import) judge(ctx context.Context, s *step, given, stored *unstructured
 	}
 	v.remedy = i.remedyFor(ctx, s, wrong, given, stored)
 	return v
+}
+
+func withoutStatus(object *unstructured.Unstructured) *unstructured.Unstructured {
+	copied := withOwnMetadata(object)
+	delete(copied.Object, "status")
+	return copied
 }
 
 // isOthersDoing leaves a live object to its controllers, and one that was there before to whoever has it.
