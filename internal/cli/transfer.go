@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tenantplane/tenantplane/internal/kube/printable"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/transfer"
 )
 
@@ -59,7 +61,11 @@ func SayExported(command *cobra.Command, file string, manifests ...transfer.Mani
 	if manifests[0].Project == "" {
 		what, whose = fmt.Sprintf("Organization %s and its %d projects", manifests[0].Organization, len(manifests)-1), "their"
 	}
-	_, err := fmt.Fprintf(command.OutOrStdout(), "Exported %d objects of %s to %s. It holds %s Secrets, so only you can read it: keep it private.\n", objects, what, file, whose)
+	advice := "It holds " + whose + " Secrets, so only you can read it: keep it private."
+	if slices.Contains(manifests[0].Excluded, kinds.Secrets.Resource) {
+		advice = "It holds no Secrets."
+	}
+	_, err := fmt.Fprintf(command.OutOrStdout(), "Exported %d objects of %s to %s. %s\n", objects, what, file, advice)
 	return err
 }
 

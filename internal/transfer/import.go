@@ -137,6 +137,9 @@ func newImport(snapshot *Snapshot, to Client, options ImportOptions) (*Import, e
 			i.add(e)
 		}
 	}
+	if len(i.steps) == 0 && len(chosen) > 0 && len(options.Namespaces) > 0 {
+		return nil, errors.New("there is nothing to import: those namespaces hold none of those kinds")
+	}
 	return i, err
 }
 

@@ -88,7 +88,8 @@ func (c *check) noteMembers(ctx context.Context, targetExists bool) {
 		}
 	}
 	for _, member := range slices.Sorted(maps.Keys(bindingsOf)) {
-		c.Notes.AddEvery("%s is left out of the binding %s: add --with-members to bring members", member, strings.Join(slices.Sorted(slices.Values(bindingsOf[member])), ", "))
+		bindings := strings.Join(slices.Sorted(slices.Values(bindingsOf[member])), ", ")
+		c.Notes.AddEvery("%s is left out of the binding %s in %s: add --with-members to bring members", member, bindings, c.to.Scope)
 	}
 }
 
@@ -102,20 +103,42 @@ func subjectNames(subjects []any) (names []string) {
 	return names
 }
 
-// Strangers returns those, apart from the caller, who have a role in the target organization and none in a snapshot of another.
-func Strangers(ctx context.Context, source *Snapshot, target Client) ([]string, error) {
-	present := sets.New[string]()
-	bindings := Kind{Resource: kinds.RoleBindings.String(), Version: "v1", Kind: "RoleBinding"}
-	_, err := target.each(ctx, listingOf(bindings, target.Scope, ""), func(binding *unstructured.Unstructured) error {
-		present.Insert(subjectNames(subjectsOf(binding))...)
-		return nil
-	})
-	for _, e := range source.entries {
-		binding, _, loadErr := source.load(e)
-		if loadErr != nil {
-			return nil, loadErr
+// Subjects returns everybody whom the snapshot's bindings name, each as a kind and a quoted name.
+func (s *Snapshot) Subjects() (sets.Set[string], error) {
+	named := sets.New[string]()
+	for _, e := range s.entries {
+		if !isBinding(e.resource) {
+			continue
 		}
-		present.Delete(subjectNames(subjectsOf(binding))...)
+		binding, _, err := s.load(e)
+		if err != nil {
+			return nil, err
+		}
+		named.Insert(subjectNames(subjectsOf(binding))...)
 	}
-	return sets.List(present.Delete(subjectName(rbacv1.UserKind, target.whoAmI(ctx).Username))), err
+	return named, nil
+}
+
+// Strangers returns the members of the target, apart from the caller, who have no role in a snapshot.
+func Strangers(ctx context.Context, source *Snapshot, target Client) ([]string, error) {
+	known, err := source.Subjects()
+	if err != nil {
+		return nil, err
+	}
+	bindings, project := []Kind{{Resource: kinds.RoleBindings.String(), Version: "v1", Kind: "RoleBinding"}}, ""
+	if target.Scope.IsProject() {
+		bindings, project = append(bindings, Kind{Resource: kinds.ClusterRoleBindings.String(), Version: "v1", Kind: "ClusterRoleBinding"}), target.Scope.Name
+	}
+	present := sets.New[string]()
+	for _, kind := range bindings {
+		_, err := target.each(ctx, listingOf(kind, target.Scope, ""), func(binding *unstructured.Unstructured) error {
+			members := slices.DeleteFunc(subjectsOf(binding), func(subject any) bool { return isOwnAccount(subject, project) })
+			present.Insert(subjectNames(members)...)
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return sets.List(present.Difference(known).Delete(subjectName(rbacv1.UserKind, target.whoAmI(ctx).Username))), nil
 }

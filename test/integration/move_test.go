@@ -116,7 +116,8 @@ func TestMovingAnOrganization(t *testing.T) {
 	assert.Equal(t, moved.InProject("db").Get(widgets+"/w").Object().UID, fresh.As("bob").InProject("db").Get(secrets + "/key").Object().OwnerReferences[0].UID)
 
 	acme.InProject("web").Delete(roleBindings + "/edit-bob")
-	assert.Contains(t, operator.fails("copy web --from-context old --to-context new"), `"default/edit-bob" is only in the target`)
+	assert.Contains(t, operator.fails("copy web --from-context old --to-context new"), `gives a role to User "bob"`)
+	assert.Contains(t, operator.fails("copy web --from-context old --to-context new --to-organization acme"), `"default/edit-bob" is only in the target`)
 }
 
 func TestTemplates(t *testing.T) {

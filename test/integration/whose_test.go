@@ -163,3 +163,36 @@ func TestAnOrganizationComesBackWithItsLabelsAndLimits(t *testing.T) {
 	acme.Create(acmeBindings, binding("admin", "User", "carol"))
 	assert.Contains(t, operator.fails("import --organization acme"+file), "may be another customer's")
 }
+
+func TestAMoveGoesNeitherToAStrangerNorToItself(t *testing.T) {
+	t.Parallel()
+	old, fresh := harness.Start(t), harness.Start(t)
+	acme := old.Organization("acme", "alice")
+	acme.Project("web").Create(secrets, named("key"))
+	acme.Create(acmeBindings, `{metadata: {name: robot}, roleRef: {kind: ClusterRole, name: view}, subjects: [{kind: User, name: "system:serviceaccount:web/default:robot"}]}`)
+	taken := fresh.Organization("acme", "alice").Project("web")
+	taken.Create(roleBindings, binding("admin", "User", "bob"))
+	operator := plugin{t: t, kubeconfig: twoContexts(t, old.Admin, fresh.Admin)}
+	const contexts = " --from-context old --to-context new"
+
+	for _, what := range []string{"web", "web --with-members=false", "--organization acme"} {
+		assert.Contains(t, operator.fails("copy "+what+contexts), `it gives a role to User "bob"`)
+		assert.Contains(t, operator.fails("copy "+what+" --from-context old --to-context old"), "one and the same")
+	}
+	assert.Empty(t, taken.Get(secrets).Names())
+
+	const renaming = "copy --organization acme --rename web=shop --overwrite" + contexts
+	assert.Contains(t, operator.warns(renaming), "whose project will be called shop")
+	acme.Patch(harness.Projects+"/web", "metadata: {labels: {team: red}}")
+	assert.Contains(t, operator.warns(renaming), "Project shop exists, and lacks team=red")
+}
+
+func TestACustomerClonesWhatHasAStatusThatOnlyThePlatformWrites(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	widgets, acme := defineWidgets(s), s.Organization("acme", "alice")
+	acme.Project("web").Create(widgets, "{apiVersion: example.com/v1, kind: Widget, metadata: {name: w}, spec: {size: 1}}")
+	s.Admin.InProject("web").Patch(widgets+"/w/status", "status: {phase: Up}")
+
+	assert.Contains(t, plugin{t: t, kubeconfig: acme.Kubeconfig()}.warns("create clone --from web"), "the status of widgets.example.com is not restored")
+}

@@ -27,6 +27,8 @@ type copying struct {
 	source transfer.Client
 	// isMove is true between two servers.
 	isMove bool
+	// isTargetChosen is true if the user has named the target's organization, and so knows whose it is.
+	isTargetChosen bool
 }
 
 func (p *plugin) newCopy() *cobra.Command {
@@ -58,7 +60,7 @@ func (p *plugin) newCopy() *cobra.Command {
 				return err
 			}
 		}
-		c := copying{selection: *selection, isMove: fromContext != toContext}
+		c := copying{selection: *selection, isMove: fromContext != toContext, isTargetChosen: toOrganization != ""}
 		if c.isMove {
 			f.Creator = transfer.MoveCreator
 		}
@@ -129,6 +131,8 @@ func (c copying) copyOne(f filling, name, organization, toName, toOrganization s
 	return c.copyProject(f, project, toName, cmp.Or(toOrganization, owner.Name), "--to-name "+plainName(toName))
 }
 
+var errSameTenant = errors.New("the source and the target are one and the same: give --from-context and --to-context, or --to-name")
+
 // plainName suggests a name for a project of Milo's that has dots in its own.
 func plainName(name string) string { return strings.ReplaceAll(name, ".", "-") }
 
@@ -141,6 +145,14 @@ func (c copying) copyProject(f filling, project *resourcemanager.Project, name, 
 	if err := f.checkOrganization(organization); err != nil {
 		return err
 	}
+	if exists, _ := f.to.Exists(f.command.Context()); exists { // The import reports any failure.
+		if f.to.Whose(f.command.Context()).ProjectUID == project.UID {
+			return errSameTenant
+		}
+		if c.isMove {
+			f.warnOfLostLabels(transfer.OriginOfProject(project))
+		}
+	}
 	if c.isMove && len(project.Status.Suspensions) == 0 {
 		f.warn(fmt.Sprintf("Project %s is not suspended at the source, so what is written there later will be lost: suspend it, or stop its clients. "+
 			"Milo can suspend only with its feature gate ProjectSuspension", project.Name))
@@ -152,6 +164,13 @@ func (c copying) copyTenant(f filling, from transfer.Client) error {
 	snapshot, err := snapshotOf(f.command, from, c.selection)
 	if err != nil {
 		return err
+	}
+	if c.isMove && !c.isTargetChosen && f.to.Scope.IsProject() {
+		if err := checkNoStrangers(f.command.Context(), snapshot, f.to); err != nil && !apierrors.IsForbidden(err) {
+			return errors.Join(fmt.Errorf("%w, or copy it by name with --to-organization", err), snapshot.Close())
+		}
+	} else {
+		f.warnOfStrangers(snapshot)
 	}
 	summary, err := f.run(snapshot)
 	switch err := errors.Join(err, snapshot.Close()); {
@@ -213,14 +232,30 @@ func (c copying) copyOrganization(f filling, name string, renames map[string]str
 	if err := checkNoStrangers(ctx, grants, f.to); err != nil {
 		return err
 	}
-	if exists, _ := f.to.Exists(ctx); !exists { // fillOrganization reports any failure.
-		grants.Origin, err = from.Origin(ctx)
-		if err != nil {
-			return err
-		}
+	grants.Origin, err = from.Origin(ctx)
+	switch exists, _ := f.to.Exists(ctx); { // fillOrganization reports any failure.
+	case !exists && err != nil:
+		return err
+	case exists && grants.OrganizationUID != "" && grants.OrganizationUID == f.to.Whose(ctx).OrganizationUID:
+		return errSameTenant
+	case exists:
+		f.warnOfLostLabels(grants.Origin)
 	}
+	f.warnOfRenamedAccounts(grants, renames)
 	copyProject := func(f filling, old string) error {
 		return c.copyProject(f, byName[old], cmp.Or(renames[old], old), name, fmt.Sprintf("--rename %s=%s", old, plainName(old)))
 	}
 	return f.fillOrganization(grants, slices.Sorted(maps.Keys(byName)), copyProject, func(f filling) error { return c.copyTenant(f, from) })
+}
+
+// warnOfRenamedAccounts is for an organization's bindings, which name a project's service accounts by that project's name.
+func (f filling) warnOfRenamedAccounts(grants *transfer.Snapshot, renames map[string]string) {
+	subjects, _ := grants.Subjects() // The import reports any failure.
+	for _, subject := range sets.List(subjects) {
+		for old, name := range renames {
+			if strings.Contains(subject, ":"+old+"/") {
+				f.warn(fmt.Sprintf("the organization gives a role to %s, whose project will be called %s: change that binding afterwards", subject, name))
+			}
+		}
+	}
 }

@@ -78,6 +78,9 @@ func (i importing) importProject(f filling, source, name string) error {
 	if err := i.checkWhose(f, snapshot.Origin); err != nil {
 		return err
 	}
+	if snapshot.IsOfAnotherOrganization(f.to.Whose(f.command.Context())) {
+		f.warnOfStrangers(snapshot)
+	}
 	return f.importSnapshot(snapshot)
 }
 
@@ -112,7 +115,7 @@ func (i importing) checkWhose(f filling, origin transfer.Origin) error {
 	return nil
 }
 
-// warnOfLostLabels is for a project that has been made again by hand. An import changes no Project that exists.
+// warnOfLostLabels is for a tenant that exists, whose own object neither an import nor a copy changes.
 func (f filling) warnOfLostLabels(origin transfer.Origin) {
 	now, err := f.to.Origin(f.command.Context())
 	had, has := labels.Merge(origin.Labels, origin.Annotations), labels.Merge(now.Labels, now.Annotations)

@@ -66,7 +66,7 @@ func (f filling) fillOrganization(grants *transfer.Snapshot, projects []string, 
 	return fillGrants(f)
 }
 
-// checkNoStrangers keeps a customer out of another customer's organization that has the same name.
+// checkNoStrangers keeps a customer out of another customer's organization or project that has the same name.
 func checkNoStrangers(ctx context.Context, grants *transfer.Snapshot, to transfer.Client) error {
 	if exists, err := to.Exists(ctx); !exists || err != nil {
 		return err
@@ -77,4 +77,17 @@ func checkNoStrangers(ctx context.Context, grants *transfer.Snapshot, to transfe
 			to.Scope, strings.Join(strangers, ", "))
 	}
 	return err
+}
+
+// warnOfStrangers is for a project that the user has chosen. It says who else will be able to read what is put there.
+func (f filling) warnOfStrangers(snapshot *transfer.Snapshot) {
+	if !f.to.Scope.IsProject() {
+		return
+	}
+	for _, place := range []scope.Scope{f.to.Scope, scope.ForOrganization(f.project.Spec.OwnerRef.Name)} {
+		// It may not exist yet, and the caller need not be allowed to see its members.
+		if strangers, _ := transfer.Strangers(f.command.Context(), snapshot, f.to.In(place)); len(strangers) > 0 {
+			f.warn(fmt.Sprintf("%s gives a role to %s, who may then read what is copied", place, strings.Join(strangers, ", ")))
+		}
+	}
 }
