@@ -5,7 +5,7 @@ GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 
-.PHONY: build run test test-unit test-race test-faults conformance bench lint generate dist
+.PHONY: build run test test-unit test-race test-faults conformance bench lint generate generate-code dist
 
 build:
 	go build -o bin/ ./cmd/...
@@ -51,14 +51,18 @@ $(GOLANGCI_LINT):
 	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 	mv bin/golangci-lint $@
 
-generate:
+# The limits' own test checks the manual's tables, so check-generated needs only generate-code.
+generate: generate-code
+	go test ./internal/limits -run=TestTheManualsTables -update
+
+generate-code:
 	go -C hack/tools build -o ../../bin/ sigs.k8s.io/controller-tools/cmd/controller-gen k8s.io/kube-openapi/cmd/openapi-gen
 	bin/controller-gen object paths=./pkg/apis/...
 	bin/controller-gen crd paths=./pkg/apis/... output:crd:dir=config/crd
 	bin/openapi-gen --output-dir internal/customers/openapi --output-pkg $$(go list -m)/internal/customers/openapi \
 		--output-file zz_generated.openapi.go --output-model-name-file zz_generated.model_name.go --report-filename /dev/null \
-		--readonly-pkg k8s.io/apimachinery/pkg/apis/meta/v1 --readonly-pkg k8s.io/apimachinery/pkg/api/resource ./pkg/apis/tenantplane/v1alpha1
-	go test ./internal/limits -run=TestTheManualsTables -update
+		--readonly-pkg k8s.io/apimachinery/pkg/apis/meta/v1 --readonly-pkg k8s.io/apimachinery/pkg/api/resource \
+		--readonly-pkg k8s.io/api/rbac/v1 ./pkg/apis/tenantplane/v1alpha1
 
 .PHONY: check-generated check-api
 
