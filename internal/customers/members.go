@@ -11,19 +11,20 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
+	"github.com/tenantplane/tenantplane/internal/customers/computed"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-func (a API) newMembers() computed[*tenantplane.Member] {
-	return computed[*tenantplane.Member]{
-		resource: kinds.Members, empty: &tenantplane.Member{}, list: &tenantplane.MemberList{},
-		mirror: a.Mirror, catchUp: a.Directory.CatchUp, compute: a.members,
-		table: table[*tenantplane.Member]{
-			columns: []string{"Roles"},
-			cells: func(m *tenantplane.Member) []string {
+func (a API) newMembers() computed.Resource[*tenantplane.Member] {
+	return computed.Resource[*tenantplane.Member]{
+		Name: kinds.Members, Empty: &tenantplane.Member{}, EmptyList: &tenantplane.MemberList{},
+		Mirror: a.Mirror, CatchUp: a.Directory.CatchUp, Compute: a.members,
+		Table: computed.Table[*tenantplane.Member]{
+			Columns: []string{"Roles"},
+			Cells: func(m *tenantplane.Member) []string {
 				var grants []string
 				for _, grant := range m.Grants {
 					grants = append(grants, grant.String())
@@ -45,22 +46,27 @@ func (a API) members(ctx context.Context, name string) ([]*tenantplane.Member, e
 		places = append(places, project.Scope)
 	}
 	byName := map[string]*tenantplane.Member{}
+	add := func(subject tenantplane.Subject, grant tenantplane.Grant) {
+		memberName := nameOfMember(subject)
+		if name != "" && memberName != name {
+			return
+		}
+		if byName[memberName] == nil {
+			byName[memberName] = &tenantplane.Member{ObjectMeta: metav1.ObjectMeta{Name: memberName}, Subject: subject}
+		}
+		byName[memberName].Grants = append(byName[memberName].Grants, grant)
+	}
 	for _, place := range places {
 		for _, binding := range a.Bindings.In(ctx, place) {
-			if err := makeRoom(ctx, len(binding.Subjects)); err != nil {
+			if err := computed.MakeRoom(ctx, len(binding.Subjects)); err != nil {
 				return nil, err
 			}
 			for _, named := range binding.Subjects {
-				subject := subjectOf(named, binding)
-				memberName := nameOfMember(subject)
-				if name != "" && memberName != name {
-					continue
-				}
-				if byName[memberName] == nil {
-					byName[memberName] = &tenantplane.Member{ObjectMeta: metav1.ObjectMeta{Name: memberName}, Subject: subject}
-				}
-				byName[memberName].Grants = append(byName[memberName].Grants, grantOf(binding, tenant.Scope))
+				add(subjectOf(named, binding), grantOf(binding, tenant.Scope))
 			}
+		}
+		for _, provider := range a.ProvidersIn(ctx, place) {
+			add(tenantplane.Subject{Kind: "Provider", Name: provider}, tenantplane.Grant{Role: "enrolled", RoleKind: "Enrollment", Project: place.Name, Binding: provider})
 		}
 	}
 	for _, member := range byName {
@@ -96,7 +102,7 @@ func grantOf(binding auth.Binding, seenFrom scope.Scope) tenantplane.Grant {
 // An object's name may hold neither a slash nor a percent sign, and a subject's may hold anything.
 var nameEscaper = strings.NewReplacer("~", "~0", "/", "~1", "%", "~2")
 
-// nameOfMember is user:NAME, group:NAME or serviceaccount:PROJECT:NAMESPACE:NAME.
+// nameOfMember is user:NAME, group:NAME, provider:NAME or serviceaccount:PROJECT:NAMESPACE:NAME.
 func nameOfMember(subject tenantplane.Subject) string {
 	name := subject.Name
 	if subject.Kind == rbacv1.ServiceAccountKind {

@@ -8,19 +8,20 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/tenantplane/tenantplane/internal/customers/computed"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-func (a API) newMemberships() computed[*tenantplane.Membership] {
-	return computed[*tenantplane.Membership]{
-		resource: kinds.Memberships, empty: &tenantplane.Membership{}, list: &tenantplane.MembershipList{},
-		mirror: a.Mirror, catchUp: a.Directory.CatchUp, compute: a.memberships,
-		table: table[*tenantplane.Membership]{
-			columns: []string{"Organization", "Project", "Roles", "State"},
-			cells: func(m *tenantplane.Membership) []string {
+func (a API) newMemberships() computed.Resource[*tenantplane.Membership] {
+	return computed.Resource[*tenantplane.Membership]{
+		Name: kinds.Memberships, Empty: &tenantplane.Membership{}, EmptyList: &tenantplane.MembershipList{},
+		Mirror: a.Mirror, CatchUp: a.Directory.CatchUp, Compute: a.memberships,
+		Table: computed.Table[*tenantplane.Membership]{
+			Columns: []string{"Organization", "Project", "Roles", "State"},
+			Cells: func(m *tenantplane.Membership) []string {
 				return []string{m.Organization, m.Project, strings.Join(m.Roles, ","), m.State}
 			},
 		},
@@ -42,7 +43,7 @@ func (a API) memberships(ctx context.Context, _ string) (found []*tenantplane.Me
 			continue
 		}
 		state, err := a.stateOf(ctx, tenant)
-		if err := cmp.Or(err, makeRoom(ctx, 1)); err != nil {
+		if err := cmp.Or(err, computed.MakeRoom(ctx, 1)); err != nil {
 			return nil, err
 		}
 		membership := &tenantplane.Membership{

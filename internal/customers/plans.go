@@ -16,6 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/storage/names"
 
+	"github.com/tenantplane/tenantplane/internal/customers/computed"
 	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
@@ -31,7 +32,7 @@ func (a API) newPlans(options generic.RESTOptionsGetter) (*registry.Store, error
 		DefaultQualifiedResource:  kinds.Plans,
 		SingularQualifiedResource: schema.GroupResource{Group: kinds.Plans.Group, Resource: "plan"},
 		CreateStrategy:            strategy, UpdateStrategy: strategy, DeleteStrategy: strategy,
-		TableConvertor: table[*tenantplane.Plan]{columns: []string{"Limits"}, cells: describeLimits},
+		TableConvertor: computed.Table[*tenantplane.Plan]{Columns: []string{"Limits"}, Cells: describeLimits},
 	}
 	return store, store.CompleteWithOptions(&generic.StoreOptions{RESTOptions: options})
 }

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/tenantplane/tenantplane/internal/customers/computed"
 	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources"
@@ -21,13 +22,13 @@ import (
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-func (a API) newUsages() computed[*tenantplane.Usage] {
-	return computed[*tenantplane.Usage]{
-		resource: kinds.Usages, empty: &tenantplane.Usage{}, list: &tenantplane.UsageList{},
-		mirror: a.Mirror, catchUp: a.Directory.CatchUp, compute: a.usages,
-		table: table[*tenantplane.Usage]{
-			columns: []string{"Plan", "Objects", "Stored", "Allowed", "State"},
-			cells: func(u *tenantplane.Usage) []string {
+func (a API) newUsages() computed.Resource[*tenantplane.Usage] {
+	return computed.Resource[*tenantplane.Usage]{
+		Name: kinds.Usages, Empty: &tenantplane.Usage{}, EmptyList: &tenantplane.UsageList{},
+		Mirror: a.Mirror, CatchUp: a.Directory.CatchUp, Compute: a.usages,
+		Table: computed.Table[*tenantplane.Usage]{
+			Columns: []string{"Plan", "Objects", "Stored", "Allowed", "State"},
+			Cells: func(u *tenantplane.Usage) []string {
 				var objects int64
 				for _, resource := range u.Resources {
 					objects += resource.Objects
@@ -67,7 +68,7 @@ func (a API) usages(ctx context.Context, name string) (found []*tenantplane.Usag
 	}
 	for _, project := range projects {
 		state, err := a.stateOf(ctx, project)
-		if err := cmp.Or(err, makeRoom(ctx, 1)); err != nil {
+		if err := cmp.Or(err, computed.MakeRoom(ctx, 1)); err != nil {
 			return nil, err
 		}
 		used := &tenantplane.Usage{
