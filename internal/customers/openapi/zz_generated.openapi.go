@@ -13,20 +13,227 @@ import (
 
 func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenAPIDefinition {
 	return map[string]common.OpenAPIDefinition{
-		v1alpha1.Grant{}.OpenAPIModelName():          schema_pkg_apis_tenantplane_v1alpha1_Grant(ref),
-		v1alpha1.Member{}.OpenAPIModelName():         schema_pkg_apis_tenantplane_v1alpha1_Member(ref),
-		v1alpha1.MemberList{}.OpenAPIModelName():     schema_pkg_apis_tenantplane_v1alpha1_MemberList(ref),
-		v1alpha1.Membership{}.OpenAPIModelName():     schema_pkg_apis_tenantplane_v1alpha1_Membership(ref),
-		v1alpha1.MembershipList{}.OpenAPIModelName(): schema_pkg_apis_tenantplane_v1alpha1_MembershipList(ref),
-		v1alpha1.Plan{}.OpenAPIModelName():           schema_pkg_apis_tenantplane_v1alpha1_Plan(ref),
-		v1alpha1.PlanLimits{}.OpenAPIModelName():     schema_pkg_apis_tenantplane_v1alpha1_PlanLimits(ref),
-		v1alpha1.PlanList{}.OpenAPIModelName():       schema_pkg_apis_tenantplane_v1alpha1_PlanList(ref),
-		v1alpha1.PlanSpec{}.OpenAPIModelName():       schema_pkg_apis_tenantplane_v1alpha1_PlanSpec(ref),
-		v1alpha1.ResourceUsage{}.OpenAPIModelName():  schema_pkg_apis_tenantplane_v1alpha1_ResourceUsage(ref),
-		v1alpha1.ServedResource{}.OpenAPIModelName(): schema_pkg_apis_tenantplane_v1alpha1_ServedResource(ref),
-		v1alpha1.Subject{}.OpenAPIModelName():        schema_pkg_apis_tenantplane_v1alpha1_Subject(ref),
-		v1alpha1.Usage{}.OpenAPIModelName():          schema_pkg_apis_tenantplane_v1alpha1_Usage(ref),
-		v1alpha1.UsageList{}.OpenAPIModelName():      schema_pkg_apis_tenantplane_v1alpha1_UsageList(ref),
+		v1alpha1.Enrollment{}.OpenAPIModelName():       schema_pkg_apis_tenantplane_v1alpha1_Enrollment(ref),
+		v1alpha1.EnrollmentList{}.OpenAPIModelName():   schema_pkg_apis_tenantplane_v1alpha1_EnrollmentList(ref),
+		v1alpha1.EnrollmentSpec{}.OpenAPIModelName():   schema_pkg_apis_tenantplane_v1alpha1_EnrollmentSpec(ref),
+		v1alpha1.EnrollmentStatus{}.OpenAPIModelName(): schema_pkg_apis_tenantplane_v1alpha1_EnrollmentStatus(ref),
+		v1alpha1.Grant{}.OpenAPIModelName():            schema_pkg_apis_tenantplane_v1alpha1_Grant(ref),
+		v1alpha1.Member{}.OpenAPIModelName():           schema_pkg_apis_tenantplane_v1alpha1_Member(ref),
+		v1alpha1.MemberList{}.OpenAPIModelName():       schema_pkg_apis_tenantplane_v1alpha1_MemberList(ref),
+		v1alpha1.Membership{}.OpenAPIModelName():       schema_pkg_apis_tenantplane_v1alpha1_Membership(ref),
+		v1alpha1.MembershipList{}.OpenAPIModelName():   schema_pkg_apis_tenantplane_v1alpha1_MembershipList(ref),
+		v1alpha1.Offer{}.OpenAPIModelName():            schema_pkg_apis_tenantplane_v1alpha1_Offer(ref),
+		v1alpha1.OfferList{}.OpenAPIModelName():        schema_pkg_apis_tenantplane_v1alpha1_OfferList(ref),
+		v1alpha1.Plan{}.OpenAPIModelName():             schema_pkg_apis_tenantplane_v1alpha1_Plan(ref),
+		v1alpha1.PlanLimits{}.OpenAPIModelName():       schema_pkg_apis_tenantplane_v1alpha1_PlanLimits(ref),
+		v1alpha1.PlanList{}.OpenAPIModelName():         schema_pkg_apis_tenantplane_v1alpha1_PlanList(ref),
+		v1alpha1.PlanSpec{}.OpenAPIModelName():         schema_pkg_apis_tenantplane_v1alpha1_PlanSpec(ref),
+		v1alpha1.Provider{}.OpenAPIModelName():         schema_pkg_apis_tenantplane_v1alpha1_Provider(ref),
+		v1alpha1.ProviderList{}.OpenAPIModelName():     schema_pkg_apis_tenantplane_v1alpha1_ProviderList(ref),
+		v1alpha1.ProviderRule{}.OpenAPIModelName():     schema_pkg_apis_tenantplane_v1alpha1_ProviderRule(ref),
+		v1alpha1.ProviderSpec{}.OpenAPIModelName():     schema_pkg_apis_tenantplane_v1alpha1_ProviderSpec(ref),
+		v1alpha1.ProviderStatus{}.OpenAPIModelName():   schema_pkg_apis_tenantplane_v1alpha1_ProviderStatus(ref),
+		v1alpha1.ResourceUsage{}.OpenAPIModelName():    schema_pkg_apis_tenantplane_v1alpha1_ResourceUsage(ref),
+		v1alpha1.ServedResource{}.OpenAPIModelName():   schema_pkg_apis_tenantplane_v1alpha1_ServedResource(ref),
+		v1alpha1.Subject{}.OpenAPIModelName():          schema_pkg_apis_tenantplane_v1alpha1_Subject(ref),
+		v1alpha1.Usage{}.OpenAPIModelName():            schema_pkg_apis_tenantplane_v1alpha1_Usage(ref),
+		v1alpha1.UsageList{}.OpenAPIModelName():        schema_pkg_apis_tenantplane_v1alpha1_UsageList(ref),
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_Enrollment(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Enrollment lets the provider of the same name act in a project. The provider may do what both its own rules and these allow.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Default: map[string]interface{}{},
+							Ref:     ref("k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta"),
+						},
+					},
+					"spec": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Spec is what the project has accepted.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1alpha1.EnrollmentSpec{}.OpenAPIModelName()),
+						},
+					},
+					"status": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Status is set by the server.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1alpha1.EnrollmentStatus{}.OpenAPIModelName()),
+						},
+					},
+				},
+			},
+		},
+		Dependencies: []string{
+			v1alpha1.EnrollmentSpec{}.OpenAPIModelName(), v1alpha1.EnrollmentStatus{}.OpenAPIModelName(), "k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta"},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_EnrollmentList(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "EnrollmentList is a list of enrollments.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Default: map[string]interface{}{},
+							Ref:     ref("k8s.io/apimachinery/pkg/apis/meta/v1.ListMeta"),
+						},
+					},
+					"items": {
+						SchemaProps: spec.SchemaProps{
+							Type: []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.Enrollment{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+				},
+				Required: []string{"items"},
+			},
+		},
+		Dependencies: []string{
+			v1alpha1.Enrollment{}.OpenAPIModelName(), "k8s.io/apimachinery/pkg/apis/meta/v1.ListMeta"},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_EnrollmentSpec(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "EnrollmentSpec is what a project has accepted.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"rules": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Rules are those that the project accepts. If they are left out, a new Enrollment gets what the provider asks for now, and one that exists keeps what it has.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.ProviderRule{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+				},
+			},
+		},
+		Dependencies: []string{
+			v1alpha1.ProviderRule{}.OpenAPIModelName()},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_EnrollmentStatus(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "EnrollmentStatus is set by the server.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"providerUID": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ProviderUID is that of the provider. A later one of the same name gains nothing from this Enrollment.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"offers": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "set",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Offers are the API groups that the provider offers.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+					"pending": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Pending are the rules that the provider asks for, and that the project has not accepted in full.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.ProviderRule{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"automatic": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Automatic is true if the platform keeps this Enrollment, and the project cannot change it.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+				},
+			},
+		},
+		Dependencies: []string{
+			v1alpha1.ProviderRule{}.OpenAPIModelName()},
 	}
 }
 
@@ -47,7 +254,7 @@ func schema_pkg_apis_tenantplane_v1alpha1_Grant(ref common.ReferenceCallback) co
 					},
 					"roleKind": {
 						SchemaProps: spec.SchemaProps{
-							Description: "RoleKind is Role or ClusterRole.",
+							Description: "RoleKind is Role or ClusterRole or, for a provider, Enrollment.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -323,6 +530,160 @@ func schema_pkg_apis_tenantplane_v1alpha1_MembershipList(ref common.ReferenceCal
 	}
 }
 
+func schema_pkg_apis_tenantplane_v1alpha1_Offer(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Offer is what a project is shown of a provider that it may enroll with, has enrolled with, or is the home of. It has the provider's name.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Default: map[string]interface{}{},
+							Ref:     ref("k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta"),
+						},
+					},
+					"description": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Description is the provider's.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"state": {
+						SchemaProps: spec.SchemaProps{
+							Description: "State is Available, Enabled, AsksForMore, Automatic or Closed.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"groups": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "set",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Groups are the API groups that the provider offers.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+					"rules": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Rules are what the provider asks for.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.ProviderRule{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"subjects": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Subjects act as the provider. Only its home project is shown them.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref("k8s.io/api/rbac/v1.Subject"),
+									},
+								},
+							},
+						},
+					},
+				},
+				Required: []string{"state"},
+			},
+		},
+		Dependencies: []string{
+			v1alpha1.ProviderRule{}.OpenAPIModelName(), "k8s.io/api/rbac/v1.Subject", "k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta"},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_OfferList(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "OfferList is a list of offers.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Default: map[string]interface{}{},
+							Ref:     ref("k8s.io/apimachinery/pkg/apis/meta/v1.ListMeta"),
+						},
+					},
+					"items": {
+						SchemaProps: spec.SchemaProps{
+							Type: []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.Offer{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+				},
+				Required: []string{"items"},
+			},
+		},
+		Dependencies: []string{
+			v1alpha1.Offer{}.OpenAPIModelName(), "k8s.io/apimachinery/pkg/apis/meta/v1.ListMeta"},
+	}
+}
+
 func schema_pkg_apis_tenantplane_v1alpha1_Plan(ref common.ReferenceCallback) common.OpenAPIDefinition {
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
@@ -571,6 +932,328 @@ func schema_pkg_apis_tenantplane_v1alpha1_PlanSpec(ref common.ReferenceCallback)
 	}
 }
 
+func schema_pkg_apis_tenantplane_v1alpha1_Provider(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Provider is a service that acts in the projects which enroll with it, and nowhere else. Writing one takes a platform grant.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Default: map[string]interface{}{},
+							Ref:     ref("k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta"),
+						},
+					},
+					"spec": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Spec says who the provider is, and what it asks for.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1alpha1.ProviderSpec{}.OpenAPIModelName()),
+						},
+					},
+					"status": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Status is set by the server.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1alpha1.ProviderStatus{}.OpenAPIModelName()),
+						},
+					},
+				},
+				Required: []string{"spec"},
+			},
+		},
+		Dependencies: []string{
+			v1alpha1.ProviderSpec{}.OpenAPIModelName(), v1alpha1.ProviderStatus{}.OpenAPIModelName(), "k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta"},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_ProviderList(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "ProviderList is a list of providers.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Default: map[string]interface{}{},
+							Ref:     ref("k8s.io/apimachinery/pkg/apis/meta/v1.ListMeta"),
+						},
+					},
+					"items": {
+						SchemaProps: spec.SchemaProps{
+							Type: []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.Provider{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+				},
+				Required: []string{"items"},
+			},
+		},
+		Dependencies: []string{
+			v1alpha1.Provider{}.OpenAPIModelName(), "k8s.io/apimachinery/pkg/apis/meta/v1.ListMeta"},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_ProviderRule(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "ProviderRule is a rule of RBAC, which holds in all of a project's namespaces. It may be for only some objects.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"apiGroups": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "APIGroups are as in RBAC.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+					"resources": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Resources are as in RBAC.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+					"resourceNames": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "ResourceNames are as in RBAC.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+					"verbs": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Verbs are as in RBAC.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+					"selector": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Selector, if set, hides every object whose labels do not match it. A write that would move an object in or out is refused.",
+							Ref:         ref("k8s.io/apimachinery/pkg/apis/meta/v1.LabelSelector"),
+						},
+					},
+				},
+				Required: []string{"apiGroups", "resources", "verbs"},
+			},
+		},
+		Dependencies: []string{
+			"k8s.io/apimachinery/pkg/apis/meta/v1.LabelSelector"},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_ProviderSpec(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "ProviderSpec says who a provider is, and what it asks for.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"description": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Description tells customers what the service does.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"home": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Home is the provider's own project, which holds its service accounts, Leases and Secrets. It cannot be changed.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"subjects": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Subjects act as the provider. A ServiceAccount is one of the home project's.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref("k8s.io/api/rbac/v1.Subject"),
+									},
+								},
+							},
+						},
+					},
+					"offers": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "set",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Offers are groups of the platform's CRDs. Only the home project and enrolled projects are shown and served them.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+					"rules": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Rules are what the provider asks to do in an enrolled project.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.ProviderRule{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"projectSelector": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ProjectSelector says which projects may enroll, by their labels under tenantplane.io/. Without one, all may.",
+							Ref:         ref("k8s.io/apimachinery/pkg/apis/meta/v1.LabelSelector"),
+						},
+					},
+					"enrollment": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Enrollment is Consent, which is the default, or Automatic.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+			},
+		},
+		Dependencies: []string{
+			v1alpha1.ProviderRule{}.OpenAPIModelName(), "k8s.io/api/rbac/v1.Subject", "k8s.io/apimachinery/pkg/apis/meta/v1.LabelSelector"},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_ProviderStatus(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "ProviderStatus is set by the server.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"projects": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Projects is how many are enrolled.",
+							Default:     0,
+							Type:        []string{"integer"},
+							Format:      "int64",
+						},
+					},
+					"homeUID": {
+						SchemaProps: spec.SchemaProps{
+							Description: "HomeUID is that of the home project. A later project of the same name is not the provider's.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"projects"},
+			},
+		},
+	}
+}
+
 func schema_pkg_apis_tenantplane_v1alpha1_ResourceUsage(ref common.ReferenceCallback) common.OpenAPIDefinition {
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
@@ -676,7 +1359,7 @@ func schema_pkg_apis_tenantplane_v1alpha1_Subject(ref common.ReferenceCallback) 
 				Properties: map[string]spec.Schema{
 					"kind": {
 						SchemaProps: spec.SchemaProps{
-							Description: "Kind is User, Group or ServiceAccount.",
+							Description: "Kind is User, Group, ServiceAccount or Provider.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",

@@ -1,5 +1,5 @@
-// Package v1alpha1 holds the kinds of the group tenantplane.io: Plan, which is stored, and Membership, Member and
-// Usage, which the server works out for each request.
+// Package v1alpha1 holds the kinds of the group tenantplane.io: Plan, Provider and Enrollment, which are stored, and
+// Membership, Member, Offer and Usage, which the server works out for each request.
 //
 // +kubebuilder:object:generate=true
 // +kubebuilder:skip

@@ -47,7 +47,7 @@ type Member struct {
 
 // Subject is someone whom a binding names.
 type Subject struct {
-	// Kind is User, Group or ServiceAccount.
+	// Kind is User, Group, ServiceAccount or Provider.
 	Kind string `json:"kind"`
 	// Name is as the binding has it.
 	Name string `json:"name"`
@@ -61,7 +61,7 @@ type Subject struct {
 type Grant struct {
 	// Role is the name of the role.
 	Role string `json:"role"`
-	// RoleKind is Role or ClusterRole.
+	// RoleKind is Role or ClusterRole or, for a provider, Enrollment.
 	RoleKind string `json:"roleKind"`
 	// Organization is set if the binding is an organization's, and so holds in all its projects.
 	Organization string `json:"organization,omitempty"`

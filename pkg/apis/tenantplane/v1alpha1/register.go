@@ -14,7 +14,8 @@ var SchemeGroupVersion = schema.GroupVersion{Group: GroupName, Version: "v1alpha
 
 // AddToScheme registers the kinds.
 func AddToScheme(scheme *runtime.Scheme) error {
-	scheme.AddKnownTypes(SchemeGroupVersion, &Plan{}, &PlanList{}, &Membership{}, &MembershipList{}, &Member{}, &MemberList{}, &Usage{}, &UsageList{})
+	scheme.AddKnownTypes(SchemeGroupVersion, &Plan{}, &PlanList{}, &Membership{}, &MembershipList{}, &Member{}, &MemberList{}, &Usage{}, &UsageList{},
+		&Provider{}, &ProviderList{}, &Enrollment{}, &EnrollmentList{}, &Offer{}, &OfferList{})
 	metav1.AddToGroupVersion(scheme, SchemeGroupVersion)
 	return nil
 }

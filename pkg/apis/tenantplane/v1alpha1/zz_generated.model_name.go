@@ -6,6 +6,26 @@
 package v1alpha1
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Enrollment) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.Enrollment"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in EnrollmentList) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.EnrollmentList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in EnrollmentSpec) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.EnrollmentSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in EnrollmentStatus) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.EnrollmentStatus"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in Grant) OpenAPIModelName() string {
 	return "io.tenantplane.v1alpha1.Grant"
 }
@@ -31,6 +51,16 @@ func (in MembershipList) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Offer) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.Offer"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in OfferList) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.OfferList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in Plan) OpenAPIModelName() string {
 	return "io.tenantplane.v1alpha1.Plan"
 }
@@ -48,6 +78,31 @@ func (in PlanList) OpenAPIModelName() string {
 // OpenAPIModelName returns the OpenAPI model name for this type.
 func (in PlanSpec) OpenAPIModelName() string {
 	return "io.tenantplane.v1alpha1.PlanSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Provider) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.Provider"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ProviderList) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.ProviderList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ProviderRule) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.ProviderRule"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ProviderSpec) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.ProviderSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ProviderStatus) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.ProviderStatus"
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
