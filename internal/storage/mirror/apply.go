@@ -50,6 +50,7 @@ func (m *Mirror) apply(response *etcdserverpb.WatchResponse) error {
 		m.noteLocked(at, change)
 		m.history.add(at, organization, c, change, now)
 		c.offer(at, change, organization)
+		m.offerToCirclesLocked(at, c, change)
 		if change.New == nil {
 			m.endLifetimeLocked(record.Key)
 		}
@@ -82,6 +83,9 @@ func (m *Mirror) noteLocked(at keys.Location, change Change) {
 	}
 	if change.New != nil {
 		c.objects, c.bytes = c.objects+1, c.bytes+change.New.Size
+	}
+	if m.IsMarker(at) {
+		m.noteMarkerLocked(at, change)
 	}
 	for _, subscriber := range m.subscribers {
 		(*subscriber)(at, change)

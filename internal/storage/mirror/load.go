@@ -68,6 +68,9 @@ func (m *Mirror) replace(loaded *btree.BTree[*Record], revision int64) {
 		}
 		return true
 	})
+	for _, c := range m.circles {
+		c.recent, c.bytes, c.evicted = nil, 0, 0
+	}
 	m.records, m.history, m.lastEvent = loaded, newHistory(m.HistoryBytes, revision), revision
 	for _, c := range m.collections {
 		c.evicted, c.evictedAtPlatform, c.lastChange = 0, 0, min(c.lastChange, revision)

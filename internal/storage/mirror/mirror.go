@@ -31,6 +31,8 @@ type Options struct {
 	HistoryBytes int64
 	// Holds reports whether a resource's values are kept in memory. Of the others, only the keys and sizes are.
 	Holds func(schema.GroupResource) bool
+	// Markers is the resource whose objects put their projects in circles.
+	Markers schema.GroupResource
 	// Embedded is nil for an outside etcd.
 	Embedded Embedded
 	// CheckStore, if set, is asked before each load but the first whether etcd still holds this server's data.
@@ -70,6 +72,9 @@ type Mirror struct {
 	collections map[string]*collection
 	history     *history
 	subscribers []*Subscriber
+	circles     map[string]*circle
+	// circlesOf has, for each project that is in any, the keys under which their watchers are filed.
+	circlesOf map[string][]string
 	// mortal are the watchers that end when a tenant does, by the tenant's key.
 	mortal   map[string]sets.Set[*Watcher]
 	advanced chan struct{} // Closed and replaced whenever revision moves.
@@ -121,6 +126,8 @@ func New(client *clientv3.Client, options Options) *Mirror {
 		wantsProgress: make(chan struct{}, 1),
 		proof:         proof{renewed: make(chan struct{}, 1)},
 		mortal:        map[string]sets.Set[*Watcher]{},
+		circles:       map[string]*circle{},
+		circlesOf:     map[string][]string{},
 		records:       newTree(),
 		collections:   map[string]*collection{},
 		history:       newHistory(options.HistoryBytes, 0),

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -38,6 +39,8 @@ type Audience struct {
 	// IsServer is true for the server's own informers. When the mirror loads again, they are told what differs and go on.
 	// Told to list again, they would first back off, and keep old grants and tenants meanwhile.
 	IsServer bool
+	// Circle, if set, narrows the first span, which is over all projects. The watcher gets the changes to its markers too.
+	Circle string
 }
 
 // organization is empty unless the watch is in an organization's context.
@@ -54,6 +57,8 @@ type Watcher struct {
 	Since int64
 	// Replayed is how many of them came from the history.
 	Replayed int
+	// Markers are those of its circle at Since. They are its reader's to change.
+	Markers Markers
 
 	mirror *Mirror
 	spans  []Span
@@ -91,22 +96,48 @@ func (m *Mirror) Watch(since int64, audience Audience, spans ...Span) (*Watcher,
 		return nil, err
 	}
 	var replayed []Change
-	for _, span := range spans {
-		at := m.Root.Parse(span.Key)
-		logs := logsOf(at, audience.organization())
-		if floor := m.history.floor(at, logs, m.collectionLocked(at)); since < floor {
-			return nil, fmt.Errorf("%w: %d (%d)", ErrExpired, since, floor)
+	var markers Markers
+	for i, span := range spans {
+		var changes []Change
+		var err error
+		if i == 0 && audience.Circle != "" {
+			markers, changes, err = m.replayCircleLocked(audience.Circle, span, since)
+		} else {
+			changes, err = m.replayLocked(span, since, audience.organization())
 		}
-		replayed = append(replayed, m.history.after(since, logs, span)...)
+		if err != nil {
+			return nil, err
+		}
+		replayed = append(replayed, changes...)
 	}
 	slices.SortStableFunc(replayed, byRevision)
 	w := m.addWatcherLocked(spans, since, audience)
+	w.Markers = markers
 	for _, change := range replayed {
 		w.backlog = append(w.backlog, queued{Change: change})
 	}
 	w.Replayed = len(w.backlog)
 	signal(w.ready)
 	return w, nil
+}
+
+func (m *Mirror) replayLocked(span Span, since int64, organization string) ([]Change, error) {
+	at := m.Root.Parse(span.Key)
+	logs := logsOf(at, organization)
+	if floor := m.history.floor(at, logs, m.collectionLocked(at)); since < floor {
+		return nil, fmt.Errorf("%w: %d (%d)", ErrExpired, since, floor)
+	}
+	return m.history.after(since, logs, span), nil
+}
+
+// Replay returns the changes that came from the history, and leaves them to be taken. Call it before Take.
+func (w *Watcher) Replay() (changes []Change) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, next := range w.backlog[:min(w.Replayed, len(w.backlog))] {
+		changes = append(changes, next.Change)
+	}
+	return changes
 }
 
 // ListAndWatch returns the spans' records, and a watcher of what happens to them next. The mirror must have loaded.
@@ -116,10 +147,16 @@ func (m *Mirror) ListAndWatch(audience Audience, spans ...Span) (records []*Reco
 	if _, err := m.startOfLocked(audience.Lifetime); err != nil {
 		return nil, nil, err
 	}
+	w := m.addWatcherLocked(spans, m.Revision(), audience)
+	if audience.Circle != "" {
+		w.Markers = maps.Clone(m.circles[audience.Circle].markers)
+		records, _ = m.listPartsLocked(spans[0], w.Markers, m.Revision(), "") // The present has not expired.
+		spans = spans[1:]
+	}
 	for _, span := range spans {
 		records = append(records, m.listLocked(span)...)
 	}
-	return records, m.addWatcherLocked(spans, m.Revision(), audience), nil
+	return records, w, nil
 }
 
 func (m *Mirror) addWatcherLocked(spans []Span, since int64, audience Audience) *Watcher {
@@ -130,15 +167,26 @@ func (m *Mirror) addWatcherLocked(spans []Span, since int64, audience Audience) 
 		}
 		m.mortal[key].Insert(w)
 	}
-	for _, span := range spans {
-		at := m.Root.Parse(span.Key)
-		c := m.collectionLocked(at)
-		if c.watchers[at.Segment] == nil {
-			c.watchers[at.Segment] = map[*Watcher]struct{}{}
+	if w.Circle != "" {
+		m.circleLocked(w.Circle).watchers.Insert(w)
+	}
+	for i := range spans {
+		c, key := w.placeLocked(i)
+		if c.watchers[key] == nil {
+			c.watchers[key] = map[*Watcher]struct{}{}
 		}
-		c.watchers[at.Segment][w] = struct{}{}
+		c.watchers[key][w] = struct{}{}
 	}
 	return w
+}
+
+// placeLocked returns where the watcher is filed for one of its spans.
+func (w *Watcher) placeLocked(span int) (_ *collection, key string) {
+	at := w.mirror.Root.Parse(w.spans[span].Key)
+	if span == 0 && w.Circle != "" {
+		return w.mirror.collectionLocked(at), watchersKey(w.Circle)
+	}
+	return w.mirror.collectionLocked(at), at.Segment
 }
 
 // Stop lets go of the watcher.
@@ -149,12 +197,14 @@ func (w *Watcher) Stop() {
 	if m.mortal[w.Lifetime.Key].Delete(w).Len() == 0 {
 		delete(m.mortal, w.Lifetime.Key)
 	}
-	for _, span := range w.spans {
-		at := m.Root.Parse(span.Key)
-		c := m.collectionLocked(at)
-		delete(c.watchers[at.Segment], w)
-		if len(c.watchers[at.Segment]) == 0 {
-			delete(c.watchers, at.Segment)
+	if w.Circle != "" {
+		m.circles[w.Circle].watchers.Delete(w)
+	}
+	for i := range w.spans {
+		c, key := w.placeLocked(i)
+		delete(c.watchers[key], w)
+		if len(c.watchers[key]) == 0 {
+			delete(c.watchers, key)
 		}
 	}
 	w.mu.Lock()
@@ -226,9 +276,12 @@ func (c *collection) offer(at keys.Location, change Change, organization string)
 }
 
 func (w *Watcher) offer(change Change, charges map[budget.Backlog]*charge) {
-	if !slices.ContainsFunc(w.spans, func(s Span) bool { return s.contains(change.Key()) }) {
-		return
+	if slices.ContainsFunc(w.spans, func(s Span) bool { return s.contains(change.Key()) }) {
+		w.enqueue(change, charges)
 	}
+}
+
+func (w *Watcher) enqueue(change Change, charges map[budget.Backlog]*charge) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	defer signal(w.ready)
