@@ -34,6 +34,8 @@ type State struct {
 	Credentials *http.Request
 	// Refusal is sent in place of upstream's own 401, 403 or 429, which would mislead or would not name the limit.
 	Refusal error
+	// Pass is set by the decision that lets a guest in.
+	Pass Pass
 	// IsStranger makes the tenant seem to be an empty one, with no labels.
 	IsStranger bool
 	// Resource is empty for a request that names none.

@@ -3,9 +3,8 @@ package storage
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"strconv"
-	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,54 +28,81 @@ import (
 // ownField is a made-up field, on which narrowed lists and watches select.
 const ownField = "tenantplane.io/own"
 
-// narrowed shows one type of context only its own part of the platform's objects of a resource.
+// narrowed shows some requests only a part of a resource's objects.
 type narrowed struct {
 	storage.Interface
 	resource schema.GroupResource
-	in       scope.Type
-	// judge says whether an object is a tenant's own, or else whether it names nobody yet. Such an object can be
-	// created, since a controller may fill that in. Until then it is nobody's to read or change.
-	judge func(object *unstructured.Unstructured, tenant string) (isOwn, isUnclaimed bool)
-	// candidates, if set, spares a tenant the decoding of others' objects. It takes the same keys.
-	candidates func(tenant string) storage.Interface
+	// partOf returns nil for a request that may have them all.
+	partOf func(context.Context) *part
+}
+
+// part is what one request may have.
+type part struct {
+	// has is never asked about an object that cannot be read.
+	has func(object metav1.Object, isNew bool) bool
+	// rule is what a refused write is told.
+	rule string
+	// candidates, if set, spares the request the decoding of others' objects. It takes the same keys.
+	candidates storage.Interface
 }
 
 // organizationsProjects relies on admission, which gives a new Project its label and keeps that from changing.
 func organizationsProjects(next storage.Interface, stored *objects.Store) narrowed {
-	return narrowed{
-		Interface: next, resource: kinds.Projects, in: scope.Organization,
-		judge: func(project *unstructured.Unstructured, organization string) (bool, bool) {
-			return project.GetLabels()[resourcemanager.OrganizationLabel] == organization, false
-		},
-		candidates: func(organization string) storage.Interface {
-			label := []byte(strconv.Quote(organization))
-			return stored.Where(func(_ keys.Location, record *mirror.Record) bool { return objects.MayContain(record, label) })
-		},
-	}
+	return narrowed{Interface: next, resource: kinds.Projects, partOf: func(ctx context.Context) *part {
+		in := request.Scope(ctx)
+		if in.Type != scope.Organization {
+			return nil
+		}
+		label := []byte(strconv.Quote(in.Name))
+		return &part{
+			has: func(project metav1.Object, _ bool) bool {
+				return project.GetLabels()[resourcemanager.OrganizationLabel] == in.Name
+			},
+			rule:       "this context holds only that organization's own objects",
+			candidates: stored.Where(func(_ keys.Location, record *mirror.Record) bool { return objects.MayContain(record, label) }),
+		}
+	}}
 }
 
 // usersObjects reads the CRD each time, so that an open watch follows its annotation.
 func (t *Tenancy) usersObjects(next storage.Interface, resource schema.GroupResource) narrowed {
-	return narrowed{Interface: next, resource: resource, in: scope.User, judge: func(object *unstructured.Unstructured, user string) (bool, bool) {
-		crd, found := t.Resolver.CRDs.Find(resource.String())
-		if !found {
-			return false, false
+	return narrowed{Interface: next, resource: resource, partOf: func(ctx context.Context) *part {
+		in := request.Scope(ctx)
+		if in.Type != scope.User {
+			return nil
 		}
-		if field, isNarrowed := kinds.UserFieldOf(crd); isNarrowed {
-			return field.Judge(object.Object, user)
+		return &part{rule: "this context holds only that user's own objects", has: func(object metav1.Object, isNew bool) bool {
+			crd, found := t.Resolver.CRDs.Find(resource.String())
+			custom, isCustom := object.(*unstructured.Unstructured)
+			if !found || !isCustom {
+				return false
+			}
+			field, isNarrowed := kinds.UserFieldOf(crd)
+			isOwn, isUnclaimed := field.Judge(custom.Object, in.Name)
+			// One that names nobody can be created, since a controller may fill that in. Until then it is nobody's to read or change.
+			return !isNarrowed || isOwn || isNew && isUnclaimed
+		}}
+	}}
+}
+
+// GuestsRule is what a guest is told of a write that its pass does not cover.
+const GuestsRule = "the caller may have only the objects that its rules select"
+
+// guestsObjects holds a guest's request to its pass.
+func guestsObjects(next storage.Interface, resource schema.GroupResource) narrowed {
+	return narrowed{Interface: next, resource: resource, partOf: func(ctx context.Context) *part {
+		pass := request.PassOf(ctx)
+		if pass == nil || pass.Filter() == nil {
+			return nil
 		}
-		return true, false
+		return &part{rule: GuestsRule, has: func(object metav1.Object, isNew bool) bool { return pass.Filter()(object.GetLabels(), isNew) }}
 	}}
 }
 
 // mayHave takes nil for an object that cannot be read.
-func (s narrowed) mayHave(in scope.Scope, obj runtime.Object, isNew bool) bool {
-	object, isRead := obj.(*unstructured.Unstructured)
-	if in.Type != s.in || !isRead {
-		return in.Type != s.in
-	}
-	isOwn, isUnclaimed := s.judge(object, in.Name)
-	return isOwn || isNew && isUnclaimed
+func (p *part) mayHave(obj runtime.Object, isNew bool) bool {
+	object, isRead := obj.(metav1.Object)
+	return p == nil || isRead && p.has(object, isNew)
 }
 
 // isStored is false for the empty object that stands for one which does not exist.
@@ -86,35 +112,35 @@ func isStored(obj runtime.Object) bool {
 }
 
 func (s narrowed) checkStored(ctx context.Context, key string, obj runtime.Object) error {
-	if isStored(obj) && !s.mayHave(request.Scope(ctx), obj, false) {
+	if isStored(obj) && !s.partOf(ctx).mayHave(obj, false) {
 		return storage.NewKeyNotFoundError(key, 0)
 	}
 	return nil
 }
 
 func (s narrowed) checkWritten(ctx context.Context, obj runtime.Object, isNew bool) error {
-	if s.mayHave(request.Scope(ctx), obj, isNew) {
-		return nil
+	if own := s.partOf(ctx); !own.mayHave(obj, isNew) {
+		return apierrors.NewForbidden(s.resource, obj.(metav1.Object).GetName(), errors.New(own.rule+", and this would not be one"))
 	}
-	whose := strings.ToLower(string(s.in))
-	return apierrors.NewForbidden(s.resource, obj.(metav1.Object).GetName(), fmt.Errorf("this context holds only that %s's own objects, and this would not be one", whose))
+	return nil
 }
 
 // narrow changes the options of a list or a watch, and returns the store to ask.
 func (s narrowed) narrow(ctx context.Context, opts *storage.ListOptions) storage.Interface {
-	in, attributesOf := request.Scope(ctx), opts.Predicate.GetAttrs
-	if in.Type != s.in {
+	own, attributesOf := s.partOf(ctx), opts.Predicate.GetAttrs
+	if own == nil {
 		return s.Interface
 	}
+	// Two narrowings never meet in one request, so they can share the field.
 	opts.Predicate.Field = fields.AndSelectors(opts.Predicate.Field, fields.OneTermEqualSelector(ownField, "true"))
 	opts.Predicate.GetAttrs = func(obj runtime.Object) (labels.Set, fields.Set, error) {
 		itsLabels, itsFields, err := attributesOf(obj)
-		return itsLabels, fields.Set(labels.Merge(labels.Set(itsFields), labels.Set{ownField: strconv.FormatBool(s.mayHave(in, obj, false))})), err
+		return itsLabels, fields.Set(labels.Merge(labels.Set(itsFields), labels.Set{ownField: strconv.FormatBool(own.mayHave(obj, false))})), err
 	}
-	if s.candidates == nil {
+	if own.candidates == nil {
 		return s.Interface
 	}
-	return s.candidates(in.Name)
+	return own.candidates
 }
 
 func (s narrowed) GetList(ctx context.Context, key string, opts storage.ListOptions, list runtime.Object) error {
@@ -145,7 +171,7 @@ func (s narrowed) GuaranteedUpdate(
 	ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
 	preconditions *storage.Preconditions, tryUpdate storage.UpdateFunc, cached runtime.Object,
 ) error {
-	if request.Scope(ctx).Type != s.in {
+	if s.partOf(ctx) == nil {
 		return s.Interface.GuaranteedUpdate(ctx, key, out, ignoreNotFound, preconditions, tryUpdate, cached)
 	}
 	// Preconditions are checked here, after ownership, as their error quotes the object's UID.

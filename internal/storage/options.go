@@ -46,7 +46,8 @@ type Tenancy struct {
 func Holds(cached func(schema.GroupResource) bool) func(schema.GroupResource) bool {
 	return func(resource schema.GroupResource) bool {
 		switch {
-		case kinds.ClassOf(resource) == kinds.PlatformWide, resource == kinds.Namespaces, resource == kinds.Suspensions, resource.Group == kinds.RBACGroup:
+		case kinds.ClassOf(resource) == kinds.PlatformWide, resource == kinds.Namespaces, resource == kinds.Suspensions, resource == kinds.Enrollments,
+			resource.Group == kinds.RBACGroup:
 			// The server reads these for every request.
 			return true
 		case resource == kinds.Events:
@@ -79,7 +80,7 @@ func (g optionsGetter) GetRESTOptions(resource schema.GroupResource, example run
 	) (storage.Interface, factory.DestroyFunc, error) {
 		alive, destroy := context.WithCancel(context.Background())
 		store, err := g.open(objects.Config{ConfigForResource: *config, ResourcePrefix: prefix, NewObject: newObject, NewList: newList, Alive: alive})
-		return store, factory.DestroyFunc(destroy), err
+		return guestsObjects(store, resource), factory.DestroyFunc(destroy), err
 	}
 	return options, err
 }

@@ -46,12 +46,17 @@ func (w *stream) look(ctx context.Context, record *mirror.Record, revision int64
 		defer release()
 	}
 	v.object, v.problem = w.decode(ctx, v.record)
-	v.selected = v.problem == nil && matches(w.predicate, v.object)
+	v.selected = v.problem == nil && matches(w.predicate, v.object) && w.isInSight(v.record, v.object)
 	return v, nil
 }
 
 // sendChange sends the event that a change makes for this watch, if any. Other watches are likely to want a live one too.
 func (w *stream) sendChange(ctx context.Context, change mirror.Change, live bool) error {
+	if w.guest != nil {
+		if isOfTerms, err := w.followTerms(ctx, change); isOfTerms {
+			return err
+		}
+	}
 	if !w.keeps(change.New) && !w.keeps(change.Old) {
 		return nil
 	}
@@ -62,7 +67,7 @@ func (w *stream) sendChange(ctx context.Context, change mirror.Change, live bool
 	if after.problem != nil {
 		return w.sendUnreadable(ctx, after, change)
 	}
-	if after.selected && change.Old != nil && w.predicate.Empty() {
+	if after.selected && change.Old != nil && w.predicate.Empty() && !w.mayBeOutOfSight(after.record) {
 		return w.send(ctx, w.event(watch.Modified, after, after.record.Revision, live))
 	}
 	before, err := w.look(ctx, change.Old, change.Revision-1)
@@ -77,7 +82,7 @@ func (w *stream) sendChange(ctx context.Context, change mirror.Change, live bool
 		return w.send(ctx, w.event(watch.Deleted, before, change.Revision, live))
 	case before.problem != nil && change.New == nil:
 		return w.sendUnreadable(ctx, before, change)
-	case before.problem != nil && w.treat(ctx, true) == Skip:
+	case before.problem != nil && w.treatmentOf(ctx, before.record) == Skip:
 		// The client may hold a version from before the one that was skipped, and the selectors now leave the object out.
 		return w.send(ctx, w.event(watch.Deleted, after, change.Revision, live))
 	default:
@@ -87,7 +92,7 @@ func (w *stream) sendChange(ctx context.Context, change mirror.Change, live bool
 
 // sendUnreadable never says that an object has gone while it is still stored, except to withdraw a grant.
 func (w *stream) sendUnreadable(ctx context.Context, v version, change mirror.Change) error {
-	treatment, gone := w.treat(ctx, true), change.New == nil
+	treatment, gone := w.treatmentOf(ctx, v.record), change.New == nil
 	if !gone && treatment != Conceal && needsKeyService(v.record) && w.recheck == nil {
 		w.awaitingKey, w.recheck = v.record, time.Tick(recheckEvery)
 	}

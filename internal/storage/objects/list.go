@@ -34,11 +34,11 @@ func (s *Store) GetList(ctx context.Context, key string, opts storage.ListOption
 	if err != nil {
 		return err
 	}
-	snapshot, err := s.snapshot(ctx, query, opts.ResourceVersion)
+	view, snapshot, err := s.snapshotForCaller(ctx, query, opts.ResourceVersion)
 	if err != nil {
 		return s.explainListError(err, query)
 	}
-	l := listing{Store: s, query: query, opts: opts, pages: pages}
+	l := listing{Store: view, query: query, opts: opts, pages: pages}
 	if pages != nil {
 		l.opts.Predicate.Limit = 0 // The only limit here is the one that upstream gives the deletion of a collection.
 		pages.Next = func(ctx context.Context, list runtime.Object) error { return l.fillNext(ctx, snapshot, list) }
@@ -99,6 +99,20 @@ func (l listing) fill(ctx context.Context, snapshot mirror.Snapshot, list runtim
 	return storage.APIObjectVersioner{}.UpdateList(list, uint64(snapshot.Revision), next, remaining)
 }
 
+// snapshotForCaller also returns the view through which the caller may read it.
+func (s *Store) snapshotForCaller(ctx context.Context, query mirror.Query, resourceVersion string) (view *Store, snapshot mirror.Snapshot, err error) {
+	view, terms := s, termsOf(ctx)
+	if terms != nil && terms.Circle() != "" {
+		view, snapshot, err = s.circleSnapshot(ctx, terms, query, resourceVersion)
+	} else {
+		snapshot, err = s.snapshot(ctx, query, resourceVersion)
+	}
+	if err == nil && terms != nil && query.Revision != 0 {
+		err = s.checkTermsAt(ctx, terms, query.Revision)
+	}
+	return view, snapshot, err
+}
+
 // snapshot uses the mirror, which has only the present, unless the query is for an exact revision or a later page.
 func (s *Store) snapshot(ctx context.Context, query mirror.Query, resourceVersion string) (mirror.Snapshot, error) {
 	atLeast, err := parseRevision(resourceVersion)
@@ -145,13 +159,17 @@ func (s *Store) fillPage(ctx context.Context, snapshot mirror.Snapshot, predicat
 			request.Yield(ctx)
 			continue
 		}
+		record, err := s.mirror.WithValue(ctx, record, snapshot.Revision)
+		if err != nil {
+			return p, err
+		}
 		heap, err := s.makeRoomFor(ctx, record)
 		if err != nil {
 			return p, err
 		}
 		object, problem := s.decode(ctx, record)
-		switch treatment := s.treatIf(ctx, problem); {
-		case problem == nil && !matches(predicate, object), treatment == Conceal:
+		switch treatment := s.treatIf(ctx, record, problem); {
+		case problem == nil && (!matches(predicate, object) || !s.isInSight(record, object)), treatment == Conceal:
 			request.Budget(ctx).Release(heap)
 			continue
 		case treatment == Skip, treatment == Withdraw:
@@ -180,11 +198,11 @@ func (s *Store) fillPage(ctx context.Context, snapshot mirror.Snapshot, predicat
 }
 
 // treatIf spares the objects that can be read the cost of asking.
-func (s *Store) treatIf(ctx context.Context, problem error) Treatment {
+func (s *Store) treatIf(ctx context.Context, record *mirror.Record, problem error) Treatment {
 	if problem == nil {
 		return Fail
 	}
-	return s.treat(ctx, true)
+	return s.treatmentOf(ctx, record)
 }
 
 func matches(predicate storage.SelectionPredicate, object runtime.Object) bool {

@@ -47,6 +47,15 @@ func NewReader[T any, P pointerTo[T]](source Source, resource schema.GroupResour
 	return reader[P]{decoder: newPlainDecoder[T, P](source, resource, func(P, keys.Location) {})}
 }
 
+// NewRecordReader returns a function that reads any version of an object, of a resource whose values the mirror holds.
+func NewRecordReader[T any, P pointerTo[T]](source Source, resource schema.GroupResource) func(context.Context, *mirror.Record) (P, error) {
+	own := newPlainDecoder[T, P](source, resource, func(P, keys.Location) {})
+	return func(ctx context.Context, record *mirror.Record) (P, error) {
+		object, err := own.decode(ctx, record)
+		return object.(P), err
+	}
+}
+
 func newPlainDecoder[T any, P pointerTo[T]](source Source, resource schema.GroupResource, finish func(P, keys.Location)) *decoder {
 	return &decoder{
 		mirror: source.Mirror, resource: resource, transformer: source.TransformerOf(resource), codec: asStored,

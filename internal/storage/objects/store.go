@@ -61,6 +61,8 @@ type Store struct {
 	treat          func(ctx context.Context, many bool) Treatment
 	// keep, if set, narrows lists and watches before anything is decoded.
 	keep func(keys.Location, *mirror.Record) bool
+	// sights, if set, narrow them further by each object's labels.
+	sights func(*mirror.Record) []Sight
 	// also are further keys that watches follow. The mirror must hold their values.
 	also  []mirror.Span
 	alive context.Context

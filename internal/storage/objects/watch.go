@@ -49,6 +49,8 @@ type stream struct {
 	// awaitingKey is the first record that was skipped because a key service failed. It is tried again at each recheck.
 	awaitingKey *mirror.Record
 	recheck     <-chan time.Time
+	// guest is nil unless the watch is under Terms.
+	guest *guestWatch
 }
 
 func (w *stream) ResultChan() <-chan watch.Event { return w.out }
@@ -77,13 +79,19 @@ func (s *Store) Watch(ctx context.Context, key string, opts storage.ListOptions)
 		return nil, err
 	}
 
-	spans := append([]mirror.Span{span}, s.also...)
+	spans, audience, terms := append([]mirror.Span{span}, s.also...), s.audienceOf(ctx), termsOf(ctx)
+	if terms != nil {
+		audience.Circle = terms.Circle()
+		for _, key := range terms.Keys() {
+			spans = append(spans, mirror.Span{Key: key})
+		}
+	}
 	var initial []*mirror.Record
 	var changes *mirror.Watcher
 	if wantsInitial || since == 0 {
-		initial, changes, err = s.mirror.ListAndWatch(s.audienceOf(ctx), spans...)
+		initial, changes, err = s.mirror.ListAndWatch(audience, spans...)
 	} else {
-		changes, err = s.mirror.Watch(since, s.audienceOf(ctx), spans...)
+		changes, err = s.mirror.Watch(since, audience, spans...)
 	}
 	var startHeap int64
 	if err == nil {
@@ -104,6 +112,9 @@ func (s *Store) Watch(ctx context.Context, key string, opts storage.ListOptions)
 		defer context.AfterFunc(s.alive, w.stop)()
 		if changes != nil {
 			defer changes.Stop()
+		}
+		if err == nil && terms != nil {
+			err = w.becomeGuests(ctx, terms, span, changes)
 		}
 		if err == nil && wantsInitial {
 			err = w.sendInitial(ctx, span, initial, changes, opts.SendInitialEvents != nil)
@@ -135,7 +146,7 @@ func (s *Store) awaitStart(ctx context.Context, resourceVersion string, since in
 func (w *stream) sendInitial(ctx context.Context, span mirror.Span, records []*mirror.Record, changes *mirror.Watcher, markEnd bool) error {
 	revision := changes.Since
 	snapshot := mirror.SnapshotOf(records, revision)
-	if !w.held && len(records) > 0 {
+	if !w.held && len(records) > 0 && changes.Circle == "" {
 		var err error
 		snapshot, err = w.mirror.ReadEtcd(ctx, mirror.Query{Span: span, Revision: revision})
 		if err != nil {
