@@ -31,6 +31,8 @@ const OwnContextGroup = "system:tenantplane:own-context"
 // tells those authorizers the tenant.
 type Authorizer struct {
 	authorizer.AuthorizerFunc
+	// Guests may be set before the server runs.
+	Guests     Guests
 	configured *Chain
 	directory  *directory.Directory
 	resolver   *resources.Resolver
@@ -38,8 +40,10 @@ type Authorizer struct {
 
 // NewAuthorizer wraps the configured authorizers.
 func NewAuthorizer(configured *Chain, directory *directory.Directory, resolver *resources.Resolver) *Authorizer {
-	a := &Authorizer{configured: configured, directory: directory, resolver: resolver}
-	a.AuthorizerFunc = a.authorize
+	a := &Authorizer{Guests: noGuests{}, configured: configured, directory: directory, resolver: resolver}
+	a.AuthorizerFunc = func(ctx context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
+		return a.authorize(ctx, attrs, nil)
+	}
 	return a
 }
 
@@ -83,7 +87,13 @@ func scopeOf(ctx context.Context, u user.Info) (scope.Scope, error) {
 	return scope.FromExtras(u.GetExtra())
 }
 
-func (a *Authorizer) authorize(ctx context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
+// AuthorizeRequest is Authorize for a request's own question. If it lets a guest in, it leaves their pass in the request's state.
+func (a *Authorizer) AuthorizeRequest(ctx context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
+	return a.authorize(ctx, attrs, request.From(ctx))
+}
+
+// authorize takes no state for a review.
+func (a *Authorizer) authorize(ctx context.Context, attrs authorizer.Attributes, state *request.State) (authorizer.Decision, string, error) {
 	u := attrs.GetUser()
 	if u == nil {
 		return authorizer.DecisionDeny, "there is no user", nil
@@ -92,9 +102,30 @@ func (a *Authorizer) authorize(ctx context.Context, attrs authorizer.Attributes)
 	if err != nil {
 		return authorizer.DecisionDeny, err.Error(), nil //nolint:nilerr // Bad extras are an answer, not a failure.
 	}
-	if home, ok := HomeProject(u); ok && home != s {
+	decision, reason := authorizer.DecisionNoOpinion, ""
+	switch {
+	case !a.MayComeTo(ctx, s, u):
 		return authorizer.DecisionDeny, "a project's service account cannot leave its project", nil
+	case !IsAway(u, s):
+		decision, reason, err = a.askBindings(ctx, s, attrs)
+	case isOpenToAll(attrs):
+		decision = authorizer.DecisionAllow
 	}
+	if decision != authorizer.DecisionNoOpinion || IsImpersonation(attrs.GetVerb()) {
+		return decision, reason, err
+	}
+	pass, why := a.Guests.Admit(ctx, s, attrs, state == nil)
+	if pass == nil {
+		return decision, cmp.Or(why, reason), err
+	}
+	if state != nil {
+		state.Pass = pass
+	}
+	return authorizer.DecisionAllow, why, nil
+}
+
+func (a *Authorizer) askBindings(ctx context.Context, s scope.Scope, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
+	u := attrs.GetUser()
 	resource := schema.GroupResource{Group: attrs.GetAPIGroup(), Resource: attrs.GetResource()}
 	switch {
 	case IsImpersonation(attrs.GetVerb()):
@@ -114,7 +145,7 @@ func (a *Authorizer) authorize(ctx context.Context, attrs authorizer.Attributes)
 		if decision, reason, _ := a.askPlatform(ctx, attrs); decision == authorizer.DecisionAllow {
 			return decision, reasonFor(ctx, s, decision, reason), nil
 		}
-		return authorizer.DecisionDeny, kinds.StatusIsThePlatforms, nil
+		return authorizer.DecisionNoOpinion, kinds.StatusIsThePlatforms, nil
 	}
 	return a.configured.Authorize(scope.WithScope(ctx, s), scoped{Attributes: attrs, user: a.asAsked(u, s), namespace: attrs.GetNamespace()})
 }
@@ -171,6 +202,9 @@ func (a *Authorizer) IsPlatformGranted(ctx context.Context, attrs authorizer.Att
 // askPlatform drops the tenant and the namespace, so that no RoleBinding can answer.
 func (a *Authorizer) askPlatform(ctx context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
 	platform := scope.ForPlatform()
+	if in, _ := scopeOf(ctx, attrs.GetUser()); IsAway(attrs.GetUser(), in) {
+		return authorizer.DecisionNoOpinion, "", nil
+	}
 	return a.configured.Authorize(scope.WithScope(ctx, platform), scoped{
 		Attributes: attrs, user: InScope(attrs.GetUser(), platform), namespace: "",
 	})
@@ -189,7 +223,17 @@ func (a *Authorizer) RulesFor(
 	if err != nil {
 		return nil, nil, true, err
 	}
-	return a.configured.RulesFor(scope.WithScope(ctx, s), a.asAsked(u, s), namespace)
+	var resources []authorizer.ResourceRuleInfo
+	var urls []authorizer.NonResourceRuleInfo
+	var isIncomplete bool
+	if !IsAway(u, s) {
+		resources, urls, isIncomplete, err = a.configured.RulesFor(scope.WithScope(ctx, s), a.asAsked(u, s), namespace)
+	}
+	asGuest, hasMore := a.Guests.RulesFor(ctx, s, u)
+	for i := range asGuest {
+		resources = append(resources, infoOf(&asGuest[i]))
+	}
+	return resources, urls, isIncomplete || hasMore, err
 }
 
 type scoped struct {

@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/registry/generic"
 	"k8s.io/apiserver/pkg/registry/rest"
 	genericapiserver "k8s.io/apiserver/pkg/server"
@@ -18,6 +19,7 @@ import (
 	rbacrest "k8s.io/kubernetes/pkg/registry/rbac/rest"
 	role "k8s.io/kubernetes/pkg/registry/rbac/role/policybased"
 	rolebinding "k8s.io/kubernetes/pkg/registry/rbac/rolebinding/policybased"
+	"k8s.io/kubernetes/pkg/registry/rbac/validation"
 
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -64,7 +66,7 @@ type heldRules struct{ *RBAC }
 
 func (h heldRules) VisitRulesFor(ctx context.Context, u user.Info, namespace string, visit visitor) {
 	s := request.Scope(ctx)
-	if h.visitPlatformGrants(ctx, s, u, namespace, visit) {
+	if !IsAway(u, s) && h.visitPlatformGrants(ctx, s, u, namespace, visit) {
 		h.visitTenantGrants(ctx, s, u, namespace, visit)
 	}
 }
@@ -102,4 +104,9 @@ func (h heldRules) GetRoleReferenceRules(ctx context.Context, ref rbacv1.RoleRef
 		return nil, err
 	}
 	return request.ResourcesIn(ctx, h.resolver, s).Extend(found).Rules, nil
+}
+
+// CheckHolds refuses rules that the caller of a request does not hold in all of its tenant. Nobody gives away what they do not have.
+func (r *RBAC) CheckHolds(ctx context.Context, rules []rbacv1.PolicyRule) error {
+	return validation.ConfirmNoEscalation(apirequest.WithNamespace(ctx, ""), heldRules{RBAC: r}, rules)
 }

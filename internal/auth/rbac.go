@@ -110,7 +110,7 @@ func (d description) String() string { return string(d) }
 
 // visitTenantGrants visits the project's own bindings and then its organization's.
 func (r *RBAC) visitTenantGrants(ctx context.Context, s scope.Scope, u user.Info, namespace string, visit visitor) {
-	if !tenants.HasObject(s) {
+	if !tenants.HasObject(s) || IsAway(u, s) {
 		return
 	}
 	tenant, err := request.FindTenant(ctx)
@@ -189,9 +189,7 @@ func (r *RBAC) RulesFor(
 		return func(_ fmt.Stringer, rule *rbacv1.PolicyRule, problem error) bool {
 			err = errors.Join(err, problem)
 			if rule != nil && len(rule.Resources) > 0 {
-				resources = append(resources, &authorizer.DefaultResourceRuleInfo{
-					Verbs: rule.Verbs, APIGroups: rule.APIGroups, Resources: rule.Resources, ResourceNames: rule.ResourceNames,
-				})
+				resources = append(resources, infoOf(rule))
 			}
 			if rule != nil && len(rule.NonResourceURLs) > 0 && withURLs {
 				urls = append(urls, &authorizer.DefaultNonResourceRuleInfo{Verbs: rule.Verbs, NonResourceURLs: rule.NonResourceURLs})
@@ -205,6 +203,10 @@ func (r *RBAC) RulesFor(
 	return resources, urls, errors.As(err, &tooManyRulesError{}), err
 }
 
+func infoOf(rule *rbacv1.PolicyRule) authorizer.ResourceRuleInfo {
+	return &authorizer.DefaultResourceRuleInfo{Verbs: rule.Verbs, APIGroups: rule.APIGroups, Resources: rule.Resources, ResourceNames: rule.ResourceNames}
+}
+
 // HasTenantGrant reports whether a binding of a project, in any namespace, or of its organization gives u anything.
 func (r *RBAC) HasTenantGrant(ctx context.Context, project scope.Scope, u user.Info) (found bool) {
 	note := func(_ fmt.Stringer, rule *rbacv1.PolicyRule, _ error) bool {
@@ -212,7 +214,7 @@ func (r *RBAC) HasTenantGrant(ctx context.Context, project scope.Scope, u user.I
 		return !found
 	}
 	r.visitTenantGrants(ctx, project, u, "", note)
-	if found || !project.IsProject() {
+	if found || !project.IsProject() || IsAway(u, project) {
 		return found
 	}
 	namespaces := sets.New[string]()

@@ -9,7 +9,6 @@ import (
 	"github.com/tenantplane/tenantplane/internal/datadir/pki"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/tenants"
-	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -20,7 +19,7 @@ const (
 
 // TiedToURL names the tenant to the audit log, even for a 401, and in the user's
 // extras, which also keeps upstream's impersonation cache apart by tenant.
-func TiedToURL(next authenticator.Request, directory *directory.Directory) authenticator.Request {
+func (a *Authorizer) TiedToURL(next authenticator.Request) authenticator.Request {
 	return authenticator.RequestFunc(func(req *http.Request) (*authenticator.Response, bool, error) {
 		s := request.Scope(req.Context())
 		if s.Type == scope.Platform {
@@ -28,7 +27,7 @@ func TiedToURL(next authenticator.Request, directory *directory.Directory) authe
 		} else {
 			audit.AddAuditAnnotations(req.Context(), scopeTypeAnnotation, string(s.Type), scopeNameAnnotation, s.Name)
 		}
-		organization := directory.OrganizationIn(s)
+		organization := a.directory.OrganizationIn(s)
 		if organization != "" {
 			audit.AddAuditAnnotation(req.Context(), scope.OrganizationExtra, organization)
 		}
@@ -36,7 +35,7 @@ func TiedToURL(next authenticator.Request, directory *directory.Directory) authe
 		if !ok || err != nil {
 			return response, ok, err
 		}
-		if home, ok := HomeProject(response.User); ok && home != s {
+		if !a.MayComeTo(req.Context(), s, response.User) {
 			return nil, false, nil // An error would be logged for every request.
 		}
 		if response.User.GetName() == pki.AdminUser && !tenants.IsMaster(response.User) {

@@ -40,7 +40,7 @@ func TestTheAuthenticatorTiesACallerToTheURL(t *testing.T) {
 			record := audit.AuditContextFrom(ctx)
 			require.NoError(t, record.Init(audit.RequestAuditConfig{Level: auditinternal.LevelMetadata}, nil))
 
-			response, ok, err := TiedToURL(next, newFixture(t).directory).AuthenticateRequest(tenantstest.Request(t, ctx, "GET /api/v1/secrets"))
+			response, ok, err := NewAuthorizer(nil, newFixture(t).directory, nil).TiedToURL(next).AuthenticateRequest(tenantstest.Request(t, ctx, "GET /api/v1/secrets"))
 			require.NoError(t, err)
 			require.Equal(t, !test.refused, ok)
 			annotations := record.GetEventAnnotations()
