@@ -19,11 +19,12 @@ type View struct {
 	scope    kinds.Context // Nameless, unless it is all projects.
 	matched  string        // '1' at the index of each selector that matches.
 	only     string        // If set, each resource that may be shown, between line breaks.
+	without  string        // Each group that is never shown, between line breaks.
 }
 
 // Key tells apart the views of one Resolver.
 func (v View) Key() string {
-	return v.scope.Key() + v.matched + v.only
+	return v.scope.Key() + v.matched + v.only + " " + v.without
 }
 
 // Only returns a view that shows no more than these resources, in which "*" stands for any group or resource.
@@ -37,8 +38,18 @@ func (v View) Only(resources []schema.GroupResource) View {
 	return v
 }
 
-// ShowsEverything is true at the platform, unless Only has narrowed the view.
-func (v View) ShowsEverything() bool { return v.scope.Type == scope.Platform && v.only == "" }
+// Without returns a view that shows nothing of some groups, whatever policy says.
+func (v View) Without(groups []string) View {
+	if len(groups) > 0 {
+		v.without = "\n" + strings.Join(slices.Sorted(slices.Values(groups)), "\n") + "\n"
+	}
+	return v
+}
+
+// ShowsEverything is true at the platform, unless Only or Without has narrowed the view.
+func (v View) ShowsEverything() bool {
+	return v.scope.Type == scope.Platform && v.only == "" && v.without == ""
+}
 
 // mayShow takes a resource's name and a line break, or nothing to ask about any resource of the group.
 func (v View) mayShow(group, resourceLine string) bool {
@@ -73,7 +84,8 @@ func (v View) serves(resource schema.GroupVersionResource) bool {
 }
 
 func (v View) servesVersion(gv schema.GroupVersion) bool {
-	return !v.scope.IsAllProjects() || !v.resolver.remote[gv]
+	isLeftOut := v.without != "" && strings.Contains(v.without, "\n"+gv.Group+"\n")
+	return !isLeftOut && (!v.scope.IsAllProjects() || !v.resolver.remote[gv])
 }
 
 func (v View) policyShows(resource schema.GroupVersionResource) bool {

@@ -33,6 +33,8 @@ type Policy struct {
 	Objects clients.Informer[*v1alpha1.DiscoveryContextPolicy]
 	// Relabel, if set, corrects the labels by which a tenant's view is chosen.
 	Relabel func(scope.Scope, labels.Set) labels.Set
+	// KeptFrom, if set, returns the groups that the tenant of a request is not shown, even with the filter off.
+	KeptFrom func(context.Context) []string
 
 	filtering bool
 	files     *Files
@@ -72,10 +74,22 @@ func (p *Policy) Served() discovery.Served { return p.catalog.Current().Served }
 
 // View returns what the tenant of a request is shown.
 func (p *Policy) View(ctx context.Context) discovery.View {
-	return p.ViewOf(request.Scope(ctx))
+	var view discovery.View
+	switch in, state := request.Scope(ctx), request.From(ctx); {
+	case !p.filtering:
+		view = p.Resolver().View(scope.ForPlatform(), nil) // That shows everything.
+	case state != nil && state.IsStranger:
+		view = p.Resolver().View(in, nil)
+	default:
+		view = p.ViewOf(in)
+	}
+	if p.KeptFrom == nil {
+		return view
+	}
+	return view.Without(p.KeptFrom(ctx))
 }
 
-// ViewOf returns what a tenant is shown, by its labels now.
+// ViewOf returns what policy shows a tenant, by its labels now.
 func (p *Policy) ViewOf(s scope.Scope) discovery.View {
 	var effective labels.Set
 	if tenant := p.directory.Cached(s); tenant != nil {
@@ -89,7 +103,7 @@ func (p *Policy) ViewOf(s scope.Scope) discovery.View {
 
 // Sees reports whether the tenant of a request finds a custom resource in its discovery.
 func (p *Policy) Sees(ctx context.Context, resource schema.GroupResource) bool {
-	return kinds.IsExtension(resource) && !kinds.IsShipped(resource) && (!p.filtering || p.View(ctx).Shows(resource.WithVersion("")))
+	return kinds.IsExtension(resource) && !kinds.IsShipped(resource) && p.View(ctx).Shows(resource.WithVersion(""))
 }
 
 // ProjectLabels returns the labels of every project, inherited ones included.

@@ -24,7 +24,7 @@ func (g *Guard) ForRequests(ctx context.Context, asked authorizer.Attributes) (a
 		return g.Authorizer.Authorize(ctx, asked)
 	}
 	_, better := request.FindTenant(ctx)
-	decision, reason, err := g.Authorizer.Authorize(ctx, asked)
+	decision, reason, err := g.Authorizer.AuthorizeRequest(ctx, asked)
 	if decision == authorizer.DecisionAllow {
 		return decision, reason, err
 	}
@@ -32,7 +32,8 @@ func (g *Guard) ForRequests(ctx context.Context, asked authorizer.Attributes) (a
 		// Clients expect 404 for a kind that the server lacks, and pass over it. A 403 for a hidden kind would show that it exists.
 		checked := g.Check(ctx, asked)
 		resource := checked.Resource.GroupResource()
-		if !g.exists(ctx, checked.Resource) || checked.IsHidden && g.IsEnforced && kinds.IsExtension(resource) && !kinds.IsShipped(resource) {
+		if !g.exists(ctx, checked.Resource) || checked.Reason == NotOffered ||
+			checked.IsHidden && g.IsEnforced && kinds.IsExtension(resource) && !kinds.IsShipped(resource) {
 			better = errNoSuchKind
 		}
 	}

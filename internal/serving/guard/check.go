@@ -27,6 +27,7 @@ type Reason string
 const (
 	NoTenant     Reason = "NoTenant"
 	NotInContext Reason = "NotInContext"
+	NotOffered   Reason = "NotOffered"
 	Hidden       Reason = "Hidden"
 )
 
@@ -52,6 +53,9 @@ func (g *Guard) Check(ctx context.Context, asked authorizer.Attributes) Decision
 	var d Decision
 	if asked.IsResourceRequest() {
 		d.Resource = in.Resolve(schema.GroupVersionResource{Group: asked.GetAPIGroup(), Version: asked.GetAPIVersion(), Resource: asked.GetResource()})
+		if g.IsKeptFrom != nil && !d.Resource.IsPrivate() && g.IsKeptFrom(ctx, asked.GetAPIGroup()) {
+			return Decision{Resource: d.Resource, Reason: NotOffered, Refusal: errNoSuchKind}
+		}
 		d.IsHidden = g.isGoverned(in.Scope, d.Resource, asked.GetUser()) && !g.ViewOf(in.Scope).Shows(d.Resource.GroupVersionResource)
 	}
 	if refusal := checkContext(in, d.Resource, asked); refusal != nil {
@@ -87,7 +91,7 @@ func checkContext(in resources.Set, r resources.Resource, asked authorizer.Attri
 }
 
 // ungoverned are beyond policy, as RBAC is. Hiding them would stop tenants from managing their access.
-var ungoverned = []schema.GroupResource{kinds.CRDs, kinds.TokenReviews, kinds.Members, kinds.Usages, kinds.Suspensions}
+var ungoverned = []schema.GroupResource{kinds.CRDs, kinds.TokenReviews, kinds.Members, kinds.Usages, kinds.Suspensions, kinds.Enrollments, kinds.Offers}
 
 // isGoverned reports whether policy has a say. It has none over the server, which must be able to clean up.
 func (g *Guard) isGoverned(s scope.Scope, r resources.Resource, caller user.Info) bool {

@@ -27,12 +27,14 @@ const (
 	reasonAnnotation = "tenantplane.io/not-served"
 )
 
-// Guard needs all of its fields but ViewOf, which is nil while the discovery filter is off.
+// Guard needs all of its fields but IsKeptFrom and ViewOf, which is nil while the discovery filter is off.
 type Guard struct {
 	Authorizer *auth.Authorizer
 	// ViewOf returns what a tenant is shown now. What it hides is refused only if IsEnforced.
 	ViewOf     func(scope.Scope) discovery.View
 	IsEnforced bool
+	// IsKeptFrom reports whether one of the platform's groups is for other tenants than the request's, whatever policy says.
+	IsKeptFrom func(ctx context.Context, group string) bool
 	// IsStranger reports whether the caller may not even know that the tenant exists, and HasGrant whether they may know its kinds.
 	IsStranger, HasGrant func(context.Context) bool
 	// CheckWrite and CheckDelete refuse what a suspension forbids.

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 
+	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -21,18 +22,19 @@ func (s *Strangers) Served() discovery.Served { return s.Policy.Served() }
 // View returns what the caller of a request is shown in discovery.
 func (s *Strangers) View(ctx context.Context) discovery.View {
 	in := request.Scope(ctx)
-	if request.From(ctx).IsStranger {
-		return s.Policy.Resolver().View(in, nil)
-	}
-	view := s.Policy.View(ctx)
-	caller := request.Caller(ctx)
-	if in.Type != scope.Platform && !in.IsAllProjects() || tenants.IsMaster(caller) || s.hasGrantAtPlatform(ctx, caller) {
+	view, caller := s.Policy.View(ctx), request.Caller(ctx)
+	isAway := auth.IsAway(caller, in)
+	if !s.Policy.Set().Filtering || in.Type != scope.Platform && !in.IsAllProjects() || tenants.IsMaster(caller) || !isAway && s.hasGrantAtPlatform(ctx, caller) {
 		return view
 	}
 	// A customer would otherwise read every hidden API by dropping the prefix.
 	usable := []schema.GroupResource{kinds.Memberships}
 	for _, rule := range s.RBAC.PlatformRules(ctx, caller) {
 		usable = append(usable, resourcesOf(rule)...)
+	}
+	asGuest := s.Authorizer.Guests.Uses(ctx, caller)
+	for i := range asGuest {
+		usable = append(usable, resourcesOf(&asGuest[i])...)
 	}
 	return view.Only(usable)
 }

@@ -58,8 +58,13 @@ func (s *Strangers) IsStranger(ctx context.Context) bool {
 	if auth.IsAnonymous(caller) {
 		return true
 	}
-	_, isProjectsAccount := auth.HomeProject(caller) // It can sign in nowhere else.
-	return !isProjectsAccount && !tenants.IsMaster(caller) && !s.isMember(ctx, in, caller) &&
+	if s.Authorizer.Guests.IsGuestOf(ctx, in, caller) {
+		return false
+	}
+	if home, isAccount := auth.HomeProject(caller); isAccount {
+		return home != in
+	}
+	return !tenants.IsMaster(caller) && !s.isMember(ctx, in, caller) &&
 		!slices.ContainsFunc(s.ownPlatformRules(ctx, caller), func(rule *rbacv1.PolicyRule) bool { return reachesInto(in, rule) }) &&
 		!s.isLetInToTenant(ctx, in, caller)
 }
