@@ -43,6 +43,9 @@ func (c *Controller) charge(state *request.State, caller user.Info) bool {
 	case kinds.IsSelfReview(state.Resource.GroupResource()):
 		// These are open to everyone, as discovery is, so they prove nothing.
 		return true
+	case state.Pass != nil:
+		r.Charge(c.guestPayer(state.Pass.Account()))
+		return true
 	case s.Type == scope.Platform, s.IsAllProjects():
 		r.Trust()
 		return false
@@ -61,7 +64,7 @@ func (c *Controller) Authorize(next authorizer.Authorizer) authorizer.Authorizer
 	return authorizer.AuthorizerFunc(func(ctx context.Context, attrs authorizer.Attributes) (authorizer.Decision, string, error) {
 		state := request.From(ctx)
 		if s := request.Scope(ctx); !state.Budget.IsCharged() && !auth.IsImpersonation(attrs.GetVerb()) {
-			if payer, pays := c.payerOf(s, attrs.GetUser(), c.isMember(s, attrs.GetUser())); pays {
+			if payer, pays := c.likelyPayer(ctx, s, attrs.GetUser()); pays {
 				state.Budget.Charge(payer)
 				defer request.Work(ctx)()
 			}

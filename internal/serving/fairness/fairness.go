@@ -92,7 +92,7 @@ func (c *Controller) Handle(
 			noteUpstream(matched, level, flow)
 		}
 	}
-	payer, pays := c.payerOf(s, digest.User, c.isMember(s, digest.User))
+	payer, pays := c.likelyPayer(ctx, s, digest.User)
 	if !pays {
 		c.Interface.Handle(ctx, digest, note, estimate, noteQueued, execute)
 		return

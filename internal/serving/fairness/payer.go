@@ -1,8 +1,10 @@
 package fairness
 
 import (
+	"context"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
@@ -39,6 +41,27 @@ func (c *Controller) isMember(s scope.Scope, u user.Info) bool {
 	}
 	_, ok := c.members.Get(member{tenant: s, user: u.GetName()})
 	return ok
+}
+
+// likelyPayer is payerOf for a request that has yet to be authorized.
+func (c *Controller) likelyPayer(ctx context.Context, s scope.Scope, u user.Info) (budget.Payer, bool) {
+	isMember := c.isMember(s, u)
+	if !isMember && !tenants.IsMaster(u) {
+		if account := c.Authorizer.Guests.AccountOf(ctx, u); account != nil {
+			return c.guestPayer(account), true
+		}
+	}
+	return c.payerOf(s, u, isMember)
+}
+
+// guestPayer gives a guest as much as an organization, for all the projects that it serves.
+func (c *Controller) guestPayer(account *tenants.Tenant) budget.Payer {
+	share := c.shareOf(&tenants.Tenant{ObjectMeta: &metav1.ObjectMeta{}, Scope: account.Scope, Defaults: account.Defaults})
+	for kind, ofOneProject := range share.Limits {
+		factor := c.factorOf(budget.Kind(kind))
+		share.Limits[kind] = account.LimitOr(budget.Kind(kind).Limit(), min(ofOneProject, limits.Unlimited/factor)*factor).Value
+	}
+	return budget.Payer{Own: share, Group: share}
 }
 
 // payerOf reports false for a request that no budget applies to.
