@@ -37,6 +37,9 @@ type Tenantplane struct {
 	Memberships   *gentype.ClientWithList[*tenantplane.Membership, *tenantplane.MembershipList]
 	Members       *gentype.ClientWithList[*tenantplane.Member, *tenantplane.MemberList]
 	Usages        *gentype.ClientWithList[*tenantplane.Usage, *tenantplane.UsageList]
+	Providers     *gentype.ClientWithList[*tenantplane.Provider, *tenantplane.ProviderList]
+	Enrollments   *gentype.ClientWithList[*tenantplane.Enrollment, *tenantplane.EnrollmentList]
+	Offers        *gentype.ClientWithList[*tenantplane.Offer, *tenantplane.OfferList]
 }
 
 func newTenantplane(config *rest.Config, client *http.Client) (*Tenantplane, error) {
@@ -56,8 +59,12 @@ func newTenantplane(config *rest.Config, client *http.Client) (*Tenantplane, err
 		Plans: gentype.NewClientWithList(kinds.Plans.Resource, customers, parameters, "", zero[tenantplane.Plan], zero[tenantplane.PlanList]),
 		Memberships: gentype.NewClientWithList(kinds.Memberships.Resource, customers, parameters, "",
 			zero[tenantplane.Membership], zero[tenantplane.MembershipList]),
-		Members: gentype.NewClientWithList(kinds.Members.Resource, customers, parameters, "", zero[tenantplane.Member], zero[tenantplane.MemberList]),
-		Usages:  gentype.NewClientWithList(kinds.Usages.Resource, customers, parameters, "", zero[tenantplane.Usage], zero[tenantplane.UsageList]),
+		Members:   gentype.NewClientWithList(kinds.Members.Resource, customers, parameters, "", zero[tenantplane.Member], zero[tenantplane.MemberList]),
+		Usages:    gentype.NewClientWithList(kinds.Usages.Resource, customers, parameters, "", zero[tenantplane.Usage], zero[tenantplane.UsageList]),
+		Providers: gentype.NewClientWithList(kinds.Providers.Resource, customers, parameters, "", zero[tenantplane.Provider], zero[tenantplane.ProviderList]),
+		Enrollments: gentype.NewClientWithList(kinds.Enrollments.Resource, customers, parameters, "",
+			zero[tenantplane.Enrollment], zero[tenantplane.EnrollmentList]),
+		Offers: gentype.NewClientWithList(kinds.Offers.Resource, customers, parameters, "", zero[tenantplane.Offer], zero[tenantplane.OfferList]),
 	}, errors.Join(tenantsErr, policiesErr, customersErr)
 }
 

@@ -33,7 +33,9 @@ var builtIn = map[string][]string{
 	},
 	"resourcemanager.miloapis.com/v1alpha1": {"organizations Organization", "projects Project", "projectsuspensions ProjectSuspension"},
 	"storagemigration.k8s.io/v1":            {"storageversionmigrations StorageVersionMigration"},
-	"tenantplane.io/v1alpha1":               {"members Member", "memberships Membership", "plans Plan", "usages Usage"},
+	"tenantplane.io/v1alpha1": {
+		"enrollments Enrollment", "members Member", "memberships Membership", "offers Offer", "plans Plan", "providers Provider", "usages Usage",
+	},
 }
 
 // BuiltIn returns the names of the resources that every server has, for commands that run without one.

@@ -76,6 +76,9 @@ var (
 	Memberships = schema.GroupResource{Group: tenantplane.GroupName, Resource: "memberships"}
 	Members     = schema.GroupResource{Group: tenantplane.GroupName, Resource: "members"}
 	Usages      = schema.GroupResource{Group: tenantplane.GroupName, Resource: "usages"}
+	Providers   = schema.GroupResource{Group: tenantplane.GroupName, Resource: "providers"}
+	Enrollments = schema.GroupResource{Group: tenantplane.GroupName, Resource: "enrollments"}
+	Offers      = schema.GroupResource{Group: tenantplane.GroupName, Resource: "offers"}
 )
 
 var classes = map[schema.GroupResource]Class{
@@ -90,6 +93,7 @@ var classes = map[schema.GroupResource]Class{
 	RoleBindings:        PerProject,
 	ClusterRoles:        PerProject,
 	ClusterRoleBindings: PerProject,
+	Enrollments:         PerProject,
 
 	SubjectAccessReviews:      Unstored,
 	LocalSubjectAccessReviews: Unstored,
@@ -100,12 +104,14 @@ var classes = map[schema.GroupResource]Class{
 	Memberships:               Unstored,
 	Members:                   Unstored,
 	Usages:                    Unstored,
+	Offers:                    Unstored,
 
 	Organizations: PlatformWide,
 	Projects:      PlatformWide,
 	Policies:      PlatformWide,
 	Migrations:    PlatformWide,
 	Plans:         PlatformWide,
+	Providers:     PlatformWide,
 
 	ValidatingPolicies: PlatformWide,
 	ValidatingBindings: PlatformWide,
@@ -142,6 +148,7 @@ func IsExtension(resource schema.GroupResource) bool {
 // onlyIn names the tenants' contexts of the unstored resources that not every context serves.
 var onlyIn = map[schema.GroupResource][]scope.Type{
 	TokenReviews: {scope.Project},
+	Offers:       {scope.Project},
 	Memberships:  {scope.User},
 	Members:      {scope.Organization, scope.Project},
 	Usages:       {scope.Organization, scope.Project},
