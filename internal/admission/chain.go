@@ -45,7 +45,7 @@ type Dependencies struct {
 // Plugins are the steps that live elsewhere.
 type Plugins struct {
 	// Platform is upstream's: the platform's webhooks and policies.
-	Platform, ProjectPolicies, ProjectDefinitions, Protection, HeldNames admission.Interface
+	Platform, ProjectPolicies, ProjectDefinitions, Protection, HeldNames, Providers admission.Interface
 }
 
 // LimitPlugins leaves in options only those of upstream's plugins that work per project.
@@ -103,6 +103,7 @@ func NewChain(d Dependencies, p Plugins) Chain {
 			{Name: "CRDs in use", Check: d.protectProjectsObjects},
 			{Name: "stored versions", Check: d.checkStoredVersions},
 			{Name: "platform's role names", Check: d.protectPlatformRoleNames},
+			{Name: "providers", Plugin: p.Providers},
 			{Name: "protection", Plugin: p.Protection},
 			{Name: "held names", Plugin: p.HeldNames},
 			{Name: "platform's", Plugin: p.Platform},

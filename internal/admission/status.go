@@ -32,7 +32,7 @@ func (d Dependencies) keepGuardedStatus(ctx context.Context, a admission.Attribu
 	if r.CRD == nil && !r.IsPrivate() {
 		return apistatus.Unavailable("the definition of %s has only just been read", r.GroupResource())
 	}
-	if !r.GuardsStatus {
+	if pass := request.PassOf(ctx); !r.GuardsStatus || pass != nil && pass.WritesStatus() {
 		return nil
 	}
 	var before any

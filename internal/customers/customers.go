@@ -4,6 +4,7 @@ package customers
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
 
@@ -37,7 +38,8 @@ var Scheme = func() *runtime.Scheme {
 	utilruntime.Must(tenantplane.AddToScheme(scheme))
 	scheme.AddKnownTypes(schema.GroupVersion{Group: tenantplane.GroupName, Version: runtime.APIVersionInternal},
 		&tenantplane.Plan{}, &tenantplane.PlanList{}, &tenantplane.Membership{}, &tenantplane.MembershipList{},
-		&tenantplane.Member{}, &tenantplane.MemberList{}, &tenantplane.Usage{}, &tenantplane.UsageList{})
+		&tenantplane.Member{}, &tenantplane.MemberList{}, &tenantplane.Usage{}, &tenantplane.UsageList{},
+		&tenantplane.Provider{}, &tenantplane.ProviderList{}, &tenantplane.Enrollment{}, &tenantplane.EnrollmentList{}, &tenantplane.Offer{}, &tenantplane.OfferList{})
 	utilruntime.Must(scheme.SetVersionPriority(tenantplane.SchemeGroupVersion))
 	// Upstream looks for options, Status and discovery under a bare v1.
 	bare := schema.GroupVersion{Version: "v1"}
@@ -48,7 +50,7 @@ var Scheme = func() *runtime.Scheme {
 
 var codecs = serializer.NewCodecFactory(Scheme)
 
-// StorageCodec writes plans as JSON.
+// StorageCodec writes the group's objects as JSON.
 func StorageCodec() runtime.Codec { return codecs.LegacyCodec(tenantplane.SchemeGroupVersion) }
 
 // withoutProtobuf lets a client that prefers protobuf, which these types lack, fall back to JSON.
@@ -90,12 +92,14 @@ type API struct {
 	Suspensions *Suspensions
 	Mirror      *mirror.Mirror
 	Usage       *usage.Ledger
+	// ProvidersIn returns the names of those that a project has enrolled with.
+	ProvidersIn func(context.Context, scope.Scope) []string
 	// IsKeptFromCaller is true for a kind that an enforced policy does not let the caller list in a project.
 	IsKeptFromCaller func(context.Context, scope.Scope, resources.Resource) bool
 }
 
-// Group returns the API group, whose plans are stored as options say.
-func (a API) Group(options generic.RESTOptionsGetter) (*genericapiserver.APIGroupInfo, error) {
+// Group returns the API group, whose plans are stored as options say. more are the resources that other packages serve in it.
+func (a API) Group(options generic.RESTOptionsGetter, more map[string]rest.Storage) (*genericapiserver.APIGroupInfo, error) {
 	plans, err := a.newPlans(options)
 	if err != nil {
 		return nil, err
@@ -108,6 +112,7 @@ func (a API) Group(options generic.RESTOptionsGetter) (*genericapiserver.APIGrou
 		kinds.Members.Resource:     a.newMembers(),
 		kinds.Usages.Resource:      a.newUsages(),
 	}
+	maps.Copy(group.VersionedResourcesStorageMap[tenantplane.SchemeGroupVersion.Version], more)
 	return &group, nil
 }
 

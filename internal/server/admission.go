@@ -14,6 +14,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/admission/lanes"
 	"github.com/tenantplane/tenantplane/internal/customers/heldnames"
 	"github.com/tenantplane/tenantplane/internal/projectapis/definitions"
+	"github.com/tenantplane/tenantplane/internal/providers"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 )
 
@@ -49,5 +50,6 @@ func (a *assembly) newAdmission(
 	}, admission.Plugins{
 		Platform: a.lanes, ProjectPolicies: a.newProjectPolicies(), ProjectDefinitions: &definitions.Plugin{Index: a.ownAPIs, Directory: a.directory},
 		Protection: a.protection, HeldNames: heldnames.Plugin{Holds: a.heldNames, Authorizer: a.authorizer},
+		Providers: providers.Plugin{Providers: a.providers, Authorizer: a.authorizer, RBAC: a.rbac},
 	}), nil
 }

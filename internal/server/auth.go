@@ -25,6 +25,7 @@ func (a *assembly) configureAuth() error {
 		return err
 	}
 	a.authorizer = auth.NewAuthorizer(chain, a.directory, a.resolver)
+	a.authorizer.Guests = a.providers
 	a.strangers = &strangers.Strangers{
 		Authorizer: a.authorizer, RBAC: a.rbac, Bindings: a.bindings, Directory: a.directory, Policy: a.policy, Namespaces: a.namespaces.Stored,
 	}
@@ -32,6 +33,7 @@ func (a *assembly) configureAuth() error {
 	a.guard = &guard.Guard{
 		Authorizer: a.authorizer, IsEnforced: utilfeature.DefaultFeatureGate.Enabled(featuregates.DiscoveryContextEnforcement),
 		IsStranger: a.strangers.IsStranger, HasGrant: a.strangers.HasGrant, CheckWrite: a.suspensions.CheckWrite, CheckDelete: a.protection.CheckSuspended,
+		IsKeptFrom: a.providers.IsKeptFrom,
 	}
 	if a.policy.Set().Filtering {
 		a.guard.ViewOf = a.policy.ViewOf

@@ -9,9 +9,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	genericapiserver "k8s.io/apiserver/pkg/server"
-	utilfeature "k8s.io/apiserver/pkg/util/feature"
 
-	"github.com/tenantplane/tenantplane/featuregates"
 	"github.com/tenantplane/tenantplane/internal/admission"
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/controllers/garbage"
@@ -71,7 +69,7 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 		// Only by now does the authenticator know the server's own token.
 		a.streams.Authenticator, a.gate.Identify = config.Authentication.Authenticator, config.Authentication.Authenticator
 		a.gate.ServersToken = config.LoopbackClientConfig.BearerToken
-		signIn := gate.Authenticator(auth.TiedToURL(a.streams, a.directory))
+		signIn := gate.Authenticator(a.authorizer.TiedToURL(a.streams))
 		config.Authentication.Authenticator = withGrownStack(fairness.Authenticator(a.connections.Authenticator(signIn, a.holderOf)), config.LongRunningFunc)
 		config.FlowControl = a.fairness
 		config.Authorization.Authorizer = a.fairness.Authorize(authorizer.AuthorizerFunc(a.guard.ForRequests))
@@ -79,10 +77,8 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 	}
 }
 
+// filterDiscovery has work even with its gate off, once a provider offers a group.
 func (a *assembly) filterDiscovery(next http.Handler) http.Handler {
-	if !utilfeature.DefaultFeatureGate.Enabled(featuregates.DiscoveryContextFilter) {
-		return next
-	}
 	return filters.DiscoveryContextFilter(next, a.strangers)
 }
 

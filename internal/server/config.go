@@ -52,6 +52,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/projectapis/router"
+	"github.com/tenantplane/tenantplane/internal/providers"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/resources"
@@ -100,6 +101,7 @@ type assembly struct {
 	// connect
 	platform    *clients.Set
 	routed      kubernetes.Interface
+	routedOwn   *clients.Tenantplane
 	metadata    metadata.Interface
 	dynamic     dynamic.Interface
 	crdClient   apiextensionsclient.CustomResourceDefinitionInterface
@@ -125,6 +127,7 @@ type assembly struct {
 	backends   *backends.Registry
 	caller     backends.Caller
 	tenancy    *storage.Tenancy
+	providers  *providers.Providers
 	readCache  *readcache.Cache                                        // Nil with the gate off.
 	migrations *clients.Informer[*migrationv1.StorageVersionMigration] // Nil with that API off.
 
@@ -211,7 +214,8 @@ func (a *assembly) connect() error {
 	// A request that calls the server gives its turn back, since the call may need that very turn.
 	loopback.Wrap(request.Transport)
 	routed := scope.RouteByContext(loopback)
-	var errs [6]error
+	var errs [7]error
+	var own *clients.Set
 	var registration *apiregistrationclient.ApiregistrationV1Client
 	var extensions *apiextensionsclient.ApiextensionsV1Client
 	a.platform, errs[0] = clients.NewSet(loopback)
@@ -220,8 +224,12 @@ func (a *assembly) connect() error {
 	a.dynamic, errs[3] = dynamic.NewForConfig(routed)
 	registration, errs[4] = apiregistrationclient.NewForConfig(loopback)
 	extensions, errs[5] = apiextensionsclient.NewForConfig(routed)
-	a.apiServices, a.crdClient = registration.APIServices(), extensions.CustomResourceDefinitions()
-	return errors.Join(errs[:]...)
+	own, errs[6] = clients.NewSet(routed)
+	if err := errors.Join(errs[:]...); err != nil {
+		return err
+	}
+	a.apiServices, a.crdClient, a.routedOwn = registration.APIServices(), extensions.CustomResourceDefinitions(), own.Tenantplane
+	return nil
 }
 
 func (a *assembly) createComponents(files *livepolicy.Files) error {
@@ -229,7 +237,8 @@ func (a *assembly) createComponents(files *livepolicy.Files) error {
 	a.catalog = catalog.New()
 	a.resolver = &resources.Resolver{Catalog: a.catalog, Projects: a.ownAPIs}
 	a.policy = livepolicy.New(gates.Enabled(featuregates.DiscoveryContextFilter), files, a.platform.Tenantplane, a.catalog, a.directory)
-	a.policy.Relabel = a.ownAPIs.Relabel
+	a.providers = providers.New(providers.Dependencies{Source: a.source, Directory: a.directory, Resolver: a.resolver, Usage: a.usage})
+	a.policy.Relabel, a.policy.KeptFrom = a.ownAPIs.Relabel, a.providers.KeptFrom
 	a.tenancy = &storage.Tenancy{
 		Source: a.source, Directory: a.directory, Resolver: a.resolver, CheckNamespace: a.namespaces.CheckTakes, Usage: a.usage, Room: a.room,
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/controllers/migration"
 	"github.com/tenantplane/tenantplane/internal/controllers/platform"
 	"github.com/tenantplane/tenantplane/internal/projectapis/definitions"
+	"github.com/tenantplane/tenantplane/internal/providers"
 )
 
 func (a *assembly) runControllers(ctx context.Context) {
@@ -31,6 +32,7 @@ func (a *assembly) runControllers(ctx context.Context) {
 			}.Collect,
 			a.heldNames.RunExpiry,
 			a.aggregateRoles,
+			(&providers.Controller{Providers: a.providers, Routed: a.routedOwn}).Run,
 			platform.Roles{Resolver: a.resolver, Policy: a.policy, Client: a.platform.Kube.RbacV1().ClusterRoles()}.Run,
 			platform.PolicyStatus{Catalog: a.catalog, Policy: a.policy, Tenantplane: a.platform.Tenantplane}.Run,
 			typeChecks.Run,

@@ -132,12 +132,17 @@ func (a *assembly) installCustomersAPI(server *genericapiserver.GenericAPIServer
 	stored := a.completed.Etcd.StorageConfig
 	stored.Codec, stored.EncodeVersioner, stored.StorageObjectCountTracker = customers.StorageCodec(), tenantplane.SchemeGroupVersion, a.generic.StorageObjectCountTracker
 	options := a.completed.Etcd.CreateRESTOptionsGetter(&genericoptions.SimpleStorageFactory{StorageConfig: stored}, a.generic.ResourceTransformers)
+	ofProviders, err := a.providers.Storage(a.stored(options))
+	if err != nil {
+		return err
+	}
 	group, err := customers.API{
 		Directory: a.directory, Resolver: a.resolver, Bindings: a.bindings, Suspensions: a.suspensions, Usage: a.usage, Mirror: a.source.Mirror,
+		ProvidersIn: a.providers.EnrolledBy,
 		IsKeptFromCaller: func(ctx context.Context, project scope.Scope, r resources.Resource) bool {
 			return a.guard.Withholds(project, r.GroupVersionResource) && a.guard.IsBoundByPolicy(ctx, project, r, "list")
 		},
-	}.Group(a.stored(options))
+	}.Group(a.stored(options), ofProviders)
 	if err != nil {
 		return err
 	}

@@ -40,6 +40,7 @@ func (a *assembly) createMirror() error {
 	options := mirror.Options{
 		Root:         a.root(),
 		OwnerOf:      func(project string, created int64) string { return a.directory.OwnerOf(project, created) },
+		Markers:      kinds.Enrollments,
 		HistoryBytes: a.options.historyBytes.Value(),
 		Holds: storage.Holds(func(resource schema.GroupResource) bool {
 			size, set := sizes[resource]

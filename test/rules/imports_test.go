@@ -27,7 +27,7 @@ var layers = []struct{ job, packages string }{
 	{job: "stored data", packages: "datadir storage"},
 	{job: "what users ask for", packages: "auth customers discoverypolicy backends transfer"},
 	{job: "steps and loops", packages: "serving admission controllers pkg/server/filters"},
-	{job: "a feature that nothing else asks about", packages: "projectapis"},
+	{job: "features that nothing else asks about", packages: "projectapis providers"},
 	{job: "wiring", packages: "server cli pkg/server pkg/backend cmd test"},
 }
 

@@ -23,7 +23,7 @@ import (
 var keepingReasons = []string{"Fraud", "Abuse", "Compliance"}
 
 // access can always be deleted, so that a member or a stolen token can be shut out.
-var access = []schema.GroupResource{kinds.RoleBindings, kinds.ClusterRoleBindings, kinds.ServiceAccounts}
+var access = []schema.GroupResource{kinds.RoleBindings, kinds.ClusterRoleBindings, kinds.ServiceAccounts, kinds.Enrollments}
 
 // CheckSuspended refuses a deletion in the request's project, if a suspension keeps its data.
 func (g *Guard) CheckSuspended(ctx context.Context, caller user.Info, resource schema.GroupResource) error {

@@ -15,17 +15,21 @@ import (
 )
 
 // The phases of a deletion. To remove its finalizers, a tenant's controller needs the credentials and settings that it cleans
-// up with, and then still its Lease, its account and its roles. The project's owner needs their binding to the end.
+// up with, and then still its Lease, its account and its roles. The project's owner needs their binding nearly to the end,
+// and a provider its Enrollment for as long as anything may have its finalizer.
 const (
 	phaseContent = iota
 	phaseCredentials
 	phaseNamespaces
 	phaseGrants
+	phaseEnrollments
 	phases
 )
 
 func phaseOf(resource resources.Resource) int {
 	switch resource.GroupResource() {
+	case kinds.Enrollments:
+		return phaseEnrollments
 	case kinds.ClusterRoles, kinds.ClusterRoleBindings:
 		return phaseGrants
 	case kinds.Namespaces, kinds.CRDs, kinds.Leases, kinds.ServiceAccounts, kinds.Roles, kinds.RoleBindings:

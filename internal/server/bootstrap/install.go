@@ -75,7 +75,13 @@ func applyRoles(ctx context.Context, roles rbacclient.ClusterRoleInterface) (err
 			WithLabels(labels.Set{rbacv1.GroupName + "/aggregate-to-" + partOf: "true"}).
 			WithRules(rbacapply.PolicyRule().WithAPIGroups(resource.Group).WithResources(resource.Resource).WithVerbs("get", "list"))
 	}
-	for _, role := range []*rbacapply.ClusterRoleApplyConfiguration{owner, reader(kinds.Usages, "view"), reader(kinds.Members, "admin")} {
+	// As with a binding, its holder can give a provider only what they hold themselves.
+	enroller := rbacapply.ClusterRole("tenantplane:enrollments-writer").WithLabels(labels.Set{rbacv1.GroupName + "/aggregate-to-admin": "true"}).
+		WithRules(rbacapply.PolicyRule().WithAPIGroups(kinds.Enrollments.Group).WithResources(kinds.Enrollments.Resource).
+			WithVerbs("watch", "create", "update", "patch", "delete", "deletecollection"))
+	for _, role := range []*rbacapply.ClusterRoleApplyConfiguration{
+		owner, enroller, reader(kinds.Usages, "view"), reader(kinds.Members, "admin"), reader(kinds.Offers, "view"), reader(kinds.Enrollments, "view"),
+	} {
 		_, failure := roles.Apply(ctx, role, controllers.Apply)
 		err = errors.Join(err, failure)
 	}
