@@ -17,7 +17,7 @@ import (
 )
 
 // Format is the version of the directory's layout, and of the keys and values in etcd.
-const Format = 2
+const Format = 3
 
 const lockFile = "lock"
 

@@ -52,10 +52,10 @@ func TestBackupAndRestore(t *testing.T) {
 func TestANewerFormatIsRefusedUntouched(t *testing.T) {
 	t.Parallel()
 	s := harness.New(t)
-	s.Dir = filepath.Dir(harness.WriteFile(t, "format", "3\n"))
+	s.Dir = filepath.Dir(harness.WriteFile(t, "format", "4\n"))
 	result := harness.Run(t, s.Command())
 	assert.Equal(t, 1, result.Code)
-	assert.Contains(t, result.Stderr, "it has format 3")
+	assert.Contains(t, result.Stderr, "it has format 4")
 	entries, err := os.ReadDir(s.Dir)
 	require.NoError(t, err)
 	assert.Len(t, entries, 1)

@@ -52,7 +52,7 @@ func TestFormat2StillOpens(t *testing.T) {
 			s := harness.New(t, format2Flags...)
 			token, flags := unpack(t, s.Dir)
 			s.Start(flags...)
-			assert.Equal(t, "2\n", readFile(t, filepath.Join(s.Dir, "format")))
+			assert.Equal(t, "3\n", readFile(t, filepath.Join(s.Dir, "format")))
 			a, b := s.As("alice").InProject("a"), s.As("bob").InProject("b")
 			for project, c := range map[string]*harness.Client{"a": a, "b": b, "platform": s.Admin} {
 				assert.Equal(t, project, c.Get(configMaps+"/kept").Field("data", "of"))
@@ -79,7 +79,7 @@ func TestFormat2StillOpens(t *testing.T) {
 			if flags == nil {
 				older.Dir = s.Dir
 			}
-			assert.Contains(t, older.Refuses(), "it has format 2")
+			assert.Contains(t, older.Refuses(), "it has format 3")
 		})
 	}
 }

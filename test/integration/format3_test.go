@@ -1,0 +1,32 @@
+package integration_test
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tenantplane/tenantplane/test/internal/harness"
+)
+
+// Format 3 adds Providers and Enrollments. Never write its fixture again. Its keys protect nothing.
+func TestFormat3StillOpens(t *testing.T) {
+	t.Parallel()
+	const backup, widgets = "testdata/format-3/backup.zip", "/apis/example.com/v1/namespaces/default/widgets"
+	s := harness.New(t)
+	require.Zero(t, apiserver(t, "restore", "--data-dir", s.Dir, backup).Code)
+	s.Start()
+	certs := s.As(s.As("carol").InProject("vendor").Create(serviceAccounts+"/controller/token", "spec: {}").Field("status", "token"))
+
+	assert.Equal(t, []string{"web"}, certs.Get(harness.Projects).Names())
+	assert.Equal(t, []string{"kept"}, certs.InProject("web").Get(widgets).Names())
+	assert.Equal(t, []string{"shared"}, certs.InProject("web").Get(secrets).Names())
+	s.As("alice").InProject("other").Want(http.StatusNotFound, http.MethodGet, widgets, "")
+
+	file := archiveFlag(t)
+	require.Zero(t, apiserver(t, strings.Fields("export --project web --backup "+backup+file)...).Code)
+	plugin{t: t, kubeconfig: s.Kubeconfig()}.run("import other --with-members" + file)
+	assert.Equal(t, []string{"kept"}, certs.InProject("other").Get(widgets).Names())
+}
