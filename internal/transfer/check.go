@@ -55,7 +55,7 @@ func Check(ctx context.Context, snapshot *Snapshot, to Client, options ImportOpt
 		kind := *c.steps[at].kind
 		switch err := c.list(ctx, kind); {
 		case c.lacksDefinitionOf(ctx, kind) && c.addDefinitionOf(kind):
-		case apierrors.IsNotFound(err) && c.addDefinitionOf(kind):
+		case apierrors.IsNotFound(err) && (c.addDefinitionOf(kind) || c.checkProviderOf(kind)):
 		case apierrors.IsNotFound(err):
 			c.blockers.Add("%s has no kind %s in version %s: %s", to.Scope, kind.Resource, kind.Version, wayOn(kind))
 		case err != nil:

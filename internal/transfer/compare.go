@@ -63,6 +63,7 @@ func (c *check) findOnlyInTarget(ctx context.Context, different *Report) {
 	for at, there := range c.existing {
 		switch s := c.byID[at]; {
 		case there.isDeleting, isBinding(at.resource) && !c.options.WithMembers:
+		case at.resource == kinds.Enrollments && (!c.options.WithMembers || c.isAutomatic(ctx, at)):
 		case isCreatorsBinding(at, c.to.Scope):
 			binding, err := c.to.get(ctx, Kind{Resource: at.resource.String(), Version: "v1"}, at)
 			if err != nil {

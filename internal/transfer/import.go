@@ -131,6 +131,8 @@ func newImport(snapshot *Snapshot, to Client, options ImportOptions) (*Import, e
 			i.Notes.Add("%s was being deleted, and is left out", e.id)
 		case i.doomed.Has(e):
 			i.Notes.Add("%s is left out, because its namespace, its CRD or its owner was being deleted", e.id)
+		case e.resource == kinds.Enrollments:
+			err = errors.Join(err, i.addEnrollment(e))
 		case isBinding(e.resource):
 			err = errors.Join(err, i.addBinding(e))
 		default:

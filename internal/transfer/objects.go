@@ -36,7 +36,7 @@ func makePortable(object *unstructured.Unstructured, from, to string) {
 		object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{corev1.LabelMetadataName: object.GetName()}))
 		setSpecFinalizers(object, withAll(specFinalizersOf(object), string(corev1.FinalizerKubernetes)))
 	}
-	if isDefinition(object.GroupVersionKind().GroupKind()) {
+	if kind := object.GroupVersionKind().GroupKind(); isDefinition(kind) || kind == (schema.GroupKind{Group: kinds.Enrollments.Group, Kind: "Enrollment"}) {
 		delete(object.Object, "status") // The target works it out.
 	}
 	// Somebody may have added this to a Secret's file. The server would move it to the data.

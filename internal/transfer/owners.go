@@ -95,7 +95,7 @@ const (
 
 func stageOf(s *step) int {
 	switch s.resource {
-	case kinds.Namespaces:
+	case kinds.Namespaces, kinds.Enrollments:
 		return stageNamespaces
 	case kinds.RoleBindings, kinds.ClusterRoleBindings:
 		return stageBindings
