@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -18,48 +19,50 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/tenantplane/tenantplane/internal/cli"
+	"github.com/tenantplane/tenantplane/internal/kube/clients"
 )
 
 // minTokenLifetime is Kubernetes' own.
 const minTokenLifetime = 10 * time.Minute
 
 func (p *plugin) newKubeconfig() *cobra.Command {
-	var project, role string
+	var project, role, provider string
 	lifetime := 30 * 24 * time.Hour
 	command := &cobra.Command{
-		Use:     "kubeconfig SERVICE-ACCOUNT",
-		Short:   "Print a kubeconfig for a project's service account, creating the account if need be",
+		Use:     "kubeconfig (SERVICE-ACCOUNT | --provider NAME)",
+		Short:   "Print a kubeconfig for a project's service account, or for a provider, creating the account if need be",
 		Example: "  kubectl project kubeconfig operator --role edit > operator.kubeconfig",
-		Args:    exactArgs(1),
-		RunE: func(command *cobra.Command, args []string) error {
-			in, account, err := p.account(project, args[0])
-			if err != nil {
-				return err
-			}
-			if lifetime < minTokenLifetime {
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(command *cobra.Command, args []string) (err error) {
+			var in *clients.Set
+			var account rbacv1.Subject
+			switch {
+			case lifetime < minTokenLifetime:
 				return fmt.Errorf("--duration is %s, but must be at least %s", lifetime, minTokenLifetime)
+			case provider != "":
+				in, account, err = p.providersAccount(command.Context(), project, provider, args)
+			case len(args) == 1:
+				in, account, err = p.account(project, args[0])
+			default:
+				return fmt.Errorf("usage: %s", command.UseLine())
 			}
-			g := grantOf(in, *p.flags.Namespace, role, account)
-			// A mistake must leave no account behind.
-			if role != "" {
-				if err := g.checkRole(command.Context()); err != nil {
-					return err
-				}
-			}
-			token, err := requestToken(command.Context(), in.Kube.CoreV1().ServiceAccounts(account.Namespace), account.Name, lifetime)
 			if err != nil {
 				return err
 			}
-			if role != "" {
-				if err := g.add(command.Context()); err != nil {
-					return err
-				}
-			}
-			cluster, err := p.cluster(in.Config)
+			token, err := p.tokenWithRole(command.Context(), in, account, role, lifetime)
 			if err != nil {
 				return err
 			}
-			encoded, err := standalone(cluster, in.Scope.Name, account.Namespace, token.Token)
+			// A provider starts at the platform, from where it reaches all of its projects.
+			at, name := in, in.Scope.Name
+			if provider != "" {
+				at, name = p.server, provider
+			}
+			cluster, err := p.cluster(at.Config)
+			if err != nil {
+				return err
+			}
+			encoded, err := standalone(cluster, name, account.Namespace, token.Token)
 			if err != nil {
 				return err
 			}
@@ -69,9 +72,48 @@ func (p *plugin) newKubeconfig() *cobra.Command {
 		},
 	}
 	p.addProjectFlag(command, &project)
-	command.Flags().StringVar(&role, "role", "", "A role to grant the account as well, such as edit.")
+	command.Flags().StringVar(&provider, "provider", "", "A provider, whose own service account to use. Run this in its home project.")
+	command.Flags().StringVar(&role, "role", "", "A role in its project to grant the account as well, such as edit.")
 	command.Flags().DurationVar(&lifetime, "duration", lifetime, "How long the token is good for.")
 	return command
+}
+
+// tokenWithRole takes no role to grant none.
+func (p *plugin) tokenWithRole(ctx context.Context, in *clients.Set, account rbacv1.Subject, role string, lifetime time.Duration) (*authenticationv1.TokenRequestStatus, error) {
+	g := grantOf(in, *p.flags.Namespace, role, account)
+	// A mistake must leave no account behind.
+	if role != "" {
+		if err := g.checkRole(ctx); err != nil {
+			return nil, err
+		}
+	}
+	token, err := requestToken(ctx, in.Kube.CoreV1().ServiceAccounts(account.Namespace), account.Name, lifetime)
+	if err == nil && role != "" {
+		err = g.add(ctx)
+	}
+	return token, err
+}
+
+// providersAccount returns a provider's home, and its first service account there, or the one that is named.
+func (p *plugin) providersAccount(ctx context.Context, project, provider string, named []string) (*clients.Set, rbacv1.Subject, error) {
+	// An operator need not say where its home is.
+	if found, err := p.server.Providers.Get(ctx, provider, metav1.GetOptions{}); err == nil && project == "" {
+		project = found.Spec.Home
+	}
+	home, err := p.project(project)
+	if err != nil {
+		return nil, rbacv1.Subject{}, err
+	}
+	offer, err := offerOf(ctx, home, provider)
+	if err != nil {
+		return nil, rbacv1.Subject{}, err
+	}
+	for _, subject := range offer.Subjects {
+		if subject.Kind == rbacv1.ServiceAccountKind && (len(named) == 0 || subject.Name == named[0]) {
+			return home, subject, nil
+		}
+	}
+	return nil, rbacv1.Subject{}, fmt.Errorf("the provider %s has no such service account in %s: name its home project with --project", provider, home.Scope)
 }
 
 func requestToken(ctx context.Context, accounts corev1client.ServiceAccountInterface, name string, lifetime time.Duration) (*authenticationv1.TokenRequestStatus, error) {
