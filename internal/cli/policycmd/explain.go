@@ -27,6 +27,8 @@ type explanation struct {
 	discovery.Verdict
 	// Override says why a label of the project's has no effect.
 	Override string `json:"override,omitempty"`
+	// Offer says what a provider's offer of the group means here.
+	Offer string `json:"offer,omitempty"`
 }
 
 type explainOptions struct {
@@ -68,12 +70,17 @@ func (c *common) newExplain() *cobra.Command {
 				command.PrintErrln("With no --kubeconfig, this knows neither the server's policies nor the project's labels.")
 			}
 			if !w.set.Filtering {
-				command.PrintErrln("The server's DiscoveryContextFilter gate is off, so for now it hides nothing.")
+				command.PrintErrln("The server's DiscoveryContextFilter gate is off, so for now policy hides nothing.")
 			}
 			verdict := w.set.With(policies...).Resolver().View(s, o.labels).Explain(resource)
 			e := explanation{Resource: resource.GroupResource().String(), Context: s.Type, Name: s.Name, Verdict: verdict}
 			if s.Type == scope.Project {
 				e.Override = policyset.OverrideOfLabel(resource, o.labels, verdict)
+			}
+			if w.client != nil {
+				if err := e.addOffer(command.Context(), w.client, s, resource.Group); err != nil {
+					return err
+				}
 			}
 			if err := c.printExplanation(command, e); err != nil || e.Visible {
 				return err
@@ -141,7 +148,8 @@ func (c *common) printExplanation(command *cobra.Command, e explanation) error {
 		if e.Override != "" {
 			place += ", and " + e.Override
 		}
-		if _, err := fmt.Fprintf(command.OutOrStdout(), "%s is %s in %s.\n\n", e.Resource, verdict, place); err != nil {
+		summary := strings.TrimSpace(fmt.Sprintf("%s is %s in %s.\n%s", e.Resource, verdict, place, e.Offer))
+		if _, err := fmt.Fprintf(command.OutOrStdout(), "%s\n\n", summary); err != nil {
 			return err
 		}
 	}
