@@ -1,6 +1,6 @@
 module github.com/tenantplane/tenantplane
 
-go 1.26.0
+go 1.26.3
 
 require (
 	github.com/fsnotify/fsnotify v1.9.0 // indirect
@@ -19,6 +19,7 @@ require (
 	github.com/agnivade/levenshtein v1.2.2
 	github.com/anishathalye/porcupine v1.3.1
 	github.com/schollz/progressbar/v3 v3.19.1
+	sigs.k8s.io/multicluster-runtime v0.24.1
 )
 
 require (
@@ -154,7 +155,7 @@ require (
 	k8s.io/client-go v0.37.3
 	k8s.io/cloud-provider v0.37.3 // indirect
 	k8s.io/cluster-bootstrap v0.37.3 // indirect
-	k8s.io/component-helpers v0.37.3 // indirect
+	k8s.io/component-helpers v0.37.3
 	k8s.io/controller-manager v0.37.3
 	k8s.io/cri-client v0.37.3 // indirect
 	k8s.io/csi-translation-lib v0.37.3 // indirect
@@ -180,6 +181,6 @@ require (
 	sigs.k8s.io/kustomize/api v0.21.1
 	sigs.k8s.io/kustomize/kyaml v0.21.1
 	sigs.k8s.io/randfill v1.0.0 // indirect
-	sigs.k8s.io/structured-merge-diff/v6 v6.4.2 // indirect
+	sigs.k8s.io/structured-merge-diff/v6 v6.4.2
 	sigs.k8s.io/yaml v1.6.0
 )
