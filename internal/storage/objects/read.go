@@ -37,7 +37,8 @@ func (s *Store) Get(ctx context.Context, key string, opts storage.GetOptions, ou
 	}
 	problem := s.decodeInto(ctx, record, out)
 	if problem == nil {
-		return nil
+		// A request that ended while it waited has no turn, and a dry run would go on to compute without one.
+		return ctx.Err()
 	}
 	standIn, err := s.standIn(ctx, record, s.treat(ctx, false), problem)
 	if err != nil {
