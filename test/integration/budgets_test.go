@@ -67,7 +67,8 @@ func TestClientsThatDoNotReadHoldNoSeatAndBoundedMemory(t *testing.T) {
 	t.Parallel()
 	for _, flag := range []string{"--enable-priority-and-fairness=true", withoutAPF} {
 		t.Run(flag, func(t *testing.T) {
-			s := harness.Start(t, flag, "--max-requests-inflight=4", "--max-mutating-requests-inflight=4", "--client-stall-timeout=10m")
+			// With so few seats, upstream lends them all to the server's own start for up to 20 s. A request waits a quarter of its timeout.
+			s := harness.Start(t, flag, "--max-requests-inflight=4", "--max-mutating-requests-inflight=4", "--client-stall-timeout=10m", "--request-timeout=10m")
 			a, b := twoStrangers(s)
 			storeLarge(a, configMaps, 80, 100_000)
 			for i := range 80 {
