@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -132,10 +131,7 @@ func (c *projectCache) Start(ctx context.Context) error {
 }
 
 func (c *projectCache) WaitForCacheSync(ctx context.Context) bool {
-	c.shared.mu.Lock()
-	all := slices.Collect(maps.Values(c.shared.kinds))
-	c.shared.mu.Unlock()
-	return !slices.ContainsFunc(all, func(k *kind) bool { return !k.HasSynced() }) || c.shared.WaitForCacheSync(ctx)
+	return !slices.ContainsFunc(c.shared.all(), func(k *kind) bool { return !k.HasSynced() }) || c.shared.WaitForCacheSync(ctx)
 }
 
 func (c *projectCache) IndexField(ctx context.Context, example client.Object, field string, valuesOf client.IndexerFunc) error {

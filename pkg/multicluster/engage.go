@@ -22,8 +22,13 @@ import (
 	mcreconcile "sigs.k8s.io/multicluster-runtime/pkg/reconcile"
 )
 
-// retryAfter is how soon an engagement that failed is tried again.
-const retryAfter = 5 * time.Second
+const (
+	// retryAfter is how soon an engagement that failed is tried again.
+	retryAfter = 5 * time.Second
+	// longestSync is well within controller-runtime's default, after which it would stop the manager.
+	longestSync   = 30 * time.Second
+	syncPollEvery = 10 * time.Millisecond
+)
 
 // audience is whatever wants to hear of projects.
 type audience interface{ join(*project) }
@@ -128,16 +133,31 @@ func newVisitor(p *Provider, aware mcruntime.Aware) *visitor {
 		return nil
 	}
 	v := &visitor{innerController: field.Interface().(innerController), provider: p, aware: aware, staying: map[*project]bool{}}
-	err := v.innerController.Watch(source.TypedFunc[mcreconcile.Request](func(ctx context.Context, q queue) error {
-		v.run.Store(&run{ctx: ctx, queue: q})
-		go v.joinAll()
-		return nil
-	}))
-	if err != nil {
+	if v.innerController.Watch(allProjects{visitor: v}) != nil {
 		return nil
 	}
 	field.Set(reflect.ValueOf(v))
 	return v
+}
+
+// allProjects is the source through which a visitor hears that its controller has started.
+type allProjects struct{ visitor *visitor }
+
+func (allProjects) String() string { return "all projects" }
+
+func (s allProjects) Start(ctx context.Context, q queue) error {
+	s.visitor.run.Store(&run{ctx: ctx, queue: q})
+	s.visitor.joinAll()
+	return nil
+}
+
+// WaitForSync holds the workers back, as for one cluster, so that they do not slow the caches that they would then wait for.
+// A kind that cannot be listed stops only the reconcilers that read it, so this gives up in time.
+func (s allProjects) WaitForSync(ctx context.Context) error {
+	_ = wait.PollUntilContextTimeout(ctx, syncPollEvery, longestSync, true, func(context.Context) (bool, error) {
+		return s.visitor.provider.hasToldAll(), nil
+	})
+	return nil
 }
 
 func (v *visitor) joinAll() {

@@ -66,6 +66,8 @@ type Provider struct {
 	projects map[string]*project
 	// audiences are engaged with each project.
 	audiences []audience
+	// joining has synced once the projects that were first listed have joined.
+	joining toolscache.ResourceEventHandlerRegistration
 }
 
 var (
@@ -180,7 +182,7 @@ func (p *Provider) Start(ctx context.Context, aware mcruntime.Aware) error {
 			p.leave(now.Name)
 		}
 	}
-	_, err = projects.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
+	joining, err := projects.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
 		AddFunc: changed,
 		UpdateFunc: func(old, now any) {
 			// After a relist, this may be another project of the same name.
@@ -197,6 +199,9 @@ func (p *Provider) Start(ctx context.Context, aware mcruntime.Aware) error {
 	if err != nil {
 		return err
 	}
+	p.mu.Lock()
+	p.joining = joining
+	p.mu.Unlock()
 	defer p.events.stop()
 	group, running := errgroup.WithContext(ctx)
 	group.Go(func() error { return p.objects.Start(running) })
@@ -228,6 +233,14 @@ func (p *Provider) leave(name string) {
 		leaving.leave()
 		delete(p.projects, name)
 	}
+}
+
+// hasToldAll reports whether the controllers have heard of all that was there at the start.
+func (p *Provider) hasToldAll() bool {
+	p.mu.RLock()
+	joining := p.joining
+	p.mu.RUnlock()
+	return joining != nil && joining.HasSynced() && !slices.ContainsFunc(p.objects.all(), func(k *kind) bool { return !k.dispatching.HasSynced() })
 }
 
 // find returns nil for a project that is not being served.

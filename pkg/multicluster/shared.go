@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"sync"
@@ -48,6 +49,8 @@ type kind struct {
 	cache.Informer
 
 	store toolscache.Indexer
+	// dispatching has synced once the objects that were first listed have been handed out.
+	dispatching toolscache.ResourceEventHandlerRegistration
 	// indexed are the fields that have an index. The shared cache's lock guards it.
 	indexed []string
 
@@ -110,7 +113,7 @@ func (s *sharedCache) kindOf(ctx context.Context, example client.Object) (*kind,
 	if err := s.addIndex(ctx, example, projectField, func(client.Object) []string { return []string{""} }); err != nil {
 		return nil, err
 	}
-	_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerDetailedFuncs{
+	k.dispatching, err = informer.AddEventHandler(toolscache.ResourceEventHandlerDetailedFuncs{
 		AddFunc: func(obj any, isInitial bool) {
 			s.dispatch(k, obj, func(h toolscache.ResourceEventHandler, own client.Object) { h.OnAdd(own, isInitial) })
 		},
@@ -126,8 +129,17 @@ func (s *sharedCache) kindOf(ctx context.Context, example client.Object) (*kind,
 			s.dispatch(k, obj, func(h toolscache.ResourceEventHandler, own client.Object) { h.OnDelete(own) })
 		},
 	})
+	if err != nil {
+		return nil, err
+	}
 	s.kinds[key] = k
-	return k, err
+	return k, nil
+}
+
+func (s *sharedCache) all() []*kind {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Values(s.kinds))
 }
 
 // dispatch drops the event of a project that is not served yet. Its objects are handed out when it joins.
