@@ -20,6 +20,16 @@ import (
 // circleHistoryBytes bounds what one circle remembers of the changes to its markers.
 const circleHistoryBytes = 4 << 20
 
+// Circle names one. The zero value is none.
+type Circle struct {
+	Name string
+	// Host, if set, is a project that counts as in the circle, with HostMarker, whatever it holds.
+	Host string
+}
+
+// HostMarker stands for the marker of a circle's host. It holds nothing.
+var HostMarker = &Record{}
+
 // Markers are by project.
 type Markers map[string]*Record
 
@@ -78,17 +88,19 @@ func (m *Mirror) noteMarkerLocked(at keys.Location, change Change) {
 // offerToCirclesLocked costs a project that is in none one lookup.
 func (m *Mirror) offerToCirclesLocked(at keys.Location, c *collection, change Change) {
 	if m.IsMarker(at) {
-		m.circles[at.Name].add(change)
+		m.circles[at.Name].add(at.Segment, change)
 	}
 	for _, key := range m.circlesOf[ProjectOf(at)] {
 		charges := map[budget.Backlog]*charge{}
 		for w := range c.watchers[key] {
-			w.offer(change, charges)
+			if w.Circle.Host != ProjectOf(at) { // It watches its host as any project's watcher would.
+				w.offer(change, charges)
+			}
 		}
 	}
 }
 
-func (c *circle) add(change Change) {
+func (c *circle) add(project string, change Change) {
 	c.recent, c.bytes = append(c.recent, change), c.bytes+change.cost()
 	for c.bytes > circleHistoryBytes {
 		c.evicted, c.bytes = c.recent[0].Revision, c.bytes-c.recent[0].cost()
@@ -97,7 +109,9 @@ func (c *circle) add(change Change) {
 	}
 	charges := map[budget.Backlog]*charge{}
 	for w := range c.watchers {
-		w.enqueue(change, charges)
+		if w.Circle.Host != project {
+			w.enqueue(change, charges)
+		}
 	}
 }
 
@@ -119,8 +133,8 @@ func (m *Mirror) ProjectsIn(circle string) []string {
 }
 
 // markersAtLocked returns a copy of the markers as they were at a revision, and what has happened to them since.
-func (m *Mirror) markersAtLocked(name string, revision int64) (then Markers, since []Change, _ error) {
-	c := cmp.Or(m.circles[name], &circle{markers: Markers{}})
+func (m *Mirror) markersAtLocked(of Circle, revision int64) (then Markers, since []Change, _ error) {
+	c := cmp.Or(m.circles[of.Name], &circle{markers: Markers{}})
 	if floor := max(m.history.start, c.evicted); revision < floor {
 		return nil, nil, fmt.Errorf("%w: %d (%d)", ErrExpired, revision, floor)
 	}
@@ -129,7 +143,17 @@ func (m *Mirror) markersAtLocked(name string, revision int64) (then Markers, sin
 	for _, change := range slices.Backward(since) {
 		then.Set(m.Root.Parse(change.Key()).Segment, change.Old)
 	}
+	if of.Host != "" {
+		then[of.Host] = HostMarker
+		since = slices.DeleteFunc(since, func(change Change) bool { return m.Root.Parse(change.Key()).Segment == of.Host })
+	}
 	return then, since, nil
+}
+
+// markersLocked returns a copy of the markers as they are.
+func (m *Mirror) markersLocked(of Circle) Markers {
+	now, _, _ := m.markersAtLocked(of, m.Revision()) // The present has not expired.
+	return now
 }
 
 // PartOf returns one project's part of a span over all projects. It is empty if the span is another project's Project.
@@ -154,15 +178,15 @@ type CircleList struct {
 }
 
 // ListCircle lists a span over all projects as it was at a revision or, given zero, as it is. It starts at the key from.
-func (m *Mirror) ListCircle(name string, span Span, revision int64, from string) (list CircleList, err error) {
+func (m *Mirror) ListCircle(of Circle, span Span, revision int64, from string) (list CircleList, err error) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	list.Revision = cmp.Or(revision, m.Revision())
-	list.Then, _, err = m.markersAtLocked(name, list.Revision)
+	list.Then, _, err = m.markersAtLocked(of, list.Revision)
 	if err != nil {
 		return list, err
 	}
-	list.Now, _, _ = m.markersAtLocked(name, m.Revision()) // The present has not expired.
+	list.Now = m.markersLocked(of)
 	maps.DeleteFunc(list.Then, func(project string, _ *Record) bool { return list.Now[project] == nil })
 	list.Records, err = m.listPartsLocked(span, list.Then, list.Revision, from)
 	return list, err
@@ -220,12 +244,12 @@ func (m *Mirror) listAtLocked(span Span, revision int64) ([]*Record, error) {
 }
 
 // replayCircleLocked returns the changes to a circle's markers, and those in a span of the projects that it has now.
-func (m *Mirror) replayCircleLocked(name string, span Span, since int64) (then Markers, changes []Change, err error) {
-	then, changes, err = m.markersAtLocked(name, since)
+func (m *Mirror) replayCircleLocked(of Circle, span Span, since int64) (then Markers, changes []Change, err error) {
+	then, changes, err = m.markersAtLocked(of, since)
 	if err != nil {
 		return nil, nil, err
 	}
-	now := m.circleLocked(name).markers
+	now := m.markersLocked(of)
 	if m.Root.Parse(span.Key).Resource == kinds.Projects {
 		// Their changes are in their organizations' logs.
 		all, err := m.replayLocked(span, since, "")

@@ -20,7 +20,7 @@ func newCircleScript(t *testing.T) script {
 func marker(project string) string { return "tenantplane.io/enrollments/" + project + "/certs" }
 
 func (s script) listCircle(revision int64, from string) (keys []string) {
-	list, err := s.ListCircle("certs", Prefix("/registry/secrets/"), revision, from)
+	list, err := s.ListCircle(Circle{Name: "certs"}, Prefix("/registry/secrets/"), revision, from)
 	require.NoError(s.t, err)
 	for _, record := range list.Records {
 		keys = append(keys, fmt.Sprint(strings.TrimPrefix(record.Key, "/registry/secrets/"), "@", record.Revision))
@@ -43,7 +43,7 @@ func TestACircleIsListedAsItWasLessThoseWhoHaveLeft(t *testing.T) {
 func TestACirclesWatcherIsOfferedNothingOfOtherProjects(t *testing.T) {
 	s := newCircleScript(t)
 	start := s.write(1, marker("a"))
-	_, w, err := s.ListAndWatch(Audience{Circle: "certs"}, Prefix("/registry/secrets/"))
+	_, w, err := s.ListAndWatch(Audience{Circle: Circle{Name: "certs"}}, Prefix("/registry/secrets/"))
 	require.NoError(t, err)
 	s.write(1, "secrets/a/ns/x", "secrets/b/ns/early", "configmaps/a/ns/x")
 	s.write(1, marker("b"))
@@ -57,5 +57,5 @@ func TestACirclesWatcherIsOfferedNothingOfOtherProjects(t *testing.T) {
 		s.write(600<<10, "secrets/stranger/ns/large")
 	}
 	assert.Equal(t, []string{"410"}, s.replay("secrets/", start))
-	assert.Equal(t, []string{"secrets/b/ns/early", marker("b"), marker("a"), "secrets/b/ns/x"}, s.replayFor(Audience{Circle: "certs"}, "secrets/", start))
+	assert.Equal(t, []string{"secrets/b/ns/early", marker("b"), marker("a"), "secrets/b/ns/x"}, s.replayFor(Audience{Circle: Circle{Name: "certs"}}, "secrets/", start))
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -40,7 +39,7 @@ type Audience struct {
 	// Told to list again, they would first back off, and keep old grants and tenants meanwhile.
 	IsServer bool
 	// Circle, if set, narrows the first span, which is over all projects. The watcher gets the changes to its markers too.
-	Circle string
+	Circle Circle
 }
 
 // organization is empty unless the watch is in an organization's context.
@@ -100,7 +99,7 @@ func (m *Mirror) Watch(since int64, audience Audience, spans ...Span) (*Watcher,
 	for i, span := range spans {
 		var changes []Change
 		var err error
-		if i == 0 && audience.Circle != "" {
+		if i == 0 && audience.Circle.Name != "" {
 			markers, changes, err = m.replayCircleLocked(audience.Circle, span, since)
 		} else {
 			changes, err = m.replayLocked(span, since, audience.organization())
@@ -148,8 +147,8 @@ func (m *Mirror) ListAndWatch(audience Audience, spans ...Span) (records []*Reco
 		return nil, nil, err
 	}
 	w := m.addWatcherLocked(spans, m.Revision(), audience)
-	if audience.Circle != "" {
-		w.Markers = maps.Clone(m.circles[audience.Circle].markers)
+	if audience.Circle.Name != "" {
+		w.Markers = m.markersLocked(audience.Circle)
 		records, _ = m.listPartsLocked(spans[0], w.Markers, m.Revision(), "") // The present has not expired.
 		spans = spans[1:]
 	}
@@ -167,11 +166,10 @@ func (m *Mirror) addWatcherLocked(spans []Span, since int64, audience Audience) 
 		}
 		m.mortal[key].Insert(w)
 	}
-	if w.Circle != "" {
-		m.circleLocked(w.Circle).watchers.Insert(w)
+	if w.Circle.Name != "" {
+		m.circleLocked(w.Circle.Name).watchers.Insert(w)
 	}
-	for i := range spans {
-		c, key := w.placeLocked(i)
+	for c, key := range w.placesLocked {
 		if c.watchers[key] == nil {
 			c.watchers[key] = map[*Watcher]struct{}{}
 		}
@@ -180,13 +178,23 @@ func (m *Mirror) addWatcherLocked(spans []Span, since int64, audience Audience) 
 	return w
 }
 
-// placeLocked returns where the watcher is filed for one of its spans.
-func (w *Watcher) placeLocked(span int) (_ *collection, key string) {
-	at := w.mirror.Root.Parse(w.spans[span].Key)
-	if span == 0 && w.Circle != "" {
-		return w.mirror.collectionLocked(at), watchersKey(w.Circle)
+// placesLocked yields each collection in which the watcher is filed, and under which key.
+func (w *Watcher) placesLocked(yield func(*collection, string) bool) {
+	for i, span := range w.spans {
+		at := w.mirror.Root.Parse(span.Key)
+		keys := []string{at.Segment}
+		if i == 0 && w.Circle.Name != "" {
+			keys[0] = watchersKey(w.Circle.Name)
+		}
+		if i == 0 && w.Circle.Host != "" {
+			keys = append(keys, w.Circle.Host)
+		}
+		for _, key := range keys {
+			if !yield(w.mirror.collectionLocked(at), key) {
+				return
+			}
+		}
 	}
-	return w.mirror.collectionLocked(at), at.Segment
 }
 
 // Stop lets go of the watcher.
@@ -197,11 +205,10 @@ func (w *Watcher) Stop() {
 	if m.mortal[w.Lifetime.Key].Delete(w).Len() == 0 {
 		delete(m.mortal, w.Lifetime.Key)
 	}
-	if w.Circle != "" {
-		m.circles[w.Circle].watchers.Delete(w)
+	if w.Circle.Name != "" {
+		m.circles[w.Circle.Name].watchers.Delete(w)
 	}
-	for i := range w.spans {
-		c, key := w.placeLocked(i)
+	for c, key := range w.placesLocked {
 		delete(c.watchers[key], w)
 		if len(c.watchers[key]) == 0 {
 			delete(c.watchers, key)
