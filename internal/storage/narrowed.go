@@ -99,6 +99,17 @@ func guestsObjects(next storage.Interface, resource schema.GroupResource) narrow
 	}}
 }
 
+// throughLens shows one object as a request's lens does. Lists and watches do that themselves, before their selectors apply.
+type throughLens struct{ storage.Interface }
+
+func (s throughLens) Get(ctx context.Context, key string, opts storage.GetOptions, out runtime.Object) error {
+	err := s.Interface.Get(ctx, key, opts, out)
+	if lens := objects.LensOf(ctx); lens != nil && err == nil {
+		lens.EditOf(ctx, nil).Apply(out)
+	}
+	return err
+}
+
 // mayHave takes nil for an object that cannot be read.
 func (p *part) mayHave(obj runtime.Object, isNew bool) bool {
 	object, isRead := obj.(metav1.Object)

@@ -80,7 +80,7 @@ func (g optionsGetter) GetRESTOptions(resource schema.GroupResource, example run
 	) (storage.Interface, factory.DestroyFunc, error) {
 		alive, destroy := context.WithCancel(context.Background())
 		store, err := g.open(objects.Config{ConfigForResource: *config, ResourcePrefix: prefix, NewObject: newObject, NewList: newList, Alive: alive})
-		return guestsObjects(store, resource), factory.DestroyFunc(destroy), err
+		return throughLens{Interface: guestsObjects(store, resource)}, factory.DestroyFunc(destroy), err
 	}
 	return options, err
 }

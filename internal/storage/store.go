@@ -105,6 +105,10 @@ func (s *Store) locateMany(ctx context.Context, key string, opts *storage.ListOp
 		namespace, name = path.Split(namespace)
 		namespace = strings.TrimSuffix(namespace, "/")
 	}
+	if objects.LensOf(ctx) != nil {
+		// Upstream took those from a selector, which is about the objects as they are shown.
+		namespace, name = "", ""
+	}
 	opts.Recursive = true
 	return s.projects.Where(func(at keys.Location, _ *mirror.Record) bool {
 		return at.Scope().IsProject() && at.Resource == s.resource && (namespace == "" || at.Namespace == namespace) && (name == "" || at.Name == name)

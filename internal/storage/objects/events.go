@@ -46,7 +46,7 @@ func (w *stream) look(ctx context.Context, record *mirror.Record, revision int64
 		defer release()
 	}
 	v.object, v.problem = w.decode(ctx, v.record)
-	v.selected = v.problem == nil && matches(w.predicate, v.object) && w.isInSight(v.record, v.object)
+	v.selected = v.problem == nil && w.selects(ctx, w.predicate, v.record, v.object) && w.isInSight(v.record, v.object)
 	return v, nil
 }
 
@@ -68,23 +68,23 @@ func (w *stream) sendChange(ctx context.Context, change mirror.Change, live bool
 		return w.sendUnreadable(ctx, after, change)
 	}
 	if after.selected && change.Old != nil && w.predicate.Empty() && !w.mayBeOutOfSight(after.record) {
-		return w.send(ctx, w.event(watch.Modified, after, after.record.Revision, live))
+		return w.send(ctx, w.event(ctx, watch.Modified, after, after.record.Revision, live))
 	}
 	before, err := w.look(ctx, change.Old, change.Revision-1)
 	switch {
 	case err != nil:
 		return err
 	case after.selected && before.selected:
-		return w.send(ctx, w.event(watch.Modified, after, after.record.Revision, live))
+		return w.send(ctx, w.event(ctx, watch.Modified, after, after.record.Revision, live))
 	case after.selected:
-		return w.send(ctx, w.event(watch.Added, after, after.record.Revision, live))
+		return w.send(ctx, w.event(ctx, watch.Added, after, after.record.Revision, live))
 	case before.selected:
-		return w.send(ctx, w.event(watch.Deleted, before, change.Revision, live))
+		return w.send(ctx, w.event(ctx, watch.Deleted, before, change.Revision, live))
 	case before.problem != nil && change.New == nil:
 		return w.sendUnreadable(ctx, before, change)
 	case before.problem != nil && w.treatmentOf(ctx, before.record) == Skip:
 		// The client may hold a version from before the one that was skipped, and the selectors now leave the object out.
-		return w.send(ctx, w.event(watch.Deleted, after, change.Revision, live))
+		return w.send(ctx, w.event(ctx, watch.Deleted, after, change.Revision, live))
 	default:
 		return nil
 	}
@@ -108,18 +108,20 @@ func (w *stream) sendUnreadable(ctx context.Context, v version, change mirror.Ch
 	case gone && treatment != Conceal, treatment == Withdraw && change.Old != nil:
 		outline, _ := w.outline(ctx, v.record)
 		setRevision(outline.(metav1.Object), change.Revision)
-		return w.send(ctx, watch.Event{Type: watch.Deleted, Object: outline})
+		return w.send(ctx, watch.Event{Type: watch.Deleted, Object: w.shown(ctx, v.record, outline)})
 	default:
 		return nil
 	}
 }
 
-func (w *stream) event(kind watch.EventType, v version, revision int64, live bool) watch.Event {
+func (w *stream) event(ctx context.Context, kind watch.EventType, v version, revision int64, live bool) watch.Event {
 	if w.private {
 		setRevision(v.object.(metav1.Object), revision)
 		return watch.Event{Type: kind, Object: v.object}
 	}
-	return watch.Event{Type: kind, Object: &eventObject{ctx: w.request, decoder: w.decoder, record: v.record, revision: revision, live: live}}
+	return watch.Event{Type: kind, Object: &eventObject{
+		ctx: w.request, decoder: w.decoder, record: v.record, edit: w.editOf(ctx, v.record), revision: revision, live: live,
+	}}
 }
 
 // eventObject is an event's object while it waits to be sent. It holds only the stored bytes, which can be
@@ -128,6 +130,7 @@ type eventObject struct {
 	ctx     context.Context
 	decoder *decoder
 	record  *mirror.Record
+	edit    Edit // Nil with no lens.
 	// revision differs from the record's for a deletion.
 	revision int64
 	live     bool
@@ -154,6 +157,9 @@ func (e *eventObject) ownCopy() (runtime.Object, error) {
 	}
 	object := shared.DeepCopyObject()
 	setRevision(object.(metav1.Object), e.revision)
+	if e.edit != nil {
+		e.edit.Apply(object)
+	}
 	return object, nil
 }
 
@@ -185,10 +191,11 @@ func (e *eventObject) CacheEncode(form runtime.Identifier, encode func(runtime.O
 	}
 	type encoding struct {
 		decoder  *decoder
+		edit     Edit
 		form     runtime.Identifier
 		revision int64
 	}
-	encoded, err := mirror.Share(e.record, encoding{decoder: e.decoder, form: form, revision: e.revision}, func() ([]byte, error) {
+	encoded, err := mirror.Share(e.record, encoding{decoder: e.decoder, edit: e.edit, form: form, revision: e.revision}, func() ([]byte, error) {
 		request.Budget(e.ctx).CountBuffers(buffersPerByte * e.record.Size)
 		var buffer bytes.Buffer
 		err := encodeTo(&buffer)

@@ -1,6 +1,7 @@
 package objects
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -28,7 +29,7 @@ type guestWatch struct {
 // becomeGuests comes once the watcher is there, so that no change of the terms can fall in between.
 func (w *stream) becomeGuests(ctx context.Context, terms Terms, span mirror.Span, changes *mirror.Watcher) error {
 	w.guest = &guestWatch{Terms: terms, whole: w.Store, span: span, markers: changes.Markers}
-	if err := w.checkTermsAt(ctx, terms, changes.Since); err != nil || terms.Circle() == "" {
+	if err := w.checkTermsAt(ctx, terms, changes.Since); err != nil || terms.Circle().Name == "" {
 		return err
 	}
 	w.Store = w.within(ctx, terms, changes.Markers)
@@ -85,7 +86,7 @@ func (w *stream) followTerms(ctx context.Context, change mirror.Change) (isOfTer
 		return true, nil
 	case slices.Contains(g.Keys(), key):
 		return true, errOtherTerms
-	case g.Circle() != "" && w.mirror.IsMarker(w.mirror.Root.Parse(key)):
+	case g.Circle().Name != "" && w.mirror.IsMarker(w.mirror.Root.Parse(key)):
 		return true, w.sendMarking(ctx, change)
 	default:
 		return false, nil
@@ -95,7 +96,10 @@ func (w *stream) followTerms(ctx context.Context, change mirror.Change) (isOfTer
 // sendMarking sends what a project's joining, leaving or change of mind makes of its objects.
 func (w *stream) sendMarking(ctx context.Context, change mirror.Change) error {
 	g := w.guest
-	g.markers.Set(w.mirror.Root.Parse(change.Key()).Segment, change.New)
+	project := w.mirror.Root.Parse(change.Key()).Segment
+	// A project that leaves keeps its marker until its objects have been sent, as a lens needs that.
+	g.markers.Set(project, cmp.Or(change.New, change.Old))
+	defer g.markers.Set(project, change.New)
 	if g.SightOf(ctx, change.Old).Equal(g.SightOf(ctx, change.New)) {
 		return nil
 	}
@@ -125,18 +129,18 @@ func (w *stream) sendGainOrLoss(ctx context.Context, record *mirror.Record, mark
 	case v.problem != nil && before.IsWhole() && len(after) == 0:
 		outline, _ := w.outline(ctx, v.record)
 		setRevision(outline.(metav1.Object), lostAt)
-		return w.send(ctx, watch.Event{Type: watch.Deleted, Object: outline})
+		return w.send(ctx, watch.Event{Type: watch.Deleted, Object: w.shown(ctx, v.record, outline)})
 	case v.problem != nil:
 		return w.sendUnreadable(ctx, v, mirror.Change{Revision: marking.Revision, New: record})
-	case !matches(w.predicate, v.object):
+	case !w.selects(ctx, w.predicate, v.record, v.object):
 		return nil
 	}
 	labels := v.object.(metav1.Object).GetLabels()
 	switch wasShown, isShown := before.Shows(labels), after.Shows(labels); {
 	case isShown && !wasShown:
-		return w.send(ctx, w.event(watch.Added, v, record.Revision, false))
+		return w.send(ctx, w.event(ctx, watch.Added, v, record.Revision, false))
 	case wasShown && !isShown:
-		return w.send(ctx, w.event(watch.Deleted, v, lostAt, false))
+		return w.send(ctx, w.event(ctx, watch.Deleted, v, lostAt, false))
 	default:
 		return nil
 	}

@@ -38,7 +38,7 @@ func (s *Store) GetList(ctx context.Context, key string, opts storage.ListOption
 	if err != nil {
 		return s.explainListError(err, query)
 	}
-	l := listing{Store: view, query: query, opts: opts, pages: pages}
+	l := listing{Store: view.through(LensOf(ctx)), query: query, opts: opts, pages: pages}
 	if pages != nil {
 		l.opts.Predicate.Limit = 0 // The only limit here is the one that upstream gives the deletion of a collection.
 		pages.Next = func(ctx context.Context, list runtime.Object) error { return l.fillNext(ctx, snapshot, list) }
@@ -102,7 +102,7 @@ func (l listing) fill(ctx context.Context, snapshot mirror.Snapshot, list runtim
 // snapshotForCaller also returns the view through which the caller may read it.
 func (s *Store) snapshotForCaller(ctx context.Context, query mirror.Query, resourceVersion string) (view *Store, snapshot mirror.Snapshot, err error) {
 	view, terms := s, termsOf(ctx)
-	if terms != nil && terms.Circle() != "" {
+	if terms != nil && terms.Circle().Name != "" {
 		view, snapshot, err = s.circleSnapshot(ctx, terms, query, resourceVersion)
 	} else {
 		snapshot, err = s.snapshot(ctx, query, resourceVersion)
@@ -168,8 +168,12 @@ func (s *Store) fillPage(ctx context.Context, snapshot mirror.Snapshot, predicat
 			return p, err
 		}
 		object, problem := s.decode(ctx, record)
+		isInSight := problem == nil && s.isInSight(record, object)
+		if isInSight {
+			object = s.shown(ctx, record, object)
+		}
 		switch treatment := s.treatIf(ctx, record, problem); {
-		case problem == nil && (!matches(predicate, object) || !s.isInSight(record, object)), treatment == Conceal:
+		case problem == nil && (!isInSight || !matches(predicate, object)), treatment == Conceal:
 			request.Budget(ctx).Release(heap)
 			continue
 		case treatment == Skip, treatment == Withdraw:

@@ -63,6 +63,9 @@ type Store struct {
 	keep func(keys.Location, *mirror.Record) bool
 	// sights, if set, narrow them further by each object's labels.
 	sights func(*mirror.Record) []Sight
+	// markers are those of the circle that a view is confined to.
+	markers mirror.Markers
+	lens    Lens
 	// also are further keys that watches follow. The mirror must hold their values.
 	also  []mirror.Span
 	alive context.Context

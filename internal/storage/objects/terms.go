@@ -21,8 +21,8 @@ type Terms interface {
 	Keys() []string
 	// HoldWith reports whether a version of one of those gives the same terms. It takes nil for none.
 	HoldWith(ctx context.Context, key string, version *mirror.Record) bool
-	// Circle names the projects that a request over all projects is confined to. It is empty for any other request.
-	Circle() string
+	// Circle names the projects that a request over all projects is confined to. It has no name for any other request.
+	Circle() mirror.Circle
 	// SightOf returns what a marker of that circle shows of its project. It takes nil for none.
 	SightOf(ctx context.Context, marker *mirror.Record) Sight
 }
@@ -76,6 +76,7 @@ func (s *Store) sightBy(ctx context.Context, terms Terms, marker, record *mirror
 // within returns a view that shows an object only if its project's marker does, in each of several sets.
 func (s *Store) within(ctx context.Context, terms Terms, all ...mirror.Markers) *Store {
 	view := *s
+	view.markers = all[0]
 	view.sights = func(record *mirror.Record) (sights []Sight) {
 		for _, markers := range all {
 			sights = append(sights, s.sightBy(ctx, terms, markers[mirror.ProjectOf(s.locate(record))], record))

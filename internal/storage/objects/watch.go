@@ -104,7 +104,7 @@ func (s *Store) Watch(ctx context.Context, key string, opts storage.ListOptions)
 	// The request has started, and gives up its seat. From here on it takes a turn for each event.
 	utilflowcontrol.WatchInitialized(ctx)
 
-	w := &stream{Store: s, request: ctx, starting: true, predicate: opts.Predicate, out: make(chan watch.Event, outBuffer)}
+	w := &stream{Store: s.through(LensOf(ctx)), request: ctx, starting: true, predicate: opts.Predicate, out: make(chan watch.Event, outBuffer)}
 	ctx, w.stop = context.WithCancel(ctx)
 	go func() {
 		defer close(w.out)
@@ -146,7 +146,7 @@ func (s *Store) awaitStart(ctx context.Context, resourceVersion string, since in
 func (w *stream) sendInitial(ctx context.Context, span mirror.Span, records []*mirror.Record, changes *mirror.Watcher, markEnd bool) error {
 	revision := changes.Since
 	snapshot := mirror.SnapshotOf(records, revision)
-	if !w.held && len(records) > 0 && changes.Circle == "" {
+	if !w.held && len(records) > 0 && changes.Circle.Name == "" {
 		var err error
 		snapshot, err = w.mirror.ReadEtcd(ctx, mirror.Query{Span: span, Revision: revision})
 		if err != nil {
