@@ -106,9 +106,10 @@ func (a *Authorizer) authorize(ctx context.Context, attrs authorizer.Attributes,
 	switch {
 	case !a.MayComeTo(ctx, s, u):
 		return authorizer.DecisionDeny, "a project's service account cannot leave its project", nil
+	case a.Guests.IsOnlyGuest(ctx, u) && !IsImpersonation(attrs.GetVerb()):
 	case !IsAway(u, s):
 		decision, reason, err = a.askBindings(ctx, s, attrs)
-	case isOpenToAll(attrs):
+	case IsOpenToAll(attrs):
 		decision = authorizer.DecisionAllow
 	}
 	if decision != authorizer.DecisionNoOpinion || IsImpersonation(attrs.GetVerb()) {
@@ -226,7 +227,7 @@ func (a *Authorizer) RulesFor(
 	var resources []authorizer.ResourceRuleInfo
 	var urls []authorizer.NonResourceRuleInfo
 	var isIncomplete bool
-	if !IsAway(u, s) {
+	if !IsAway(u, s) && !a.Guests.IsOnlyGuest(ctx, u) {
 		resources, urls, isIncomplete, err = a.configured.RulesFor(scope.WithScope(ctx, s), a.asAsked(u, s), namespace)
 	}
 	asGuest, hasMore := a.Guests.RulesFor(ctx, s, u)

@@ -21,6 +21,8 @@ type Guests interface {
 	AccountOf(context.Context, user.Info) *tenants.Tenant
 	// IsGuestOf reports whether a project has let a user in, for anything.
 	IsGuestOf(context.Context, scope.Scope, user.Info) bool
+	// IsOnlyGuest reports whether a user's request has come by a way on which none of their bindings count.
+	IsOnlyGuest(context.Context, user.Info) bool
 	// Admit returns no pass if it has no opinion. isReview is true unless the pass will confine a request.
 	Admit(ctx context.Context, in scope.Scope, asked authorizer.Attributes, isReview bool) (_ request.Pass, reason string)
 	// Uses returns every rule that a user may come to have as a guest. Their client looks those kinds up at the platform.
@@ -34,6 +36,7 @@ type noGuests struct{}
 
 func (noGuests) AccountOf(context.Context, user.Info) *tenants.Tenant   { return nil }
 func (noGuests) IsGuestOf(context.Context, scope.Scope, user.Info) bool { return false }
+func (noGuests) IsOnlyGuest(context.Context, user.Info) bool            { return false }
 func (noGuests) Uses(context.Context, user.Info) []rbacv1.PolicyRule    { return nil }
 
 func (noGuests) Admit(context.Context, scope.Scope, authorizer.Attributes, bool) (request.Pass, string) {
@@ -55,8 +58,8 @@ func (a *Authorizer) MayComeTo(ctx context.Context, in scope.Scope, u user.Info)
 	return !IsAway(u, in) || (in.Type == scope.Platform || in.Type == scope.Project) && a.Guests.AccountOf(ctx, u) != nil
 }
 
-// isOpenToAll is true of discovery, and of what tells callers about themselves.
-func isOpenToAll(asked authorizer.Attributes) bool {
+// IsOpenToAll is true of discovery, and of what tells callers about themselves.
+func IsOpenToAll(asked authorizer.Attributes) bool {
 	if !asked.IsResourceRequest() {
 		path := apipath.Parse(asked.GetPath())
 		return asked.GetVerb() == "get" && (path.IsPublic() || path.IsDiscovery())
