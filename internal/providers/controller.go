@@ -151,7 +151,7 @@ func (c *Controller) syncEnrollment(ctx context.Context, t task) error {
 		return c.deleteIfOrphaned(ctx, enrollment)
 	case isAutomatic(provider) && !isOpenTo(project, provider):
 		return c.Routed.Enrollments.Delete(ctx, t.provider, deletion.Exactly(enrollment))
-	case equality.Semantic.DeepEqual(enrollment.Status, statusOf(enrollment.Spec, provider)) && (!isAutomatic(provider) || len(enrollment.Status.Pending) == 0):
+	case equality.Semantic.DeepEqual(enrollment.Status, statusOf(enrollment, provider)) && (!isAutomatic(provider) || len(enrollment.Status.Pending) == 0):
 		return nil
 	default:
 		_, err := c.Routed.Enrollments.Patch(ctx, t.provider, types.MergePatchType, []byte("{}"), metav1.PatchOptions{})

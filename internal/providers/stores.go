@@ -3,6 +3,7 @@ package providers
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"slices"
 	"strconv"
@@ -106,7 +107,7 @@ type providerStrategy struct {
 
 func (s providerStrategy) PrepareForCreate(ctx context.Context, obj runtime.Object) {
 	provider := obj.(*tenantplane.Provider)
-	provider.Generation, provider.Status = 1, tenantplane.ProviderStatus{}
+	provider.Generation, provider.Status = 1, tenantplane.ProviderStatus{NamingKey: rand.Text()}
 	setDefaults(&provider.Spec)
 	if home := scope.ForProject(provider.Spec.Home); home.IsProject() && home.Validate() == nil {
 		if found, err := s.providers.Directory.Lookup(ctx, home); err == nil { // Validation refuses one that has no UID.
@@ -119,7 +120,8 @@ func (s providerStrategy) PrepareForUpdate(_ context.Context, obj, old runtime.O
 	provider, before := obj.(*tenantplane.Provider), old.(*tenantplane.Provider)
 	setDefaults(&provider.Spec)
 	provider.Generation = nextGeneration(before, before.Spec, provider.Spec)
-	provider.Status = tenantplane.ProviderStatus{HomeUID: before.Status.HomeUID, Projects: int64(len(s.providers.Source.Mirror.ProjectsIn(provider.Name)))}
+	provider.Status = before.Status
+	provider.Status.Projects = int64(len(s.providers.Source.Mirror.ProjectsIn(provider.Name)))
 }
 
 func setDefaults(spec *tenantplane.ProviderSpec) {
@@ -165,10 +167,13 @@ type enrollmentStrategy struct {
 func (s enrollmentStrategy) PrepareForCreate(ctx context.Context, obj runtime.Object) {
 	enrollment := obj.(*tenantplane.Enrollment)
 	enrollment.Generation, enrollment.Status = 1, tenantplane.EnrollmentStatus{}
-	if s.providers.roster(ctx).byName[enrollment.Name] == nil {
+	if project := request.Tenant(ctx); project != nil {
+		enrollment.Status.ProjectUID, enrollment.Status.Organization = project.UID, project.Organization
+	}
+	if s.providers.Named(ctx, enrollment.Name) == nil {
 		_, _ = s.providers.Source.Mirror.CatchUp(ctx) // Another replica may have just made it.
 	}
-	provider := s.providers.roster(ctx).byName[enrollment.Name]
+	provider := s.providers.Named(ctx, enrollment.Name)
 	if provider == nil {
 		return
 	}
@@ -176,7 +181,7 @@ func (s enrollmentStrategy) PrepareForCreate(ctx context.Context, obj runtime.Ob
 		enrollment.Spec.Rules = rulesOf(provider)
 	}
 	if len(validateRules(enrollment.Spec.Rules)) == 0 { // Comparing rules that are past the limits could take long.
-		enrollment.Status = statusOf(enrollment.Spec, provider)
+		enrollment.Status = statusOf(enrollment, provider)
 	}
 }
 
@@ -186,12 +191,12 @@ func (s enrollmentStrategy) PrepareForUpdate(ctx context.Context, obj, old runti
 	if enrollment.Spec.Rules == nil {
 		enrollment.Spec.Rules = before.Spec.Rules
 	}
-	if provider := s.providers.roster(ctx).byName[enrollment.Name]; provider != nil && provider.UID == before.Status.ProviderUID &&
+	if provider := s.providers.Named(ctx, enrollment.Name); provider != nil && provider.UID == before.Status.ProviderUID &&
 		len(validateRules(enrollment.Spec.Rules)) == 0 {
 		if isAutomatic(provider) && isOpenTo(request.Tenant(ctx), provider) {
 			enrollment.Spec.Rules = rulesOf(provider)
 		}
-		enrollment.Status = statusOf(enrollment.Spec, provider)
+		enrollment.Status = statusOf(enrollment, provider)
 	}
 	enrollment.Generation = nextGeneration(before, before.Spec, enrollment.Spec)
 }
@@ -201,10 +206,12 @@ func rulesOf(provider *tenantplane.Provider) []tenantplane.ProviderRule {
 	return append([]tenantplane.ProviderRule{}, provider.Spec.DeepCopy().Rules...)
 }
 
-func statusOf(accepted tenantplane.EnrollmentSpec, provider *tenantplane.Provider) tenantplane.EnrollmentStatus {
-	return tenantplane.EnrollmentStatus{
-		ProviderUID: provider.UID, Offers: slices.Clone(provider.Spec.Offers), Pending: beyond(rulesOf(provider), accepted.Rules), Automatic: isAutomatic(provider),
-	}
+// statusOf keeps what the Enrollment's status says of its project.
+func statusOf(enrollment *tenantplane.Enrollment, provider *tenantplane.Provider) tenantplane.EnrollmentStatus {
+	status := enrollment.Status
+	status.ProviderUID, status.Offers, status.Automatic = provider.UID, slices.Clone(provider.Spec.Offers), isAutomatic(provider)
+	status.Pending = beyond(rulesOf(provider), enrollment.Spec.Rules)
+	return status
 }
 
 func (enrollmentStrategy) Validate(_ context.Context, obj runtime.Object) field.ErrorList {

@@ -13,6 +13,7 @@ import (
 
 func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenAPIDefinition {
 	return map[string]common.OpenAPIDefinition{
+		v1alpha1.EmptyKind{}.OpenAPIModelName():        schema_pkg_apis_tenantplane_v1alpha1_EmptyKind(ref),
 		v1alpha1.Enrollment{}.OpenAPIModelName():       schema_pkg_apis_tenantplane_v1alpha1_Enrollment(ref),
 		v1alpha1.EnrollmentList{}.OpenAPIModelName():   schema_pkg_apis_tenantplane_v1alpha1_EnrollmentList(ref),
 		v1alpha1.EnrollmentSpec{}.OpenAPIModelName():   schema_pkg_apis_tenantplane_v1alpha1_EnrollmentSpec(ref),
@@ -22,6 +23,7 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1alpha1.MemberList{}.OpenAPIModelName():       schema_pkg_apis_tenantplane_v1alpha1_MemberList(ref),
 		v1alpha1.Membership{}.OpenAPIModelName():       schema_pkg_apis_tenantplane_v1alpha1_Membership(ref),
 		v1alpha1.MembershipList{}.OpenAPIModelName():   schema_pkg_apis_tenantplane_v1alpha1_MembershipList(ref),
+		v1alpha1.NamespaceFields{}.OpenAPIModelName():  schema_pkg_apis_tenantplane_v1alpha1_NamespaceFields(ref),
 		v1alpha1.Offer{}.OpenAPIModelName():            schema_pkg_apis_tenantplane_v1alpha1_Offer(ref),
 		v1alpha1.OfferList{}.OpenAPIModelName():        schema_pkg_apis_tenantplane_v1alpha1_OfferList(ref),
 		v1alpha1.Plan{}.OpenAPIModelName():             schema_pkg_apis_tenantplane_v1alpha1_Plan(ref),
@@ -38,6 +40,51 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1alpha1.Subject{}.OpenAPIModelName():          schema_pkg_apis_tenantplane_v1alpha1_Subject(ref),
 		v1alpha1.Usage{}.OpenAPIModelName():            schema_pkg_apis_tenantplane_v1alpha1_Usage(ref),
 		v1alpha1.UsageList{}.OpenAPIModelName():        schema_pkg_apis_tenantplane_v1alpha1_UsageList(ref),
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_EmptyKind(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "EmptyKind is a kind that an operator watches, though it can do its work without.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion is such as v1 or networking.k8s.io/v1.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is such as Ingress.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"resource": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Resource is its plural name, such as ingresses.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"clusterScoped": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ClusterScoped is true for a kind that is in no namespace.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"apiVersion", "kind", "resource"},
+			},
+		},
 	}
 }
 
@@ -181,6 +228,20 @@ func schema_pkg_apis_tenantplane_v1alpha1_EnrollmentStatus(ref common.ReferenceC
 					"providerUID": {
 						SchemaProps: spec.SchemaProps{
 							Description: "ProviderUID is that of the provider. A later one of the same name gains nothing from this Enrollment.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"projectUID": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ProjectUID is that of the project, which the provider may still hear of after it has gone.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"organization": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Organization is the project's.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
@@ -527,6 +588,55 @@ func schema_pkg_apis_tenantplane_v1alpha1_MembershipList(ref common.ReferenceCal
 		},
 		Dependencies: []string{
 			v1alpha1.Membership{}.OpenAPIModelName(), "k8s.io/apimachinery/pkg/apis/meta/v1.ListMeta"},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_NamespaceFields(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "NamespaceFields are those of one custom resource, in all of its versions.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"group": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Group is the resource's API group.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"resource": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Resource is its plural name.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"paths": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "set",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Paths are as in a CRD's printer columns, such as .spec.targets[*].namespace.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+				},
+				Required: []string{"group", "resource", "paths"},
+			},
+		},
 	}
 }
 
@@ -1217,11 +1327,47 @@ func schema_pkg_apis_tenantplane_v1alpha1_ProviderSpec(ref common.ReferenceCallb
 							Format:      "",
 						},
 					},
+					"namespaceFields": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "NamespaceFields are the fields of custom resources that hold a namespace's name. The flat cluster translates them.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.NamespaceFields{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"emptyKinds": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "EmptyKinds are kinds that the server lacks, and that the flat cluster serves with no objects.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.EmptyKind{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
 				},
 			},
 		},
 		Dependencies: []string{
-			v1alpha1.ProviderRule{}.OpenAPIModelName(), "k8s.io/api/rbac/v1.Subject", "k8s.io/apimachinery/pkg/apis/meta/v1.LabelSelector"},
+			v1alpha1.EmptyKind{}.OpenAPIModelName(), v1alpha1.NamespaceFields{}.OpenAPIModelName(), v1alpha1.ProviderRule{}.OpenAPIModelName(), "k8s.io/api/rbac/v1.Subject", "k8s.io/apimachinery/pkg/apis/meta/v1.LabelSelector"},
 	}
 }
 
@@ -1243,6 +1389,13 @@ func schema_pkg_apis_tenantplane_v1alpha1_ProviderStatus(ref common.ReferenceCal
 					"homeUID": {
 						SchemaProps: spec.SchemaProps{
 							Description: "HomeUID is that of the home project. A later project of the same name is not the provider's.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"namingKey": {
+						SchemaProps: spec.SchemaProps{
+							Description: "NamingKey makes the names of the flat cluster's namespaces impossible to guess. Keep it from customers.",
 							Type:        []string{"string"},
 							Format:      "",
 						},

@@ -35,6 +35,12 @@ type EnrollmentStatus struct {
 	// ProviderUID is that of the provider. A later one of the same name gains nothing from this Enrollment.
 	// +optional
 	ProviderUID types.UID `json:"providerUID,omitempty"`
+	// ProjectUID is that of the project, which the provider may still hear of after it has gone.
+	// +optional
+	ProjectUID types.UID `json:"projectUID,omitempty"`
+	// Organization is the project's.
+	// +optional
+	Organization string `json:"organization,omitempty"`
 	// Offers are the API groups that the provider offers.
 	// +listType=set
 	// +optional

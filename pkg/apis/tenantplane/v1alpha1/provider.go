@@ -1,6 +1,8 @@
 package v1alpha1
 
 import (
+	"net/url"
+
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -18,6 +20,18 @@ type Provider struct {
 	// Status is set by the server.
 	// +optional
 	Status ProviderStatus `json:"status,omitzero"`
+}
+
+// The labels of each Namespace in a flat cluster.
+const (
+	ProjectLabel      = "tenantplane.io/project"
+	OrganizationLabel = "tenantplane.io/organization"
+	NamespaceLabel    = "tenantplane.io/namespace"
+)
+
+// FlatClusterPath returns the URL path of a provider's flat cluster.
+func FlatClusterPath(provider string) string {
+	return "/providers/" + url.PathEscape(provider) + "/cluster"
 }
 
 // EnrollmentPolicy says how a project comes to be enrolled.
@@ -56,6 +70,38 @@ type ProviderSpec struct {
 	// Enrollment is Consent, which is the default, or Automatic.
 	// +optional
 	Enrollment EnrollmentPolicy `json:"enrollment,omitempty"`
+	// NamespaceFields are the fields of custom resources that hold a namespace's name. The flat cluster translates them.
+	// +listType=atomic
+	// +optional
+	NamespaceFields []NamespaceFields `json:"namespaceFields,omitempty"`
+	// EmptyKinds are kinds that the server lacks, and that the flat cluster serves with no objects.
+	// +listType=atomic
+	// +optional
+	EmptyKinds []EmptyKind `json:"emptyKinds,omitempty"`
+}
+
+// NamespaceFields are those of one custom resource, in all of its versions.
+type NamespaceFields struct {
+	// Group is the resource's API group.
+	Group string `json:"group"`
+	// Resource is its plural name.
+	Resource string `json:"resource"`
+	// Paths are as in a CRD's printer columns, such as .spec.targets[*].namespace.
+	// +listType=set
+	Paths []string `json:"paths"`
+}
+
+// EmptyKind is a kind that an operator watches, though it can do its work without.
+type EmptyKind struct {
+	// APIVersion is such as v1 or networking.k8s.io/v1.
+	APIVersion string `json:"apiVersion"`
+	// Kind is such as Ingress.
+	Kind string `json:"kind"`
+	// Resource is its plural name, such as ingresses.
+	Resource string `json:"resource"`
+	// ClusterScoped is true for a kind that is in no namespace.
+	// +optional
+	ClusterScoped bool `json:"clusterScoped,omitempty"`
 }
 
 // ProviderRule is a rule of RBAC, which holds in all of a project's namespaces. It may be for only some objects.
@@ -90,6 +136,9 @@ type ProviderStatus struct {
 	// HomeUID is that of the home project. A later project of the same name is not the provider's.
 	// +optional
 	HomeUID types.UID `json:"homeUID,omitempty"`
+	// NamingKey makes the names of the flat cluster's namespaces impossible to guess. Keep it from customers.
+	// +optional
+	NamingKey string `json:"namingKey,omitempty"`
 }
 
 // ProviderList is a list of providers.

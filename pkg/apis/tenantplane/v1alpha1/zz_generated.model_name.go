@@ -6,6 +6,11 @@
 package v1alpha1
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in EmptyKind) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.EmptyKind"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in Enrollment) OpenAPIModelName() string {
 	return "io.tenantplane.v1alpha1.Enrollment"
 }
@@ -48,6 +53,11 @@ func (in Membership) OpenAPIModelName() string {
 // OpenAPIModelName returns the OpenAPI model name for this type.
 func (in MembershipList) OpenAPIModelName() string {
 	return "io.tenantplane.v1alpha1.MembershipList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in NamespaceFields) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.NamespaceFields"
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
