@@ -64,7 +64,7 @@ var errAutomatic = errors.New("the platform enrolls every project with this prov
 
 // checkAcceptance takes no old Enrollment for a new one.
 func (p Plugin) checkAcceptance(ctx context.Context, enrollment, old *tenantplane.Enrollment) error {
-	project, provider := request.Tenant(ctx), p.roster(ctx).byName[enrollment.Name]
+	project, provider := request.Tenant(ctx), p.Named(ctx, enrollment.Name)
 	var accepted []tenantplane.ProviderRule
 	if old != nil {
 		accepted = old.Spec.Rules
@@ -102,7 +102,7 @@ func (p Plugin) hasPlatformGrant(ctx context.Context) bool {
 
 // checkLeaving lets a project that insists leave, since it must always be able to shut a provider out.
 func (p Plugin) checkLeaving(ctx context.Context, enrollment *tenantplane.Enrollment, insists bool) error {
-	project, provider := request.Tenant(ctx), p.roster(ctx).byName[enrollment.Name]
+	project, provider := request.Tenant(ctx), p.Named(ctx, enrollment.Name)
 	switch {
 	case project == nil, provider == nil, provider.UID != enrollment.Status.ProviderUID, project.Phase.IsDeleting() && tenants.IsServer(request.Caller(ctx)):
 		return nil

@@ -19,18 +19,18 @@ import (
 )
 
 // ownProjects is what every provider may do at the platform. It is shown only the Projects that have enrolled.
-var ownProjects = tenantplane.ProviderRule{APIGroups: []string{kinds.Projects.Group}, Resources: []string{kinds.Projects.Resource}, Verbs: []string{"get", "list", "watch"}}
+var ownProjects = tenantplane.ProviderRule{APIGroups: []string{kinds.Projects.Group}, Resources: []string{kinds.Projects.Resource}, Verbs: toRead}
 
 // AccountOf is part of auth.Guests.
 func (p *Providers) AccountOf(ctx context.Context, u user.Info) *tenants.Tenant {
 	if all := p.actedAsBy(ctx, u); len(all) > 0 {
-		return p.accountOf(all[0])
+		return p.AccountOfProvider(all[0])
 	}
 	return nil
 }
 
-// accountOf has the Provider's annotations, which raise its budgets as they would a project's.
-func (p *Providers) accountOf(provider *tenantplane.Provider) *tenants.Tenant {
+// AccountOfProvider has the Provider's annotations, which raise its budgets as they would a project's.
+func (p *Providers) AccountOfProvider(provider *tenantplane.Provider) *tenants.Tenant {
 	return &tenants.Tenant{ObjectMeta: &provider.ObjectMeta, Scope: scope.Scope{Type: accountType, Name: provider.Name}, Defaults: p.Directory.Defaults}
 }
 
@@ -38,6 +38,9 @@ func (p *Providers) accountOf(provider *tenantplane.Provider) *tenants.Tenant {
 func (p *Providers) IsGuestOf(ctx context.Context, in scope.Scope, u user.Info) bool {
 	return slices.ContainsFunc(p.actedAsBy(ctx, u), func(provider *tenantplane.Provider) bool { return p.enrollmentOf(ctx, in, provider) != nil })
 }
+
+// IsOnlyGuest is part of auth.Guests. At a project's own URL, a provider has its bindings too.
+func (*Providers) IsOnlyGuest(context.Context, user.Info) bool { return false }
 
 // Uses is part of auth.Guests.
 func (p *Providers) Uses(ctx context.Context, u user.Info) (rules []rbacv1.PolicyRule) {
@@ -59,16 +62,8 @@ func (p *Providers) RulesFor(ctx context.Context, in scope.Scope, u user.Info) (
 		case enrollment != nil:
 			accepted = enrollment.Spec.Rules
 		}
-		for _, wanted := range provider.Spec.Rules {
-			for _, other := range accepted {
-				switch both, isAnything := inCommon(wanted, other); {
-				case isAnything && wanted.Selector == nil && other.Selector == nil:
-					rules = append(rules, both)
-				case isAnything:
-					isIncomplete = true
-				}
-			}
-		}
+		whole, hasMore := wholeRules(provider.Spec.Rules, accepted)
+		rules, isIncomplete = append(rules, whole...), isIncomplete || hasMore
 	}
 	return rules, isIncomplete
 }
@@ -77,42 +72,44 @@ func (p *Providers) RulesFor(ctx context.Context, in scope.Scope, u user.Info) (
 func (p *Providers) Admit(ctx context.Context, in scope.Scope, asked authorizer.Attributes, isReview bool) (request.Pass, string) {
 	var passes []*pass
 	for _, provider := range p.actedAsBy(ctx, asked.GetUser()) {
-		if found := p.passFor(ctx, in, provider, asked); found != nil && (!isReview || p.reachesNamedObject(ctx, found)) {
+		if found := (&pass{providers: p, provider: provider, in: in, asked: asked}); found.isAllowed(ctx, isReview) {
 			passes = append(passes, found)
 		}
 	}
 	switch {
 	case len(passes) == 0:
 		return nil, ""
-	case len(passes) > 1 && passes[0].Circle() != "":
+	case len(passes) > 1 && passes[0].Circle().Name != "":
 		return nil, fmt.Sprintf("the caller acts as both of the providers %s and %s: give each provider subjects of its own", passes[0].provider.Name, passes[1].provider.Name)
 	}
 	widest := passes[max(0, slices.IndexFunc(passes, func(one *pass) bool { return one.sight.IsWhole() }))]
 	return widest, "allowed by Provider " + widest.provider.Name
 }
 
-func (p *Providers) passFor(ctx context.Context, in scope.Scope, provider *tenantplane.Provider, asked authorizer.Attributes) *pass {
-	if !asked.IsResourceRequest() {
-		return nil
-	}
-	served := request.ResourcesIn(ctx, p.Resolver, in)
-	r := served.Resolve(schema.GroupVersionResource{Group: asked.GetAPIGroup(), Version: asked.GetAPIVersion(), Resource: asked.GetResource()})
-	found := &pass{providers: p, provider: provider, in: in, asked: asked, resource: r}
-	var isAllowed bool
+// isAllowed also fills in the rest of a pass.
+func (p *pass) isAllowed(ctx context.Context, isReview bool) bool {
+	return p.asked.IsResourceRequest() && p.isWithinRules(ctx) && (!isReview || p.providers.reachesNamedObject(ctx, p))
+}
+
+func (p *pass) isWithinRules(ctx context.Context) bool {
+	asked, served := p.asked, request.ResourcesIn(ctx, p.providers.Resolver, p.in)
+	p.resource = served.Resolve(schema.GroupVersionResource{Group: asked.GetAPIGroup(), Version: asked.GetAPIVersion(), Resource: asked.GetResource()})
 	switch {
-	case in.Type == scope.Platform:
-		isAllowed = len(selectorsFor(asked, []tenantplane.ProviderRule{ownProjects})) > 0 &&
-			(asked.GetVerb() != "get" || p.enrollmentOf(ctx, scope.ForProject(asked.GetName()), provider) != nil)
-	case in.Type != scope.Project, !mayBeGranted(served, r, asked.GetVerb()):
-	case in.IsAllProjects():
-		isAllowed = isStoredHere(r) && kinds.ClassOf(r.GroupResource()) == kinds.PerProject && len(selectorsFor(asked, provider.Spec.Rules)) > 0
+	case p.in.Type == scope.Platform:
+		return len(selectorsFor(asked, []tenantplane.ProviderRule{ownProjects})) > 0 &&
+			(asked.GetVerb() != "get" || p.providers.enrollmentOf(ctx, scope.ForProject(asked.GetName()), p.provider) != nil)
+	case p.in.Type != scope.Project, !mayBeGranted(served, p.resource, asked.GetVerb()):
+		return false
+	case p.in.IsAllProjects():
+		return isStoredHere(p.resource) && kinds.ClassOf(p.resource.GroupResource()) == kinds.PerProject &&
+			(len(selectorsFor(asked, p.provider.Spec.Rules)) > 0 || len(p.sightOfHome()) > 0)
+	case p.isAtHome():
+		rules := RulesAtHome(p.provider)
+		return p.enter(rules, rules)
 	default:
-		isAllowed = found.enter(p.enrollmentOf(ctx, in, provider))
+		enrollment := p.providers.enrollmentOf(ctx, p.in, p.provider)
+		return enrollment != nil && p.enter(p.provider.Spec.Rules, enrollment.Spec.Rules)
 	}
-	if !isAllowed {
-		return nil
-	}
-	return found
 }
 
 // mayBeGranted is false for what no binding in a project could give, and for Enrollments, with which a provider could accept its own rules.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
@@ -25,6 +25,8 @@ type pass struct {
 	in        scope.Scope
 	asked     authorizer.Attributes
 	resource  resources.Resource
+	// home is the Project of the provider's home, if the request counts that among the provider's projects.
+	home *mirror.Record
 	// These are set in one project. An update or a patch may create, so it has both.
 	sight, sightToCreate objects.Sight
 }
@@ -34,13 +36,10 @@ var (
 	_ objects.Terms = &pass{}
 )
 
-// enter takes the project's Enrollment, or nil. It reports whether the request may go on.
-func (p *pass) enter(enrollment *tenantplane.Enrollment) bool {
-	if enrollment == nil {
-		return false
-	}
-	p.sight = sightOf(p.asked, p.provider.Spec.Rules, enrollment.Spec.Rules)
-	p.sightToCreate = sightOf(askedAs{Attributes: p.asked, verb: "create"}, p.provider.Spec.Rules, enrollment.Spec.Rules)
+// enter takes what the provider asks for in one project, and what that has accepted. It reports whether the request may go on.
+func (p *pass) enter(wanted, accepted []tenantplane.ProviderRule) bool {
+	p.sight = sightOf(p.asked, wanted, accepted)
+	p.sightToCreate = sightOf(askedAs{Attributes: p.asked, verb: "create"}, wanted, accepted)
 	if p.asked.GetSubresource() == "status" && !p.asked.IsReadOnly() && p.resource.GuardsStatus && !p.WritesStatus() {
 		return false
 	}
@@ -56,7 +55,7 @@ type askedAs struct {
 
 func (a askedAs) GetVerb() string { return a.verb }
 
-func (p *pass) Account() *tenants.Tenant { return p.providers.accountOf(p.provider) }
+func (p *pass) Account() *tenants.Tenant { return p.providers.AccountOfProvider(p.provider) }
 
 func (p *pass) WritesStatus() bool {
 	return !p.resource.IsPrivate() && slices.Contains(p.provider.Spec.Offers, p.resource.Group)
@@ -74,16 +73,24 @@ func (p *pass) Filter() request.Filter {
 	}
 }
 
-func (p *pass) Circle() string {
-	if p.in.IsProject() || p.asked.GetVerb() == "get" {
-		return ""
+func (p *pass) Circle() mirror.Circle {
+	switch {
+	case p.in.IsProject(), p.asked.GetVerb() == "get":
+		return mirror.Circle{}
+	case p.home != nil:
+		return mirror.Circle{Name: p.provider.Name, Host: p.provider.Spec.Home}
+	default:
+		return mirror.Circle{Name: p.provider.Name}
 	}
-	return p.provider.Name
+}
+
+func (p *pass) isAtHome() bool {
+	return p.home != nil && p.in == scope.ForProject(p.provider.Spec.Home)
 }
 
 func (p *pass) Keys() []string {
 	keys := []string{p.providers.providerKey(p.provider.Name)}
-	if p.in.IsProject() {
+	if p.in.IsProject() && !p.isAtHome() {
 		keys = append(keys, p.providers.enrollmentKey(p.in.Name, p.provider.Name))
 	}
 	return keys
@@ -101,11 +108,16 @@ func (p *pass) HoldWith(ctx context.Context, key string, version *mirror.Record)
 	if err != nil || other.UID != p.provider.UID {
 		return false
 	}
-	isSubject := slices.ContainsFunc(other.Spec.Subjects, func(subject rbacv1.Subject) bool { return p.providers.names(other, subject, p.asked.GetUser()) })
-	return isSubject && objects.Sight(selectorsFor(p.asked, other.Spec.Rules)).Equal(selectorsFor(p.asked, p.provider.Spec.Rules))
+	if p.home != nil && !equality.Semantic.DeepEqual(other.Spec.NamespaceFields, p.provider.Spec.NamespaceFields) {
+		return false
+	}
+	return p.providers.IsSubject(other, p.asked.GetUser()) && objects.Sight(selectorsFor(p.asked, other.Spec.Rules)).Equal(selectorsFor(p.asked, p.provider.Spec.Rules))
 }
 
 func (p *pass) SightOf(ctx context.Context, marker *mirror.Record) objects.Sight {
+	if marker == mirror.HostMarker {
+		return p.sightOfHome()
+	}
 	switch enrollment := p.providers.enrollmentIn(ctx, marker, p.provider); {
 	case enrollment == nil:
 		return nil

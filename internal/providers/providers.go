@@ -25,6 +25,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/internal/tenants/directory"
+	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -49,6 +50,8 @@ type Providers struct {
 
 	readProvider   func(context.Context, *mirror.Record) (*tenantplane.Provider, error)
 	readEnrollment func(context.Context, *mirror.Record) (*tenantplane.Enrollment, error)
+	readProject    func(context.Context, *mirror.Record) (*resourcemanager.Project, error)
+
 	// changes counts those to any Provider.
 	changes atomic.Int64
 	known   atomic.Pointer[roster]
@@ -69,6 +72,7 @@ func New(d Dependencies) *Providers {
 	p := &Providers{
 		Dependencies:   d,
 		readProvider:   objects.NewRecordReader[tenantplane.Provider](d.Source, kinds.Providers),
+		readProject:    objects.NewRecordReader[resourcemanager.Project](d.Source, kinds.Projects),
 		readEnrollment: objects.NewRecordReader[tenantplane.Enrollment](d.Source, kinds.Enrollments),
 	}
 	p.known.Store(&roster{})
@@ -108,12 +112,24 @@ func (p *Providers) roster(ctx context.Context) *roster {
 	return now
 }
 
+// All returns every Provider. They must not be changed.
+func (p *Providers) All(ctx context.Context) []*tenantplane.Provider { return p.roster(ctx).all }
+
+// Named returns nil if there is no such Provider. It must not be changed.
+func (p *Providers) Named(ctx context.Context, name string) *tenantplane.Provider {
+	return p.roster(ctx).byName[name]
+}
+
 func (p *Providers) providerKey(name string) string {
 	return p.Source.Mirror.Root.Collection(kinds.Providers) + name
 }
 
 func (p *Providers) enrollmentKey(project, provider string) string {
 	return p.Source.Mirror.Root.Prefix(kinds.Enrollments, scope.ForProject(project), "") + provider
+}
+
+func (p *Providers) projectRecord(name string) *mirror.Record {
+	return p.Source.Mirror.Get(p.Source.Mirror.Root.Collection(kinds.Projects) + name)
 }
 
 // enrollmentIn returns nil unless a record holds an Enrollment that counts.
@@ -138,7 +154,7 @@ func (p *Providers) enrollmentOf(ctx context.Context, in scope.Scope, provider *
 		return nil
 	}
 	// A project that was deleted by force leaves its keys, until the next of that name is set up.
-	if project := p.Source.Mirror.Get(p.Source.Mirror.Root.Collection(kinds.Projects) + in.Name); project == nil || project.Created > marker.Created {
+	if project := p.projectRecord(in.Name); project == nil || project.Created > marker.Created {
 		return nil
 	}
 	return p.enrollmentIn(ctx, marker, provider)
@@ -157,11 +173,16 @@ func (p *Providers) EnrolledBy(ctx context.Context, in scope.Scope) (names []str
 // actedAsBy returns the providers that name a user among their subjects.
 func (p *Providers) actedAsBy(ctx context.Context, u user.Info) (found []*tenantplane.Provider) {
 	for _, provider := range p.roster(ctx).all {
-		if !auth.IsAnonymous(u) && slices.ContainsFunc(provider.Spec.Subjects, func(subject rbacv1.Subject) bool { return p.names(provider, subject, u) }) {
+		if p.IsSubject(provider, u) {
 			found = append(found, provider)
 		}
 	}
 	return found
+}
+
+// IsSubject reports whether a user acts as a provider.
+func (p *Providers) IsSubject(provider *tenantplane.Provider, u user.Info) bool {
+	return !auth.IsAnonymous(u) && slices.ContainsFunc(provider.Spec.Subjects, func(subject rbacv1.Subject) bool { return p.names(provider, subject, u) })
 }
 
 // names takes a project's service account only for a ServiceAccount of the home project. Any other name could pass to a later project.

@@ -97,3 +97,18 @@ func inCommon(a, b tenantplane.ProviderRule) (both rbacv1.PolicyRule, isAnything
 	hasNames := len(both.ResourceNames) > 0 || len(a.ResourceNames)+len(b.ResourceNames) == 0
 	return both, hasNames && len(both.APIGroups) > 0 && len(both.Resources) > 0 && len(both.Verbs) > 0
 }
+
+// wholeRules returns what two sets of rules both allow on every object, and reports whether they allow more on some.
+func wholeRules(wanted, accepted []tenantplane.ProviderRule) (rules []rbacv1.PolicyRule, hasMore bool) {
+	for _, one := range wanted {
+		for _, other := range accepted {
+			switch both, isAnything := inCommon(one, other); {
+			case isAnything && one.Selector == nil && other.Selector == nil:
+				rules = append(rules, both)
+			case isAnything:
+				hasMore = true
+			}
+		}
+	}
+	return rules, hasMore
+}
