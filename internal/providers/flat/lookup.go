@@ -1,0 +1,120 @@
+package flat
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/tenantplane/tenantplane/internal/providers"
+	"github.com/tenantplane/tenantplane/internal/request"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
+	"github.com/tenantplane/tenantplane/pkg/scope"
+)
+
+// enrolled finds a provider's projects by their tags. It is all that the flat cluster keeps for a project, and it keeps nothing for a namespace.
+type enrolled struct {
+	mu    sync.RWMutex
+	byTag map[tagged][]string
+}
+
+type tagged struct{ provider, tag string }
+
+func followEnrolled(m *mirror.Mirror) *enrolled {
+	e := &enrolled{byTag: map[tagged][]string{}}
+	m.Subscribe(func(at keys.Location, change mirror.Change) {
+		if m.IsMarker(at) {
+			// A part of a key would keep all of it in memory.
+			e.set(strings.Clone(at.Name), strings.Clone(at.Segment), change.New != nil)
+		}
+	})
+	return e
+}
+
+func (e *enrolled) set(provider, project string, isEnrolled bool) {
+	key := tagged{provider: provider, tag: strings.Clone(tagOf(project))}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	projects := slices.DeleteFunc(e.byTag[key], func(other string) bool { return other == project })
+	if isEnrolled {
+		projects = append(projects, project)
+	}
+	delete(e.byTag, key)
+	if len(projects) > 0 {
+		e.byTag[key] = projects
+	}
+}
+
+func (e *enrolled) find(provider, tag string) []string {
+	e.mu.RLock()
+	defer e.mu.RUnlock()
+	return slices.Clone(e.byTag[tagged{provider: provider, tag: tag}])
+}
+
+// place is a namespace of a project. The namespace need not exist.
+type place struct {
+	project   providers.Project
+	namespace string
+}
+
+// lookUp finds what a flat name stands for, among a provider's projects as this replica has them now.
+func (c *Cluster) lookUp(ctx context.Context, p *provider, name flatName) (_ place, found bool) {
+	candidates := c.enrolled.find(p.Name, name.tag)
+	if tagOf(p.Spec.Home) == name.tag {
+		candidates = append(candidates, p.Spec.Home)
+	}
+	for _, candidate := range candidates {
+		if project, isServed := c.ProjectOf(ctx, p.Provider, candidate); isServed {
+			if namespace, found := c.lookUpIn(p, project, name); found {
+				return place{project: project, namespace: namespace}, true
+			}
+		}
+	}
+	return place{}, false
+}
+
+// lookUpIn finds a namespace whose name is too long for the stem only if it exists.
+func (c *Cluster) lookUpIn(p *provider, project providers.Project, name flatName) (namespace string, found bool) {
+	if namespace, found := p.names.oneOf(name.inStem(project.Name), project, name); found {
+		return namespace, true
+	}
+	prefix := c.Source.Mirror.Root.Prefix(kinds.Namespaces, scope.ForProject(project.Name), "")
+	records, _ := c.Source.Mirror.List(mirror.Prefix(prefix + name.stem))
+	existing := make([]string, len(records))
+	for i, record := range records {
+		existing[i] = strings.TrimPrefix(record.Key, prefix)
+	}
+	return p.names.oneOf(existing, project, name)
+}
+
+// textsOfStored returns every text in the object that a request changes. Only that can explain some of the flat names that it was shown with.
+func (c *Cluster) textsOfStored(ctx context.Context) (texts []string) {
+	info := request.Info(ctx)
+	at := request.Resources(ctx).At(request.From(ctx).Resource, info.Namespace, info.Name)
+	record := c.Source.Mirror.Get(c.Source.Mirror.Root.Key(at))
+	if record == nil {
+		return nil
+	}
+	if _, isHeld := record.Held(); !isHeld {
+		if record, _, _ = c.Source.Mirror.GetFromEtcd(ctx, record.Key, 0); record == nil {
+			return nil
+		}
+	}
+	stored, err := c.Source.Plain(ctx, record)
+	if err != nil {
+		return nil
+	}
+	object, _, err := builtIn.UniversalDeserializer().Decode(stored, nil, nil)
+	if runtime.IsNotRegisteredError(err) {
+		object, _, err = unstructured.UnstructuredJSONScheme.Decode(stored, nil, nil)
+	}
+	if err == nil {
+		eachText(object, func(_ []string, text string) { texts = append(texts, text) })
+	}
+	return texts
+}
