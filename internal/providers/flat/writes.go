@@ -1,0 +1,219 @@
+package flat
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/endpoints/handlers/negotiation"
+	"k8s.io/apiserver/pkg/warning"
+
+	"github.com/tenantplane/tenantplane/internal/request"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
+)
+
+// TranslateWrite is the step that gives a write real names. It comes once the body has been paid for, and is in memory.
+func (c *Cluster) TranslateWrite(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	ctx := req.Context()
+	v, info := visitOf(ctx), request.Info(ctx)
+	if req.Method == http.MethodGet || !v.isServed {
+		return next(w, req)
+	}
+	write := &write{visit: v, fields: v.fieldsOf(info.Subresource), cluster: c, stored: sync.OnceValue(func() []string { return c.textsOfStored(ctx) })}
+	req = req.Clone(ctx)
+	var err error
+	if req.Method == http.MethodDelete {
+		write.translateSelector(req.URL)
+	} else if req.ContentLength != 0 {
+		err = write.translateBody(req)
+	}
+	if err != nil {
+		return err
+	}
+	return next(w, req)
+}
+
+// fieldsOf returns none for a subresource that is of another kind, as scale is.
+func (v *visit) fieldsOf(subresource string) []path {
+	if subresource == "" || subresource == "status" || subresource == "finalize" {
+		return v.provider.fields[v.resource]
+	}
+	return nil
+}
+
+// write is the translation of one request.
+type write struct {
+	*visit
+
+	cluster *Cluster
+	fields  []path
+	stored  func() []string
+	refused field.ErrorList
+}
+
+func (w *write) translateBody(req *http.Request) error {
+	mediaType := mediaTypeOf(req.Header)
+	if strings.HasSuffix(mediaType, "cbor") {
+		// client-go then sends JSON.
+		return negotiation.NewUnsupportedMediaTypeError([]string{runtime.ContentTypeJSON, runtime.ContentTypeYAML, runtime.ContentTypeProtobuf})
+	}
+	body, err := io.ReadAll(req.Body)
+	if err != nil {
+		return err
+	}
+	change := w.translateObject
+	if mediaType == string(types.JSONPatchType) {
+		change = w.translateJSONPatch
+	}
+	var duplicates []error
+	translated, err := rewrite(body, mediaType, change, func(duplicate error) { duplicates = append(duplicates, duplicate) })
+	switch {
+	case errors.Is(err, errUnreadable):
+		translated = body
+	case err != nil:
+		return err
+	case len(w.refused) > 0:
+		resource := request.From(req.Context()).Resource
+		return apierrors.NewInvalid(schema.GroupKind{Group: resource.Group, Kind: resource.Kind}, request.Info(req.Context()).Name, w.refused)
+	}
+	req.Body, req.ContentLength = io.NopCloser(bytes.NewReader(translated)), int64(len(translated))
+	return reportDuplicates(req, duplicates)
+}
+
+// reportDuplicates does as upstream would, which no longer sees them.
+func reportDuplicates(req *http.Request, duplicates []error) error {
+	switch validation := req.URL.Query().Get("fieldValidation"); {
+	case len(duplicates) == 0, validation == metav1.FieldValidationIgnore:
+	case validation == metav1.FieldValidationStrict:
+		return apierrors.NewBadRequest(runtime.NewStrictDecodingError(duplicates).Error())
+	default:
+		for _, duplicate := range duplicates {
+			warning.AddWarning(req.Context(), "", strings.Join(strings.Fields(duplicate.Error()), " "))
+		}
+	}
+	return nil
+}
+
+// translateObject also takes a merge patch, a strategic one and an applied configuration, which have their object's shape.
+func (w *write) translateObject(document any) (any, error) { return w.translateAt("", document), nil }
+
+// translateAt takes the value at a JSON pointer.
+func (w *write) translateAt(pointer string, value any) any {
+	if rest, isOnTheWay := ownNamespace.below(pointer); isOnTheWay {
+		value = rest.rename(value, w.realOfOwn)
+	}
+	for _, at := range w.fields {
+		if rest, isOnTheWay := at.below(pointer); isOnTheWay {
+			value = rest.rename(value, func(flat string) string { return w.realOfField(at, flat) })
+		}
+	}
+	if rest, isOnTheWay := (path{"metadata", "labels"}).below(pointer); isOnTheWay && w.resource == kinds.Namespaces {
+		for _, label := range addedLabels {
+			if object, isObject := value.(map[string]any); isObject {
+				unstructured.RemoveNestedField(object, append(slices.Clone(rest), label)...)
+			}
+		}
+	}
+	return value
+}
+
+// realOfOwn leaves upstream to refuse an object whose namespace is not that of its URL.
+func (w *write) realOfOwn(flat string) string {
+	if flat == w.flat {
+		return w.namespace
+	}
+	return flat + absentMark
+}
+
+func (w *write) realOfField(at path, flat string) string {
+	if w.isAbsent() || w.resource == kinds.Namespaces {
+		return w.realOfOwn(flat)
+	}
+	namespace, found := w.realOf(flat)
+	if !found {
+		// Stored as it is, it would name one of this project's.
+		w.refused = append(w.refused, field.Invalid(field.NewPath(at.String()), flat, "must be a namespace of the object's own project"))
+	}
+	return namespace
+}
+
+func (w *write) realOf(flat string) (namespace string, found bool) {
+	name, isFlat := w.provider.names.parse(flat)
+	if !isFlat {
+		return "", false
+	}
+	if namespace, found := w.cluster.lookUpIn(w.provider, w.project, name); found {
+		return namespace, true
+	}
+	return w.provider.names.oneOf(w.stored(), w.project, name)
+}
+
+func (w *write) translateJSONPatch(document any) (any, error) {
+	operations, isList := document.([]any)
+	if !isList {
+		return nil, errUnreadable
+	}
+	for _, item := range operations {
+		operation, _ := item.(map[string]any)
+		pointer, _ := operation["path"].(string)
+		if from, hasFrom := operation["from"].(string); hasFrom && !slices.Equal(w.fieldsBelow(from), w.fieldsBelow(pointer)) {
+			w.refused = append(w.refused, field.Forbidden(field.NewPath(pointer), "a flat cluster cannot copy or move a namespace's name to or from another field"))
+		}
+		if w.isAddedLabel(pointer) {
+			w.refused = append(w.refused, field.Forbidden(field.NewPath(pointer), "a flat cluster sets this label itself"))
+		}
+		if value, hasValue := operation["value"]; hasValue {
+			operation["value"] = w.translateAt(pointer, value)
+		}
+	}
+	return operations, nil
+}
+
+func (w *write) fieldsBelow(pointer string) (found []string) {
+	for _, at := range append(slices.Clip(w.fields), ownNamespace) {
+		if rest, isOnTheWay := at.below(pointer); isOnTheWay {
+			found = append(found, rest.String())
+		}
+	}
+	slices.Sort(found)
+	return slices.Compact(found)
+}
+
+func (w *write) isAddedLabel(pointer string) bool {
+	return w.resource == kinds.Namespaces && slices.ContainsFunc(addedLabels, func(label string) bool {
+		rest, isOnTheWay := path{"metadata", "labels", label}.below(pointer)
+		return isOnTheWay && len(rest) == 0
+	})
+}
+
+// translateSelector is for the deletion of a collection, which selects among objects as they are stored.
+func (w *write) translateSelector(location *url.URL) {
+	query := location.Query()
+	selector, err := fields.ParseAndTransformSelector(query.Get("fieldSelector"), func(name, value string) (string, string, error) {
+		holdsNamespace := name == ownNamespace.String() || slices.ContainsFunc(w.fields, func(at path) bool { return at.String() == name })
+		if !holdsNamespace || value == "" {
+			return name, value, nil
+		}
+		if namespace, found := w.realOf(value); found {
+			return name, namespace, nil
+		}
+		return name, value + absentMark, nil
+	})
+	if err == nil && !selector.Empty() { // Upstream refuses one that is malformed.
+		query.Set("fieldSelector", selector.String())
+		location.RawQuery = query.Encode()
+	}
+}
