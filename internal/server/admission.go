@@ -15,6 +15,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/customers/heldnames"
 	"github.com/tenantplane/tenantplane/internal/projectapis/definitions"
 	"github.com/tenantplane/tenantplane/internal/providers"
+	"github.com/tenantplane/tenantplane/internal/providers/flat"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 )
 
@@ -50,6 +51,7 @@ func (a *assembly) newAdmission(
 	}, admission.Plugins{
 		Platform: a.lanes, ProjectPolicies: a.newProjectPolicies(), ProjectDefinitions: &definitions.Plugin{Index: a.ownAPIs, Directory: a.directory},
 		Protection: a.protection, HeldNames: heldnames.Plugin{Holds: a.heldNames, Authorizer: a.authorizer},
-		Providers: providers.Plugin{Providers: a.providers, Authorizer: a.authorizer, RBAC: a.rbac},
+		Providers: upstreamadmission.NewChainHandler(
+			providers.Plugin{Providers: a.providers, Authorizer: a.authorizer, RBAC: a.rbac}, flat.Plugin{Cluster: a.flat}),
 	}), nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/tenantplane/tenantplane/featuregates"
 	"github.com/tenantplane/tenantplane/internal/admission/protection"
 	"github.com/tenantplane/tenantplane/internal/auth"
+	"github.com/tenantplane/tenantplane/internal/providers/flat"
 	"github.com/tenantplane/tenantplane/internal/serving/guard"
 	"github.com/tenantplane/tenantplane/internal/serving/strangers"
 	"github.com/tenantplane/tenantplane/internal/serving/streams"
@@ -25,7 +26,7 @@ func (a *assembly) configureAuth() error {
 		return err
 	}
 	a.authorizer = auth.NewAuthorizer(chain, a.directory, a.resolver)
-	a.authorizer.Guests = a.providers
+	a.authorizer.Guests = a.flat
 	a.strangers = &strangers.Strangers{
 		Authorizer: a.authorizer, RBAC: a.rbac, Bindings: a.bindings, Directory: a.directory, Policy: a.policy, Namespaces: a.namespaces.Stored,
 	}
@@ -39,7 +40,8 @@ func (a *assembly) configureAuth() error {
 		a.guard.ViewOf = a.policy.ViewOf
 	}
 	a.streams = &streams.Streams{Directory: a.directory, Guard: a.guard, LongRunning: a.generic.LongRunningFunc}
-	a.generic.Authorization.Authorizer, a.generic.RuleResolver = authorizer.AuthorizerFunc(a.guard.ForReviews), a.authorizer
+	reviews := flat.Reviews{Cluster: a.flat, Open: a.sources().Open, Authorizer: a.guard.ForReviews, Rules: a.authorizer}
+	a.generic.Authorization.Authorizer, a.generic.RuleResolver = authorizer.AuthorizerFunc(reviews.Authorize), reviews
 	return nil
 }
 

@@ -16,12 +16,14 @@ import (
 	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/kube/stack"
 	"github.com/tenantplane/tenantplane/internal/limits"
+	"github.com/tenantplane/tenantplane/internal/providers/flat"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/serving/fairness"
 	"github.com/tenantplane/tenantplane/internal/serving/gate"
 	"github.com/tenantplane/tenantplane/internal/serving/lifetime"
 	"github.com/tenantplane/tenantplane/internal/serving/paging"
 	"github.com/tenantplane/tenantplane/internal/serving/tables"
+	"github.com/tenantplane/tenantplane/pkg/discovery"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 	"github.com/tenantplane/tenantplane/pkg/server/filters"
 )
@@ -30,27 +32,32 @@ type buildChain = func(http.Handler, *genericapiserver.Config) http.Handler
 
 // steps lists what a request meets, in order. TestTheOrderOfSteps says why each comes where it does.
 func (a *assembly) steps(upstream func(http.Handler) http.Handler) []request.Step {
-	sources := request.Sources{FindTenant: a.directory.ForRequest, Resolver: a.resolver}
 	backendWrites := admission.BackendWrites{Namespaces: a.namespaces, CheckSuspended: a.suspensions.CheckWrite, Client: a.metadata}
 	return []request.Step{
 		{Name: "stack", Serve: growStack},
 		{Name: "connections", Serve: a.connections.Serve},
+		{Name: "flat route", Serve: a.flat.Route},
 		{Name: "scope", Wrap: filters.WithScope},
 		{Name: "gate", Serve: a.gate.Serve},
-		{Name: "state", Serve: sources.Serve},
+		{Name: "state", Serve: a.sources().Serve},
 		{Name: "answer", Serve: a.fairness.Answer},
+		{Name: "flat answer", When: flat.IsVisit, Serve: flat.TranslateAnswer},
 		{Name: "upstream", Wrap: upstream},
+		{Name: "flat discovery", When: flat.IsVisit, Serve: a.flat.ServeDiscovery},
+		{Name: "empty kind's charge", When: flat.IsForEmptyKind, Serve: a.fairness.Charge},
+		{Name: "empty kind", When: flat.IsForEmptyKind, Serve: a.flat.ServeEmpty},
 		{Name: "strangers", Serve: a.strangers.Serve},
 		{Name: "guard", Serve: a.guard.Serve},
 		{Name: "same tenant", Serve: lifetime.Steps{Source: a.source}.Check},
 		{Name: "charge", Serve: a.fairness.Charge},
+		{Name: "flat write", When: flat.IsVisit, Serve: a.flat.TranslateWrite},
 		{Name: "streams", Serve: a.streams.Serve},
 		{Name: "paging", Serve: paging.Serve},
 		{Name: "project APIs", Serve: a.router.Serve},
 		{Name: "discovery filter", Wrap: a.filterDiscovery},
 		{Name: "typed plans", Serve: customers.CheckTypedPlans},
 		{Name: "shipped CRDs", Serve: admission.ForceShippedCRDs},
-		{Name: "project column", Serve: tables.AddProjectColumn},
+		{Name: "project column", When: func(req *http.Request) bool { return !flat.IsVisit(req) }, Serve: tables.AddProjectColumn},
 		{Name: "backend's tenant", When: request.IsForBackend, Serve: lifetime.Steps{Source: a.source}.Confirm},
 		{Name: "backend protection", When: request.IsForBackend, Serve: a.protection.Serve},
 		{Name: "backend writes", When: request.IsForBackend, Serve: backendWrites.Serve},
@@ -59,6 +66,10 @@ func (a *assembly) steps(upstream func(http.Handler) http.Handler) []request.Ste
 		{Name: "backend failures", Serve: a.backends.ExplainFailures},
 		{Name: "backend pause", Serve: a.fairness.PauseForBackend},
 	}
+}
+
+func (a *assembly) sources() request.Sources {
+	return request.Sources{FindTenant: a.directory.ForRequest, Resolver: a.resolver}
 }
 
 // handlerChain puts upstream's chain among the steps, and never copies it. That authenticates, queues and authorizes with parts of ours.
@@ -79,7 +90,8 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 
 // filterDiscovery has work even with its gate off, once a provider offers a group.
 func (a *assembly) filterDiscovery(next http.Handler) http.Handler {
-	return filters.DiscoveryContextFilter(next, a.strangers)
+	everything := func() discovery.View { return a.policy.Resolver().View(scope.ForPlatform(), nil) }
+	return filters.DiscoveryContextFilter(next, flat.OpenAPI{DiscoverySource: a.strangers, Cluster: a.flat, Everything: everything})
 }
 
 func (a *assembly) mayBeCached(req *http.Request) bool {

@@ -53,6 +53,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/projectapis/router"
 	"github.com/tenantplane/tenantplane/internal/providers"
+	"github.com/tenantplane/tenantplane/internal/providers/flat"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/resources"
@@ -128,6 +129,7 @@ type assembly struct {
 	caller     backends.Caller
 	tenancy    *storage.Tenancy
 	providers  *providers.Providers
+	flat       *flat.Cluster
 	readCache  *readcache.Cache                                        // Nil with the gate off.
 	migrations *clients.Informer[*migrationv1.StorageVersionMigration] // Nil with that API off.
 
@@ -238,6 +240,7 @@ func (a *assembly) createComponents(files *livepolicy.Files) error {
 	a.resolver = &resources.Resolver{Catalog: a.catalog, Projects: a.ownAPIs}
 	a.policy = livepolicy.New(gates.Enabled(featuregates.DiscoveryContextFilter), files, a.platform.Tenantplane, a.catalog, a.directory)
 	a.providers = providers.New(providers.Dependencies{Source: a.source, Directory: a.directory, Resolver: a.resolver, Usage: a.usage})
+	a.flat = flat.New(a.providers, a.gate.HasStarted)
 	a.policy.Relabel, a.policy.KeptFrom = a.ownAPIs.Relabel, a.providers.KeptFrom
 	a.tenancy = &storage.Tenancy{
 		Source: a.source, Directory: a.directory, Resolver: a.resolver, CheckNamespace: a.namespaces.CheckTakes, Usage: a.usage, Room: a.room,
