@@ -91,7 +91,8 @@ func exportOf(ctx context.Context, from transfer.Client, options transfer.Export
 		origin, unread := from.Origin(ctx)
 		m, err := transfer.Export(ctx, from, options, sink)
 		m.Origin = origin
-		if apierrors.IsForbidden(unread) || apierrors.IsNotFound(unread) {
+		// A project's service account cannot even sign in where that is.
+		if apierrors.IsForbidden(unread) || apierrors.IsNotFound(unread) || apierrors.IsUnauthorized(unread) {
 			m.Notes = append(m.Notes, fmt.Sprintf("the labels and limits of %s are left out, because you may not read its own object", from.Scope))
 			return m, err
 		}
