@@ -68,6 +68,7 @@ func Check(ctx context.Context, snapshot *Snapshot, to Client, options ImportOpt
 	}
 	c.noteLostOwners()
 	c.noteMembers(ctx, true)
+	c.checkProviders(ctx)
 	c.checkGrants(ctx)
 	c.tryDefinitions(ctx)
 	if to.Scope.IsProject() {
@@ -93,6 +94,9 @@ func CheckForNewProject(ctx context.Context, snapshot *Snapshot, to Client, proj
 		// Whether it may have definitions depends on its organization's labels too, so that is checked once it exists.
 		if isTold && !checked.Has(s.kind) && !kinds.IsDefinition(s.resource) && !isServed(platform.Kube.Discovery(), *s.kind) && !c.addDefinitionOf(*s.kind) {
 			c.blockers.Add("%s would have no kind %s in version %s: %s", to.Scope, s.resource, s.kind.Version, wayOn(*s.kind))
+		}
+		if enrollment := c.providerOf(*s.kind); !checked.Has(s.kind) && enrollment != nil && !options.WithMembers && !c.wasAutomatic(enrollment) {
+			c.blockers.Add("%s are for the projects that have enabled the provider %s: add --with-members, or --exclude %[1]s", s.resource, enrollment.name)
 		}
 		checked.Insert(s.kind)
 	}

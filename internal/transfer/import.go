@@ -132,7 +132,7 @@ func newImport(snapshot *Snapshot, to Client, options ImportOptions) (*Import, e
 		case i.doomed.Has(e):
 			i.Notes.Add("%s is left out, because its namespace, its CRD or its owner was being deleted", e.id)
 		case e.resource == kinds.Enrollments:
-			err = errors.Join(err, i.addEnrollment(e))
+			i.addEnrollment(e)
 		case isBinding(e.resource):
 			err = errors.Join(err, i.addBinding(e))
 		default:
