@@ -159,25 +159,3 @@ func (p *Providers) validateOffers(ctx context.Context, provider *tenantplane.Pr
 	}
 	return errs
 }
-
-// warningsOf refuses nothing, since a CRD may come later.
-func (p *Providers) warningsOf(provider *tenantplane.Provider) (warnings []string) {
-	listed := p.Resolver.Catalog.Current().Resources
-	for _, group := range provider.Spec.Offers {
-		if !slices.ContainsFunc(listed, func(r resources.Listing) bool { return r.Group == group }) {
-			warnings = append(warnings, fmt.Sprintf("spec.offers: the platform has no CRD in the group %q yet", group))
-		}
-	}
-	for i, rule := range provider.Spec.Rules {
-		for _, named := range rule.Resources {
-			resource, _, _ := strings.Cut(named, "/")
-			isMeant := func(r resources.Listing) bool {
-				return r.Resource == resource && (slices.Contains(rule.APIGroups, r.Group) || slices.Contains(rule.APIGroups, rbacv1.APIGroupAll))
-			}
-			if resource != rbacv1.ResourceAll && !slices.ContainsFunc(listed, isMeant) {
-				warnings = append(warnings, fmt.Sprintf("spec.rules[%d]: the server has no resource %q in the groups %q", i, resource, rule.APIGroups))
-			}
-		}
-	}
-	return warnings
-}
