@@ -1,6 +1,7 @@
 package providers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/warning"
 
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/request"
@@ -35,7 +37,8 @@ func (Plugin) Handles(admission.Operation) bool { return true }
 
 // Validate sees the object as it would be stored.
 func (p Plugin) Validate(ctx context.Context, a admission.Attributes, _ admission.ObjectInterfaces) error {
-	refusal, name := checkDryRun(ctx, a), a.GetName()
+	refusal, name := cmp.Or(checkDryRun(ctx, a), p.checkNewOwners(ctx, a)), a.GetName()
+	p.warnOfLostHome(ctx, a)
 	enrollment, _ := a.GetObject().(*tenantplane.Enrollment)
 	old, _ := a.GetOldObject().(*tenantplane.Enrollment)
 	switch {
@@ -60,6 +63,39 @@ func checkDryRun(ctx context.Context, a admission.Attributes) error {
 	return errors.New(storage.GuestsRule + ", and this would not be one")
 }
 
+// checkNewOwners is needed because the garbage collector deletes an object whose owner does not exist.
+func (p Plugin) checkNewOwners(ctx context.Context, a admission.Attributes) error {
+	object, isChange := a.GetObject().(metav1.Object)
+	old, hasOld := a.GetOldObject().(metav1.Object)
+	if !isChange || !hasOld || request.PassOf(ctx) == nil || !mayDoom(old.GetOwnerReferences(), object.GetOwnerReferences()) {
+		return nil
+	}
+	deleting := request.Attributes(ctx)
+	deleting.Verb, deleting.Subresource = "delete", ""
+	if decision, _, _ := p.Authorizer.Authorize(ctx, deleting); decision != authorizer.DecisionAllow {
+		return errors.New("a provider may change an object's owners only if it may delete the object")
+	}
+	return nil
+}
+
+// mayDoom is false for a change that leaves an object with the same owners, or none.
+func mayDoom(before, after []metav1.OwnerReference) bool {
+	return len(after) > 0 && !slices.EqualFunc(before, after, func(a, b metav1.OwnerReference) bool {
+		return a.UID == b.UID && a.Name == b.Name && a.Kind == b.Kind && a.APIVersion == b.APIVersion
+	})
+}
+
+func (p Plugin) warnOfLostHome(ctx context.Context, a admission.Attributes) {
+	if a.GetOperation() != admission.Delete || a.GetResource().GroupResource() != kinds.Projects {
+		return
+	}
+	for _, provider := range p.All(ctx) {
+		if p.isHome(scope.ForProject(a.GetName()), provider) {
+			warning.AddWarning(ctx, "", fmt.Sprintf("this is the home of the provider %s, which stops serving its %d projects", provider.Name, provider.Status.Projects))
+		}
+	}
+}
+
 var errAutomatic = errors.New("the platform enrolls every project with this provider, and only its operators can change that")
 
 // checkAcceptance takes no old Enrollment for a new one.
@@ -72,7 +108,7 @@ func (p Plugin) checkAcceptance(ctx context.Context, enrollment, old *tenantplan
 	switch {
 	case !request.Scope(ctx).IsProject():
 		return errors.New("an Enrollment belongs in a project")
-	case old == nil && (provider == nil || provider.UID != enrollment.Status.ProviderUID || !isOpenTo(project, provider)):
+	case old == nil && (provider == nil || provider.UID != enrollment.Status.ProviderUID || !p.takesNew(project, provider)):
 		// A project is not told of the providers that are closed to it.
 		return fmt.Errorf("no provider of that name is open to %s: `kubectl project providers` lists those that are", project.Scope)
 	case tenants.IsMaster(request.Caller(ctx)), old != nil && (!enrollment.Status.Automatic || old.DeletionTimestamp != nil) &&

@@ -137,7 +137,7 @@ func (c *Controller) syncEnrollment(ctx context.Context, t task) error {
 	}
 	record := c.Source.Mirror.Get(c.enrollmentKey(t.project, t.provider))
 	if record == nil {
-		if provider == nil || !isAutomatic(provider) || !isOpenTo(project, provider) {
+		if provider == nil || !isAutomatic(provider) || !c.takesNew(project, provider) {
 			return nil
 		}
 		_, err := c.Routed.Enrollments.Create(ctx, &tenantplane.Enrollment{ObjectMeta: metav1.ObjectMeta{Name: t.provider}}, metav1.CreateOptions{})

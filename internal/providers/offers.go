@@ -69,7 +69,7 @@ func (p *Providers) offers(ctx context.Context, _ string) (offers []*tenantplane
 		spec := provider.Spec.DeepCopy()
 		offer := &tenantplane.Offer{
 			ObjectMeta:  metav1.ObjectMeta{Name: provider.Name, UID: provider.UID, CreationTimestamp: provider.CreationTimestamp},
-			Description: spec.Description, Groups: spec.Offers, Rules: spec.Rules, State: stateOf(project, provider, p.enrollmentOf(ctx, project.Scope, provider)),
+			Description: spec.Description, Groups: spec.Offers, Rules: spec.Rules, State: p.stateOf(project, provider, p.enrollmentOf(ctx, project.Scope, provider)),
 		}
 		isHome := p.isHome(project.Scope, provider)
 		if isHome {
@@ -83,9 +83,9 @@ func (p *Providers) offers(ctx context.Context, _ string) (offers []*tenantplane
 }
 
 // stateOf takes nil for a project that has not enrolled.
-func stateOf(project *tenants.Tenant, provider *tenantplane.Provider, enrollment *tenantplane.Enrollment) tenantplane.OfferState {
+func (p *Providers) stateOf(project *tenants.Tenant, provider *tenantplane.Provider, enrollment *tenantplane.Enrollment) tenantplane.OfferState {
 	switch {
-	case enrollment == nil && !isOpenTo(project, provider):
+	case enrollment == nil && !p.takesNew(project, provider):
 		return tenantplane.OfferClosed
 	case isAutomatic(provider):
 		return tenantplane.OfferAutomatic

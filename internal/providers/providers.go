@@ -212,6 +212,11 @@ func isOpenTo(project *tenants.Tenant, provider *tenantplane.Provider) bool {
 	return project != nil && project.Scope.IsProject() && selectorOf(provider.Spec.ProjectSelector).Matches(project.EffectiveLabels())
 }
 
+// takesNew is isOpenTo, but false once a provider's home has gone. Those who had enrolled stay, so that nothing of theirs is lost.
+func (p *Providers) takesNew(project *tenants.Tenant, provider *tenantplane.Provider) bool {
+	return isOpenTo(project, provider) && (provider.Spec.Home == "" || p.isHome(scope.ForProject(provider.Spec.Home), provider))
+}
+
 // selectorOf takes none for everything, and one that is invalid for nothing.
 func selectorOf(given *metav1.LabelSelector) labels.Selector {
 	if given == nil {

@@ -143,11 +143,15 @@ func (s providerStrategy) ValidateUpdate(ctx context.Context, obj, old runtime.O
 	if provider.Spec.Home != before.Spec.Home {
 		return field.ErrorList{field.Invalid(field.NewPath("spec", "home"), provider.Spec.Home, "cannot be changed, since projects have enrolled with whoever owns it")}
 	}
+	if isAutomatic(before) && !isAutomatic(provider) && provider.Status.Projects > 0 {
+		return field.ErrorList{field.Forbidden(field.NewPath("spec", "enrollment"),
+			"its projects never consented, and would stay enrolled: first give it a projectSelector that matches none, and wait until it has no projects")}
+	}
 	return append(validateProvider(provider), s.providers.validateOffers(ctx, provider, before.Spec.Offers)...)
 }
 
-func (s providerStrategy) WarningsOnCreate(_ context.Context, obj runtime.Object) []string {
-	return s.providers.warningsOf(obj.(*tenantplane.Provider))
+func (s providerStrategy) WarningsOnCreate(ctx context.Context, obj runtime.Object) []string {
+	return s.providers.warningsOf(ctx, obj.(*tenantplane.Provider))
 }
 
 func (s providerStrategy) WarningsOnUpdate(ctx context.Context, obj, old runtime.Object) []string {

@@ -142,7 +142,9 @@ func TestAProvidersNamesGiveALaterOwnerNothing(t *testing.T) {
 	s.Admin.Create(providers, providerManifest("dns", "home: vendor, subjects: [{kind: ServiceAccount, namespace: default, name: controller}], rules: "+certsRules))
 	web.Create(enrollments, strings.Replace(enrollInCerts, "certs", "dns", 1))
 	certs.InProject("web").Get(secrets)
+	assert.Contains(t, s.Admin.Delete(harness.Projects+"/vendor?dryRun=All").Header.Get("Warning"), "home of the provider dns")
 	deleteProject(s, "vendor")
+	assert.NotContains(t, acme.Project("late").Get(offers).Names(), "dns")
 	s.FreeName("vendor")
 	squatter := s.As(accountToken(acme.Project("vendor"), "controller", "view"))
 	squatter.InProject("web").Want(http.StatusUnauthorized, http.MethodGet, secrets, "")
@@ -203,6 +205,7 @@ func TestAnAutomaticProviderFollowsItsSelector(t *testing.T) {
 
 	s.Admin.Patch(providers+"/certs", `spec: {rules: [{apiGroups: [""], resources: [configmaps], verbs: [list]}]}`)
 	certs.InProject("web").AwaitCode(http.StatusOK, configMaps)
+	assert.Contains(t, s.Admin.Want(http.StatusUnprocessableEntity, http.MethodPatch, providers+"/certs", "spec: {enrollment: Consent}").Body, "never consented")
 	s.Admin.Patch(harness.Organizations+"/acme", "metadata: {labels: {tenantplane.io/tier: null}}")
 	certs.InProject("web").AwaitCode(http.StatusForbidden, configMaps)
 }
@@ -218,8 +221,38 @@ func TestAProviderComesWithACloneOnlyIfMembersDo(t *testing.T) {
 	certs.InProject("plain").Want(http.StatusForbidden, http.MethodGet, secrets, "")
 	web.Create(widgets, widget("name: w"))
 	assert.Contains(t, alice.fails("create refused --from web"), "have enabled the provider certs")
-	alice.run("create whole --from web --with-members")
-	assert.Equal(t, []string{"w"}, certs.InProject("whole").Get(widgets).Names())
+	assert.Contains(t, alice.warns("create refused --from web --with-members"), "enables the provider certs", "the refusal left no project behind")
+	assert.Equal(t, []string{"w"}, certs.InProject("refused").Get(widgets).Names())
+}
+
+func TestAnArchiveDoesNotEnableALaterProviderOfTheSameName(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	startCerts(s, "rules: "+certsRules)
+	web, file := s.Organization("acme", "alice").Project("web"), archiveFlag(t)
+	web.Create(enrollments, enrollInCerts)
+	owner := plugin{t: t, kubeconfig: s.As(accountToken(web, "robot", "tenantplane:owner")).InProject("web").Kubeconfig()}
+	owner.warns("export web" + file)
+
+	s.Admin.Delete(providers + "/certs")
+	web.AwaitCode(http.StatusNotFound, enrollment)
+	s.Admin.Create(providers, providerManifest("certs", "subjects: [{kind: User, name: bob}], rules: "+certsRules))
+	assert.Contains(t, owner.fails("import web --with-members"+file), "is not the one of that name")
+	s.As("bob").InProject("web").Want(http.StatusForbidden, http.MethodGet, secrets, "")
+}
+
+func TestAProviderCannotDeleteByNamingAnOwner(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	certs := startCerts(s, `rules: [{apiGroups: [""], resources: [secrets, configmaps], verbs: [patch]}, {apiGroups: [""], resources: [configmaps], verbs: [delete]}]`)
+	web := s.Organization("acme", "alice").Project("web")
+	web.Create(enrollments, enrollInCerts)
+	const doom = "metadata: {ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: gone, uid: 11111111-1111-1111-1111-111111111111}]}"
+	for collection, code := range map[string]int{secrets: http.StatusForbidden, configMaps: http.StatusOK} {
+		web.Create(collection, named("x"))
+		certs.InProject("web").Patch(collection+"/x", "metadata: {labels: {a: b}}")
+		certs.InProject("web").Want(code, http.MethodPatch, collection+"/x", doom)
+	}
 }
 
 func TestAProviderIsShownNothingOfThePastOrOfWhatItHasLost(t *testing.T) {
