@@ -3,8 +3,10 @@ package projectcmd
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,6 +15,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -20,6 +23,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 )
 
 // minTokenLifetime is Kubernetes' own.
@@ -27,9 +31,10 @@ const minTokenLifetime = 10 * time.Minute
 
 func (p *plugin) newKubeconfig() *cobra.Command {
 	var project, role, provider string
+	var isFlat bool
 	lifetime := 30 * 24 * time.Hour
 	command := &cobra.Command{
-		Use:     "kubeconfig (SERVICE-ACCOUNT | --provider NAME)",
+		Use:     "kubeconfig (SERVICE-ACCOUNT | --provider NAME [--flat])",
 		Short:   "Print a kubeconfig for a project's service account, or for a provider, creating the account if need be",
 		Example: "  kubectl project kubeconfig operator --role edit > operator.kubeconfig",
 		Args:    cobra.MaximumNArgs(1),
@@ -41,6 +46,8 @@ func (p *plugin) newKubeconfig() *cobra.Command {
 				return fmt.Errorf("--duration is %s, but must be at least %s", lifetime, minTokenLifetime)
 			case provider != "":
 				in, account, err = p.providersAccount(command.Context(), project, provider, args)
+			case isFlat:
+				return errors.New("--flat needs --provider")
 			case len(args) == 1:
 				in, account, err = p.account(project, args[0])
 			default:
@@ -62,7 +69,14 @@ func (p *plugin) newKubeconfig() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			encoded, err := standalone(cluster, name, account.Namespace, token.Token)
+			namespace := account.Namespace
+			if isFlat {
+				cluster.Server = strings.TrimSuffix(cluster.Server, "/") + tenantplane.FlatClusterPath(provider)
+				if namespace, err = flatNameOfHome(command.Context(), p.server.Config, cluster.Server, in.Scope.Name, token.Token); err != nil {
+					return err
+				}
+			}
+			encoded, err := standalone(cluster, name, namespace, token.Token)
 			if err != nil {
 				return err
 			}
@@ -73,6 +87,7 @@ func (p *plugin) newKubeconfig() *cobra.Command {
 	}
 	p.addProjectFlag(command, &project)
 	command.Flags().StringVar(&provider, "provider", "", "A provider, whose own service account to use. Run this in its home project.")
+	command.Flags().BoolVar(&isFlat, "flat", false, "Point at the provider's flat cluster, which shows all of its projects as one.")
 	command.Flags().StringVar(&role, "role", "", "A role in its project to grant the account as well, such as edit.")
 	command.Flags().DurationVar(&lifetime, "duration", lifetime, "How long the token is good for.")
 	return command
@@ -114,6 +129,25 @@ func (p *plugin) providersAccount(ctx context.Context, project, provider string,
 		}
 	}
 	return nil, rbacv1.Subject{}, fmt.Errorf("the provider %s has no such service account in %s: name its home project with --project", provider, home.Scope)
+}
+
+// flatNameOfHome asks a flat cluster what it calls the home project's default namespace. It tells only its provider.
+func flatNameOfHome(ctx context.Context, platform *rest.Config, flatURL, home, token string) (string, error) {
+	config := rest.AnonymousClientConfig(platform)
+	config.Host, config.BearerToken = flatURL, token
+	client, err := corev1client.NewForConfig(config)
+	if err != nil {
+		return "", err
+	}
+	wanted := labels.Set{tenantplane.ProjectLabel: home, tenantplane.NamespaceLabel: metav1.NamespaceDefault}
+	found, err := client.Namespaces().List(ctx, metav1.ListOptions{LabelSelector: wanted.String()})
+	if err != nil {
+		return "", err
+	}
+	if len(found.Items) == 0 {
+		return "", fmt.Errorf("the project %s has no namespace default", home)
+	}
+	return found.Items[0].Name, nil
 }
 
 func requestToken(ctx context.Context, accounts corev1client.ServiceAccountInterface, name string, lifetime time.Duration) (*authenticationv1.TokenRequestStatus, error) {
