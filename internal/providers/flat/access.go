@@ -79,7 +79,7 @@ func (c *Cluster) Admit(ctx context.Context, in scope.Scope, asked authorizer.At
 		return nil, "a flat cluster needs its provider's home project"
 	}
 	allowed, resource := "allowed by Provider "+now.Name, schema.GroupResource{Group: asked.GetAPIGroup(), Resource: asked.GetResource()}
-	if auth.IsOpenToAll(asked) || v.empty != nil && resource == v.resource && asked.IsReadOnly() {
+	if auth.IsOpenToAll(asked) || v.empty != nil && resource == v.resource && (asked.IsReadOnly() || !isReview) {
 		return passToNoObjects{account: c.AccountOfProvider(now)}, allowed
 	}
 	if refusal := v.refusalOf(ctx, resource, asked); refusal != "" {
@@ -99,20 +99,20 @@ func (c *Cluster) Admit(ctx context.Context, in scope.Scope, asked authorizer.At
 func (v *visit) refusalOf(ctx context.Context, resource schema.GroupResource, asked authorizer.Attributes) string {
 	tenant := request.Tenant(ctx)
 	switch {
-	case v.empty != nil:
-		return "this kind is always empty in a flat cluster"
 	case !v.isServed, request.Resources(ctx).Resolve(resource.WithVersion(asked.GetAPIVersion())).IsPrivate():
 		return "a flat cluster does not have this kind"
 	case v.in.IsProject() && (tenant == nil || tenant.UID != v.project.UID):
 		return "the namespace's project has gone"
 	case resource == kinds.Namespaces && !slices.Contains(verbsOfNamespaces, asked.GetVerb()):
-		return "in a flat cluster, only their projects create and delete namespaces"
+		return onlyProjectsMakeNamespaces
 	case resource == kinds.CRDs && !asked.IsReadOnly():
 		return "in a flat cluster, CRDs can only be read"
 	default:
 		return ""
 	}
 }
+
+const onlyProjectsMakeNamespaces = "in a flat cluster, only their projects create and delete namespaces"
 
 var (
 	verbsToRead       = []string{"get", "list", "watch"}
@@ -136,7 +136,7 @@ type lens struct {
 }
 
 func (l lens) EditOf(ctx context.Context, marker *mirror.Record) objects.Edit {
-	shown := translation{provider: l.visit.provider, resource: l.visit.resource, project: l.visit.project}
+	shown := l.visit.translation()
 	if marker == mirror.HostMarker {
 		shown.project = l.home
 	} else if marker != nil {

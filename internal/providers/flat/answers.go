@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -111,16 +113,36 @@ func (v *visit) translateAnswer(document any) (any, error) {
 
 func (v *visit) show(object any) {
 	if content, isObject := object.(map[string]any); isObject {
-		translation{provider: v.provider, resource: v.resource, project: v.project}.Apply(&unstructured.Unstructured{Object: content})
+		v.translation().Apply(&unstructured.Unstructured{Object: content})
 	}
 }
 
 func (v *visit) translateRow(value any) {
 	row, _ := value.(map[string]any)
 	v.show(row["object"])
-	if cells, _ := row["cells"].([]any); len(cells) > 0 && v.resource == kinds.Namespaces {
-		cells[0] = v.flat
+	cells, _ := row["cells"].([]any)
+	for i, cell := range cells {
+		if v.isNamespaceColumn(i) {
+			cells[i] = path{}.rename(cell, v.translation().flat)
+		}
 	}
+}
+
+func (v *visit) isNamespaceColumn(column int) bool {
+	if column == 0 || column > len(v.columns) {
+		return column == 0 && v.resource == kinds.Namespaces
+	}
+	shown, err := parsePath(v.columns[column-1].JSONPath)
+	return err == nil && (shown.overlaps(ownNamespace) || slices.ContainsFunc(v.provider.fields[v.resource], shown.overlaps))
+}
+
+func columnsOf(crd *apiextensionsv1.CustomResourceDefinition, version string) []apiextensionsv1.CustomResourceColumnDefinition {
+	for _, defined := range crd.Spec.Versions {
+		if defined.Name == version {
+			return defined.AdditionalPrinterColumns
+		}
+	}
+	return nil
 }
 
 // translateStatus knows the ways in which upstream's messages, and ours, name a request's namespace.

@@ -3,8 +3,8 @@ package flat
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -33,10 +33,12 @@ func nameOf(kind tenantplane.EmptyKind) schema.GroupVersionResource {
 	return schema.FromAPIVersionAndKind(kind.APIVersion, kind.Kind).GroupVersion().WithResource(kind.Resource)
 }
 
-// emptyKind returns nil if a provider has none of that name.
-func (p *provider) emptyKind(name schema.GroupVersionResource) *tenantplane.EmptyKind {
-	if at := slices.IndexFunc(p.Spec.EmptyKinds, func(kind tenantplane.EmptyKind) bool { return nameOf(kind) == name }); at >= 0 {
-		return &p.Spec.EmptyKinds[at]
+// emptyKind returns nil if a provider has none of that name. A review may leave the version out.
+func (p *provider) emptyKind(asked schema.GroupVersionResource) *tenantplane.EmptyKind {
+	for i, kind := range p.Spec.EmptyKinds {
+		if name := nameOf(kind); name == asked || name.GroupResource() == asked.GroupResource() && (asked.Version == "" || asked.Version == "*") {
+			return &p.Spec.EmptyKinds[i]
+		}
 	}
 	return nil
 }
@@ -59,7 +61,7 @@ func IsForEmptyKind(req *http.Request) bool {
 	return v != nil && v.empty != nil
 }
 
-// ServeEmpty is the step that answers a read of an empty kind. It answers in JSON, which every client also accepts.
+// ServeEmpty is the step that answers for an empty kind. It answers in JSON, which every client also accepts.
 func (c *Cluster) ServeEmpty(w http.ResponseWriter, req *http.Request, _ request.Next) error {
 	v, info := visitOf(req.Context()), request.Info(req.Context())
 	var options metainternalversion.ListOptions
@@ -78,6 +80,8 @@ func (c *Cluster) ServeEmpty(w http.ResponseWriter, req *http.Request, _ request
 		responsewriters.WriteRawJSON(http.StatusOK, list, w)
 	case "watch":
 		watchNothing(req.Context(), w, options, &metav1.PartialObjectMetadata{TypeMeta: kind, ObjectMeta: metav1.ObjectMeta{ResourceVersion: version}})
+	case "create", "deletecollection":
+		return apierrors.NewForbidden(v.resource, "", errors.New("this kind is always empty in a flat cluster"))
 	default:
 		return apierrors.NewNotFound(v.resource, info.Name)
 	}

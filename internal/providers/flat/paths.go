@@ -72,7 +72,8 @@ var errNotAPath = errors.New("must be the path of a field, such as .spec.secretR
 
 // parsePath takes kubectl's JSONPath, with or without its braces and its first dot.
 func parsePath(text string) (parsed path, _ error) {
-	parser, err := jsonpath.Parse("", "{."+strings.TrimPrefix(strings.Trim(text, "{} "), ".")+"}")
+	text = strings.ReplaceAll(strings.TrimPrefix(strings.Trim(text, "{} "), "."), "[]", "[*]")
+	parser, err := jsonpath.Parse("", "{."+text+"}")
 	if err != nil || len(parser.Root.Nodes) != 1 {
 		return nil, errNotAPath
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -36,6 +37,8 @@ type target struct {
 	// flat is what the client calls the namespace.
 	flat     string
 	resource schema.GroupResource
+	// columns are those of a custom resource's table, after its name.
+	columns []apiextensionsv1.CustomResourceColumnDefinition
 	// isServed is false for a kind that the flat cluster lacks. empty is set for one that it only pretends to have.
 	isServed bool
 	empty    *tenantplane.EmptyKind
@@ -105,6 +108,9 @@ func (c *Cluster) targetOf(ctx context.Context, p *provider, asked question) (ta
 	}
 	resource := c.Resolver.AtPlatform(asked.GroupVersionResource)
 	t := target{in: scope.ForProject(home.Name), place: place{project: home}, resource: asked.GroupResource(), isServed: isServed(resource)}
+	if resource.CRD != nil {
+		t.columns = columnsOf(resource.CRD, resource.Version)
+	}
 	if !resource.Exists {
 		t.empty = p.emptyKind(asked.GroupVersionResource)
 	}

@@ -20,6 +20,10 @@ type translation struct {
 	project  providers.Project
 }
 
+func (v *visit) translation() translation {
+	return translation{provider: v.provider, resource: v.resource, project: v.project}
+}
+
 func (t translation) flat(namespace string) string {
 	if namespace == "" {
 		return ""

@@ -32,6 +32,10 @@ func (c *Cluster) TranslateWrite(w http.ResponseWriter, req *http.Request, next 
 	if req.Method == http.MethodGet || !v.isServed {
 		return next(w, req)
 	}
+	if v.resource == kinds.Namespaces && v.isAbsent() && mediaTypeOf(req.Header) == string(types.ApplyYAMLPatchType) {
+		// Upstream would first complain of the name that stands for none.
+		return apierrors.NewForbidden(v.resource, v.flat, errors.New(onlyProjectsMakeNamespaces))
+	}
 	write := &write{visit: v, fields: v.fieldsOf(info.Subresource), cluster: c, stored: sync.OnceValue(func() []string { return c.textsOfStored(ctx) })}
 	req = req.Clone(ctx)
 	var err error
@@ -80,30 +84,22 @@ func (w *write) translateBody(req *http.Request) error {
 	}
 	var duplicates []error
 	translated, err := rewrite(body, mediaType, change, func(duplicate error) { duplicates = append(duplicates, duplicate) })
+	validation := req.URL.Query().Get("fieldValidation")
 	switch {
-	case errors.Is(err, errUnreadable):
-		translated = body
+	case errors.Is(err, errUnreadable), len(duplicates) > 0 && validation == metav1.FieldValidationStrict:
+		translated = body // Upstream refuses it, in its own words.
 	case err != nil:
 		return err
 	case len(w.refused) > 0:
 		resource := request.From(req.Context()).Resource
 		return apierrors.NewInvalid(schema.GroupKind{Group: resource.Group, Kind: resource.Kind}, request.Info(req.Context()).Name, w.refused)
 	}
-	req.Body, req.ContentLength = io.NopCloser(bytes.NewReader(translated)), int64(len(translated))
-	return reportDuplicates(req, duplicates)
-}
-
-// reportDuplicates does as upstream would, which no longer sees them.
-func reportDuplicates(req *http.Request, duplicates []error) error {
-	switch validation := req.URL.Query().Get("fieldValidation"); {
-	case len(duplicates) == 0, validation == metav1.FieldValidationIgnore:
-	case validation == metav1.FieldValidationStrict:
-		return apierrors.NewBadRequest(runtime.NewStrictDecodingError(duplicates).Error())
-	default:
-		for _, duplicate := range duplicates {
+	if validation == "" || validation == metav1.FieldValidationWarn {
+		for _, duplicate := range duplicates { // Upstream no longer sees them.
 			warning.AddWarning(req.Context(), "", strings.Join(strings.Fields(duplicate.Error()), " "))
 		}
 	}
+	req.Body, req.ContentLength = io.NopCloser(bytes.NewReader(translated)), int64(len(translated))
 	return nil
 }
 

@@ -59,3 +59,22 @@ func TestACirclesWatcherIsOfferedNothingOfOtherProjects(t *testing.T) {
 	assert.Equal(t, []string{"410"}, s.replay("secrets/", start))
 	assert.Equal(t, []string{"secrets/b/ns/early", marker("b"), marker("a"), "secrets/b/ns/x"}, s.replayFor(Audience{Circle: Circle{Name: "certs"}}, "secrets/", start))
 }
+
+func TestACirclesHostIsInItOnceWhateverItHolds(t *testing.T) {
+	s := newCircleScript(t)
+	hosted := Audience{Circle: Circle{Name: "certs", Host: "home"}}
+	start := s.write(1, "secrets/home/ns/early")
+	records, w, err := s.ListAndWatch(hosted, Prefix("/registry/secrets/"))
+	require.NoError(t, err)
+	assert.Len(t, records, 1)
+
+	s.write(1, "secrets/home/ns/x", "secrets/stranger/ns/x")
+	s.write(1, marker("home"))
+	s.write(1, "secrets/home/ns/y")
+	s.write(-1, marker("home"))
+	s.write(1, "secrets/home/ns/z")
+	want := []string{"secrets/home/ns/x", "secrets/home/ns/y", "secrets/home/ns/z"}
+	changes, _, _ := w.Take()
+	assert.Equal(t, want, keysOf(changes))
+	assert.Equal(t, want, s.replayFor(hosted, "secrets/", start))
+}

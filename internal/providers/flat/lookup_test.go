@@ -1,0 +1,40 @@
+package flat
+
+import (
+	"fmt"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestAProjectIsFoundByItsTagWhileItIsEnrolled(t *testing.T) {
+	e := &enrolled{byTag: map[tagged][]string{}}
+	e.set("certs", "web", true)
+	e.set("certs", "web", true)
+	e.set("dns", "db", true)
+	assert.Equal(t, []string{"web"}, e.find("certs", tagOf("web")))
+	assert.Empty(t, e.find("certs", tagOf("db")))
+
+	e.set("certs", "web", false)
+	e.set("dns", "db", false)
+	assert.Empty(t, e.byTag)
+}
+
+// BenchmarkFlatIndex measures what is kept from the moment that a project enrolls, which the server's own heap would hide.
+func BenchmarkFlatIndex(b *testing.B) {
+	const projects = 10_000
+	heap := func() float64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return float64(stats.HeapAlloc)
+	}
+	before, e := heap(), &enrolled{byTag: map[tagged][]string{}}
+	for i := range projects {
+		e.set(strings.Clone("cert-manager"), fmt.Sprint("a-customers-project-", i), true)
+	}
+	b.ReportMetric((heap()-before)/projects, "bytes/project")
+	runtime.KeepAlive(e)
+}
