@@ -11,7 +11,7 @@ import (
 	"github.com/tenantplane/tenantplane/test/internal/harness"
 )
 
-// Format 3 adds Providers and Enrollments. Never write its fixture again. Its keys protect nothing.
+// Format 3 adds Providers, Enrollments and flat names. Never write its fixture again. Its keys protect nothing.
 func TestFormat3StillOpens(t *testing.T) {
 	t.Parallel()
 	const backup, widgets = "testdata/format-3/backup.zip", "/apis/example.com/v1/namespaces/default/widgets"
@@ -25,8 +25,13 @@ func TestFormat3StillOpens(t *testing.T) {
 	assert.Equal(t, []string{"shared"}, certs.InProject("web").Get(secrets).Names())
 	s.As("alice").InProject("other").Want(http.StatusNotFound, http.MethodGet, widgets, "")
 
+	const flatName = "web-default--jnpfp5xlx7q2ktqowmmauuck5h"
+	flat := flatClientOf(t, certs, "certs")
+	assert.Equal(t, flatName, flat.Get(widgetsIn(flatName) + "/kept").Object().Annotations["from"])
+	assert.Empty(t, flat.Get("/api/v1/pods").Names())
+
 	file := archiveFlag(t)
 	require.Zero(t, apiserver(t, strings.Fields("export --project web --backup "+backup+file)...).Code)
-	plugin{t: t, kubeconfig: s.Kubeconfig()}.run("import other --with-members" + file)
+	plugin{t: t, kubeconfig: s.Kubeconfig()}.warns("import other --with-members" + file)
 	assert.Equal(t, []string{"kept"}, certs.InProject("other").Get(widgets).Names())
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -77,15 +78,17 @@ func (c *Client) Kube() *kubernetes.Clientset { return kubernetes.NewForConfigOr
 // Kubeconfig writes a file for the client.
 func (c *Client) Kubeconfig() string {
 	encoded, err := clientcmd.Write(cli.Kubeconfig("test", "",
-		clientcmdapi.Cluster{Server: c.Config.Host, CertificateAuthorityData: c.Config.CAData},
+		clientcmdapi.Cluster{Server: c.Config.Host, CertificateAuthorityData: c.Config.CAData, InsecureSkipTLSVerify: c.Config.Insecure},
 		clientcmdapi.AuthInfo{Token: c.Config.BearerToken, ClientCertificateData: c.Config.CertData, ClientKeyData: c.Config.KeyData}))
 	require.NoError(c.t, err)
 	return WriteFile(c.t, "kubeconfig", string(encoded))
 }
 
 // Open sends a request whose body is YAML or JSON. A PATCH is a merge patch unless a header says otherwise.
+// With a Content-Type of YAML or protobuf, the body goes as it is.
 func (c *Client) Open(ctx context.Context, method, path, body string) (*http.Response, error) {
-	if body != "" && !json.Valid([]byte(body)) {
+	isEncoded := slices.Contains([]string{runtime.ContentTypeYAML, runtime.ContentTypeProtobuf}, c.header.Get("Content-Type"))
+	if body != "" && !isEncoded && !json.Valid([]byte(body)) {
 		converted, err := yaml.YAMLToJSON([]byte(body))
 		if err != nil {
 			return nil, err
@@ -99,7 +102,7 @@ func (c *Client) Open(ctx context.Context, method, path, body string) (*http.Res
 	req.Header = c.header.Clone()
 	if method == http.MethodPatch {
 		req.Header.Set("Content-Type", cmp.Or(req.Header.Get("Content-Type"), "application/merge-patch+json"))
-	} else if body != "" {
+	} else if body != "" && !isEncoded {
 		req.Header.Set("Content-Type", "application/json")
 	}
 	return c.http.Do(req)
