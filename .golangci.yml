@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [faults, conformance]
+  build-tags: [faults, conformance, operators]
   timeout: 30m
 linters:
   default: standard

@@ -5,7 +5,7 @@ GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 
-.PHONY: build run test test-unit test-race test-faults conformance bench lint generate generate-code dist
+.PHONY: build run test test-unit test-race test-operators test-faults conformance bench lint generate generate-code dist
 
 build:
 	go build -o bin/ ./cmd/...
@@ -31,6 +31,10 @@ test-race:
 	go test -count=1 -timeout=30m -race ./internal/... ./pkg/...
 	go test -count=1 -timeout=30m -race -run='$(RACE_TESTS)' ./test/integration
 
+# cert-manager and an operator in Python, on the flat cluster.
+test-operators: build
+	go test -count=1 -timeout=40m -tags=operators -run=RealOperator ./test/integration
+
 test-faults:
 	go test -count=1 -timeout=60m -parallel=3 -tags=faults -v ./test/faults
 
@@ -41,11 +45,11 @@ conformance:
 # make bench BENCH=Discovery runs one. docs/performance.md lists them.
 BENCH ?= .
 bench:
-	go test -run='^$$' -bench='$(BENCH)' -benchtime=1x -timeout=60m ./test/bench
+	go test -run='^$$' -bench='$(BENCH)' -benchtime=1x -timeout=60m ./internal/providers/flat ./test/bench
 
 lint: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run
-	go vet -tags=faults,conformance ./...
+	go vet -tags=faults,conformance,operators ./...
 
 $(GOLANGCI_LINT):
 	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)

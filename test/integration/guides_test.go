@@ -26,7 +26,7 @@ func TestTheGuideToProviders(t *testing.T) {
 }
 
 // runGuide runs a page's shell blocks, in an empty directory, with the real kubectl. The first starts the server.
-func runGuide(t *testing.T, page string) {
+func runGuide(t *testing.T, page string, environment ...string) {
 	needProgram(t, "kubectl")
 	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```.*?```text\n(.*?)```").FindAllStringSubmatch(readFile(t, harness.Root(page)), -1)
 	dir, programs := t.TempDir(), filepath.Dir(harness.Binary(t, "cmd/kubectl-project"))
@@ -34,6 +34,7 @@ func runGuide(t *testing.T, page string) {
 	shell := func(script string) *exec.Cmd {
 		command := exec.Command("bash", "-euo", "pipefail", "-c", script)
 		command.Dir, command.Env = dir, append(os.Environ(), "HOME="+dir, "PATH="+programs+":"+os.Getenv("PATH"))
+		command.Env = append(command.Env, environment...)
 		return command
 	}
 	server := harness.Spawn(t, shell(fmt.Sprint("exec ", strings.TrimSpace(blocks[0][1]), " --secure-port ", harness.FreePort(t))))
