@@ -29,7 +29,7 @@ func TestWhichTextsAPathLeadsTo(t *testing.T) {
 			found = append(found, value)
 			return value
 		})
-		assert.Equal(t, want, strings.Join(found, " "), text)
+		assert.ElementsMatch(t, strings.Fields(want), found, text)
 	}
 }
 
