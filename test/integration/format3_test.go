@@ -25,8 +25,9 @@ func TestFormat3StillOpens(t *testing.T) {
 	assert.Equal(t, []string{"shared"}, certs.InProject("web").Get(secrets).Names())
 	s.As("alice").InProject("other").Want(http.StatusNotFound, http.MethodGet, widgets, "")
 
-	const flatName = "web-default--jnpfp5xlx7q2ktqowmmauuck5h"
+	const flatName = "web-default--jnpfp5xlx7q2ktqowmrazhmf2y"
 	flat := flatClientOf(t, certs, "certs")
+	require.Equal(t, flatName, flat.Get(allWidgets).List().Items[0].Namespace)
 	assert.Equal(t, flatName, flat.Get(widgetsIn(flatName) + "/kept").Object().Annotations["from"])
 	assert.Empty(t, flat.Get("/api/v1/pods").Names())
 

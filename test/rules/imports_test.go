@@ -22,7 +22,7 @@ const module = "github.com/tenantplane/tenantplane/"
 // layers go from the bottom up. A package may import only its own layer and those before it.
 // A name also stands for the packages below it that are not listed themselves.
 var layers = []struct{ job, packages string }{
-	{job: "names and formats", packages: "config featuregates pkg kube metrics limits resources/kinds storage/keys discoverypolicy/policyfile"},
+	{job: "names and formats", packages: "config featuregates pkg kube metrics limits resources/kinds storage/keys discoverypolicy/policyfile providers/flatname"},
 	{job: "what a request is about", packages: "tenants resources request"},
 	{job: "stored data", packages: "datadir storage"},
 	{job: "what users ask for", packages: "auth customers discoverypolicy backends transfer"},

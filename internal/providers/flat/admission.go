@@ -2,17 +2,19 @@ package flat
 
 import (
 	"context"
-	"encoding/base64"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/admission"
 
+	"github.com/tenantplane/tenantplane/internal/providers/flatname"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
@@ -43,58 +45,68 @@ func (p Plugin) Validate(ctx context.Context, a admission.Attributes, _ admissio
 	}
 	for one := range found {
 		request.Yield(ctx)
-		if p.isAnothers(ctx, one) {
-			return apierrors.NewForbidden(resource, a.GetName(), fmt.Errorf(
-				"it holds a provider's name for a namespace of another project, which ends in %s%s: remove that", separator, one.suffix))
+		if problem := p.problemWith(ctx, a, one); problem != "" {
+			return apierrors.NewForbidden(resource, a.GetName(), fmt.Errorf("%s holds a name that ends in %s%s, which %s", one.at, flatname.Separator, one.suffix, problem))
 		}
 	}
 	return nil
 }
 
-// mention is a text that ends as a flat name does.
+// mention is a flat name in an object.
 type mention struct{ at, suffix string }
 
-var suffixPattern = regexp.MustCompile(fmt.Sprintf("%s[a-zA-Z2-7]{%d}", separator, suffixLength))
-
-// mentionsIn also reads base64, in which a custom resource holds bytes.
 func mentionsIn(object runtime.Object) (found sets.Set[mention]) {
-	search := func(at []string, text string) {
-		if !strings.Contains(text, separator) {
-			return
-		}
-		for _, match := range suffixPattern.FindAllString(text, -1) {
+	eachText(object, func(at []string, text string) {
+		for _, suffix := range flatname.SuffixesIn(text) {
 			if found == nil {
 				found = sets.New[mention]()
 			}
-			found.Insert(mention{at: strings.Join(at, "."), suffix: strings.ToLower(match[len(separator):])})
-		}
-	}
-	eachText(object, func(at []string, text string) {
-		if len(text) <= suffixLength {
-			return
-		}
-		search(at, text)
-		if decoded, err := base64.StdEncoding.DecodeString(text); err == nil {
-			search(at, string(decoded))
+			found.Insert(mention{at: strings.TrimPrefix(strings.Join(at, "."), "Object."), suffix: suffix})
 		}
 	})
 	return found
 }
 
-// isAnothers trusts a provider, and its home, with that provider's own names.
-func (p Plugin) isAnothers(ctx context.Context, m mention) bool {
-	project := request.Scope(ctx).Name
+// problemWith returns nothing for a name that may be stored.
+func (p Plugin) problemWith(ctx context.Context, a admission.Attributes, m mention) string {
 	for _, provider := range p.All(ctx) {
-		if !namingOf(provider).isSealed(m.suffix) {
-			continue
+		switch {
+		case !namingOf(provider).isSealed(m.suffix):
+		case p.isAnothers(ctx, provider, m.suffix):
+			return "is a provider's name for a namespace of another project: remove it"
+		case compile(provider).translates(a.GetResource().GroupResource(), a.GetObject(), m.suffix):
+			return "is a provider's name for a namespace: give the namespace's own"
 		}
-		if _, isServed := p.ProjectOf(ctx, provider, project); isServed && (project == provider.Spec.Home || p.IsSubject(provider, request.Caller(ctx))) {
-			return false
-		}
-		// Two projects' names could be chosen to have one tag.
-		tag := m.suffix[:tagLength]
-		sharers := append(p.enrolled.find(provider.Name, tag), provider.Spec.Home)
-		return tag != tagOf(project) || slices.ContainsFunc(sharers, func(other string) bool { return other != project && tagOf(other) == tag })
 	}
-	return false
+	return ""
+}
+
+// translates reports whether a text is in any of an object's fields that are translated.
+func (p *provider) translates(resource schema.GroupResource, object runtime.Object, text string) (found bool) {
+	note := func(value string) string {
+		found = found || strings.Contains(strings.ToLower(value), text)
+		return value
+	}
+	for _, field := range namespacesIn(object) {
+		note(*field)
+	}
+	if generic, isGeneric := object.(*unstructured.Unstructured); isGeneric {
+		for _, field := range p.fields[resource] {
+			field.rename(generic.Object, note)
+		}
+	} else if resource == kinds.Namespaces {
+		note(object.(metav1.Object).GetName())
+	}
+	return found
+}
+
+// isAnothers trusts a provider, and its home, with that provider's own names.
+func (p Plugin) isAnothers(ctx context.Context, provider *tenantplane.Provider, suffix string) bool {
+	project, tag := request.Scope(ctx).Name, suffix[:flatname.TagLength]
+	if _, isServed := p.ProjectOf(ctx, provider, project); isServed && (project == provider.Spec.Home || p.IsSubject(provider, request.Caller(ctx))) {
+		return false
+	}
+	// Two projects' names could be chosen to have one tag.
+	sharers := append(p.enrolled.find(provider.Name, tag), provider.Spec.Home)
+	return tag != flatname.TagOf(project) || slices.ContainsFunc(sharers, func(other string) bool { return other != project && flatname.TagOf(other) == tag })
 }

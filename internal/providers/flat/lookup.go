@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/tenantplane/tenantplane/internal/providers"
+	"github.com/tenantplane/tenantplane/internal/providers/flatname"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
@@ -37,7 +38,7 @@ func followEnrolled(m *mirror.Mirror) *enrolled {
 }
 
 func (e *enrolled) set(provider, project string, isEnrolled bool) {
-	key := tagged{provider: provider, tag: strings.Clone(tagOf(project))}
+	key := tagged{provider: provider, tag: strings.Clone(flatname.TagOf(project))}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	projects := slices.DeleteFunc(e.byTag[key], func(other string) bool { return other == project })
@@ -65,7 +66,7 @@ type place struct {
 // lookUp finds what a flat name stands for, among a provider's projects as this replica has them now.
 func (c *Cluster) lookUp(ctx context.Context, p *provider, name flatName) (_ place, found bool) {
 	candidates := c.enrolled.find(p.Name, name.tag)
-	if tagOf(p.Spec.Home) == name.tag {
+	if flatname.TagOf(p.Spec.Home) == name.tag {
 		candidates = append(candidates, p.Spec.Home)
 	}
 	for _, candidate := range candidates {

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/tenantplane/tenantplane/internal/providers/flatname"
 )
 
 func TestAProjectIsFoundByItsTagWhileItIsEnrolled(t *testing.T) {
@@ -14,8 +16,8 @@ func TestAProjectIsFoundByItsTagWhileItIsEnrolled(t *testing.T) {
 	e.set("certs", "web", true)
 	e.set("certs", "web", true)
 	e.set("dns", "db", true)
-	assert.Equal(t, []string{"web"}, e.find("certs", tagOf("web")))
-	assert.Empty(t, e.find("certs", tagOf("db")))
+	assert.Equal(t, []string{"web"}, e.find("certs", flatname.TagOf("web")))
+	assert.Empty(t, e.find("certs", flatname.TagOf("db")))
 
 	e.set("certs", "web", false)
 	e.set("dns", "db", false)

@@ -3,32 +3,22 @@ package flat
 import (
 	"crypto/hmac"
 	"crypto/sha256"
-	"encoding/base32"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/tenantplane/tenantplane/internal/providers"
+	"github.com/tenantplane/tenantplane/internal/providers/flatname"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 )
 
-// A flat name is a stem, two hyphens and a suffix, such as web-default--qx3kd7mzv2b5n6wa4rtyhc7e3p. The suffix has three parts:
-//
-//   - The tag is a hash of the project's name. It only says where to look.
-//   - The proof is a keyed hash of the project's UID and the namespace.
-//   - The seal is a keyed hash of those two. It tells a flat name from other text, with no lookup.
-//
-// Operators store these names, here and elsewhere. So how they are made is a stored format, and must never change.
+// Package flatname describes the parts of a name. None of this may ever change.
+
 const (
-	separator = "--"
-
-	tagLength, proofLength, sealLength = 8, 12, 6
-
-	suffixLength = tagLength + proofLength + sealLength
-	maxStem      = content.DNS1123LabelMaxLength - len(separator) - suffixLength
+	maxStem = content.DNS1123LabelMaxLength - len(flatname.Separator) - flatname.SuffixLength
+	// sealedLength is that of the tag and the proof.
+	sealedLength = flatname.TagLength + flatname.ProofLength
 )
-
-var lettersAndDigits = base32.NewEncoding("abcdefghijklmnopqrstuvwxyz234567")
 
 // naming makes and knows one provider's flat names.
 type naming struct{ key []byte }
@@ -38,18 +28,17 @@ func namingOf(p *tenantplane.Provider) naming { return naming{key: []byte(p.Stat
 func (n naming) hash(text string, length int) string {
 	mac := hmac.New(sha256.New, n.key)
 	mac.Write([]byte(text))
-	return lettersAndDigits.EncodeToString(mac.Sum(nil))[:length]
-}
-
-func tagOf(project string) string {
-	sum := sha256.Sum256([]byte(project))
-	return lettersAndDigits.EncodeToString(sum[:])[:tagLength]
+	return flatname.Spell(mac.Sum(nil), length)
 }
 
 // flat takes any text for the namespace, since a field may hold any. The result is always a valid name.
 func (n naming) flat(in providers.Project, namespace string) string {
-	sealed := tagOf(in.Name) + n.hash(string(in.UID)+"/"+namespace, proofLength)
-	return stemOf(in.Name, namespace) + separator + sealed + n.hash(sealed, sealLength)
+	proof := n.hash(string(in.UID)+"/"+namespace, flatname.ProofLength)
+	return stemOf(in.Name, namespace) + flatname.Separator + n.suffix(flatname.TagOf(in.Name)+proof)
+}
+
+func (n naming) suffix(sealed string) string {
+	return flatname.WithChecksum(sealed + n.hash(sealed, flatname.SealLength))
 }
 
 // stemOf shortens the project's name first, so that most namespaces can be read back from their flat names.
@@ -66,19 +55,18 @@ func stemOf(project, namespace string) string {
 
 // isSealed takes a suffix.
 func (n naming) isSealed(suffix string) bool {
-	sealed, seal := suffix[:tagLength+proofLength], suffix[tagLength+proofLength:]
-	return hmac.Equal([]byte(seal), []byte(n.hash(sealed, sealLength)))
+	return hmac.Equal([]byte(suffix), []byte(n.suffix(suffix[:sealedLength])))
 }
 
 // flatName is one that the provider's key has made.
 type flatName struct{ whole, stem, tag string }
 
 func (n naming) parse(text string) (_ flatName, isFlat bool) {
-	at := len(text) - suffixLength
-	if at <= len(separator) || !strings.HasSuffix(text[:at], separator) || !n.isSealed(text[at:]) {
+	at := len(text) - flatname.SuffixLength
+	if at <= len(flatname.Separator) || !strings.HasSuffix(text[:at], flatname.Separator) || !n.isSealed(text[at:]) {
 		return flatName{}, false
 	}
-	return flatName{whole: text, stem: text[:at-len(separator)], tag: text[at : at+tagLength]}, true
+	return flatName{whole: text, stem: text[:at-len(flatname.Separator)], tag: text[at : at+flatname.TagLength]}, true
 }
 
 // inStem returns what the namespace may be called, if the stem has all of it.

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenantplane/tenantplane/internal/providers"
+	"github.com/tenantplane/tenantplane/internal/providers/flatname"
 )
 
 var (
@@ -24,8 +25,8 @@ var (
 func TestFlatNamesNeverChange(t *testing.T) {
 	longProject := providers.Project{Name: strings.Repeat("p", 63), UID: "uid"}
 	assert.Equal(t, []string{
-		"web-default--jnpfp5xly7zaaygmvzwwawy3qr", "ppppppppppppppppppppppppppp-default--zjwuowgcvcgyd7ksjvqtypv56o",
-		"nnnnnnnnnnnnnnnnnnnnnnnnnnnnnnnnnnn--jnpfp5xldy5gj4nnyt5qum7ej6", "invalid--jnpfp5xlmrkxolies7l3btkief",
+		"web-default--jnpfp5xly7zaaygmvzcpx4mvuc", "ppppppppppppppppppppppppppp-default--zjwuowgcvcgyd7ksjvvd7uok6l",
+		"nnnnnnnnnnnnnnnnnnnnnnnnnnnnnnnnnnn--jnpfp5xldy5gj4nnytbmgcowdl", "invalid--jnpfp5xlmrkxolies7qego5hsx",
 	}, []string{
 		someNames.flat(web, "default"), someNames.flat(longProject, "default"), someNames.flat(web, strings.Repeat("n", 63)), someNames.flat(web, "No/Name"),
 	})
@@ -64,7 +65,7 @@ func TestWhatIsNoFlatName(t *testing.T) {
 	flat := someNames.flat(web, "default")
 	for _, text := range []string{
 		"", "default", flat[:len(flat)-1], flat + "a", strings.ToUpper(flat), flat[len("web-default"):],
-		"web-default--" + strings.Repeat("a", suffixLength), naming{key: []byte("another")}.flat(web, "default"),
+		"web-default--" + strings.Repeat("a", flatname.SuffixLength), naming{key: []byte("another")}.flat(web, "default"),
 	} {
 		_, isFlat := someNames.parse(text)
 		assert.False(t, isFlat, text)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -107,6 +108,8 @@ func (p path) mayBeTextIn(of *apiextensionsv1.JSONSchemaProps) bool {
 	return isKnown && p[1:].mayBeTextIn(&inner) || !isKnown && (p[0] == anyKey || ptr.Deref(of.XPreserveUnknownFields, false))
 }
 
+var versionPattern = regexp.MustCompile(`^v[0-9][a-z0-9]*$`)
+
 func (c *Cluster) validateEmptyKinds(ctx context.Context, all []tenantplane.EmptyKind) (errs field.ErrorList) {
 	root := field.NewPath("spec", "emptyKinds")
 	if len(all) > maxEmptyKinds {
@@ -115,7 +118,7 @@ func (c *Cluster) validateEmptyKinds(ctx context.Context, all []tenantplane.Empt
 	for i, kind := range all {
 		name := nameOf(kind)
 		switch {
-		case len(content.IsDNS1123Label(name.Version)) > 0, name.Group != "" && len(content.IsDNS1123Subdomain(name.Group)) > 0:
+		case !versionPattern.MatchString(name.Version), name.Group != "" && len(content.IsDNS1123Subdomain(name.Group)) > 0:
 			errs = append(errs, field.Invalid(root.Index(i).Child("apiVersion"), kind.APIVersion, "must be such as v1 or networking.k8s.io/v1"))
 		case len(content.IsCIdentifier(kind.Kind)) > 0 || kind.Kind == strings.ToLower(kind.Kind):
 			errs = append(errs, field.Invalid(root.Index(i).Child("kind"), kind.Kind, "must be such as Ingress"))
