@@ -136,6 +136,7 @@ func newImport(snapshot *Snapshot, to Client, options ImportOptions) (*Import, e
 		case isBinding(e.resource):
 			err = errors.Join(err, i.addBinding(e))
 		default:
+			i.noteFlatNames(e)
 			i.add(e)
 		}
 	}
@@ -211,6 +212,9 @@ func (i *Import) load(s *step) (object *unstructured.Unstructured, digest string
 	}
 	makePortable(object, i.snapshot.Project, i.to.Scope.Name)
 	i.takeMembersOut(s.id, object)
+	if s.hasFlatNames {
+		cutFlatNames(object, i.to.Scope.Name)
+	}
 	return object, digest, nil
 }
 

@@ -46,6 +46,7 @@ type entry struct {
 	offset, length int64
 	// isDeleting is true if it was being deleted, and orphans if its dependents were to outlive it.
 	isDeleting, orphans bool
+	hasFlatNames        bool
 	// storedSize is about what the object will count for against a limit.
 	storedSize int64
 }
@@ -125,7 +126,7 @@ func (s *Snapshot) Add(kind Kind, object *unstructured.Unstructured) error {
 	}
 	e := &entry{
 		id: idOf(kind, metadata), kind: s.kinds[kind.GroupVersionKind()], uid: metadata.GetUID(), owners: metadata.GetOwnerReferences(),
-		offset: s.size, length: int64(len(encoded)), storedSize: int64(storedSize),
+		offset: s.size, length: int64(len(encoded)), storedSize: int64(storedSize), hasFlatNames: hasFlatNames(object.Object),
 		isDeleting: metadata.GetDeletionTimestamp() != nil, orphans: slices.Contains(metadata.GetFinalizers(), metav1.FinalizerOrphanDependents),
 	}
 	if s.byID[e.id] != nil {

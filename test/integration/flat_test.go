@@ -137,6 +137,7 @@ func TestAFlatClusterHasItsProvidersKinds(t *testing.T) {
 	go typed.RunWithContext(t.Context())
 	go partial.RunWithContext(t.Context())
 	harness.Until(t, "the informers of empty kinds", func() bool { return typed.HasSynced() && partial.HasSynced() })
+	s.Admin.Want(http.StatusUnprocessableEntity, http.MethodPatch, providers+"/certs", "spec: {emptyKinds: [{apiVersion: apps, kind: Deployment, resource: deployments}]}")
 	pods := coreIn(flat.nameOf("vendor", "default"), "pods")
 	assert.Equal(t, "PodList", flat.Get(pods).Field("kind"))
 	assert.Empty(t, flat.Watch(pods+"?timeoutSeconds=1").Rest())
@@ -216,6 +217,11 @@ validations: [{expression: "object.metadata.name != 'echo'", messageExpression: 
 	flat.Patch(widgetsIn(inWeb)+"/w/status", "status: {phase: waiting for "+home+"}")
 	web.Patch(widgetsIn("default")+"/w", "spec: {size: 2, note: mine is "+inWeb+"}")
 	web.Want(http.StatusForbidden, http.MethodPatch, widgetsIn("default")+"/w", "spec: {note: "+home+"}")
+	assert.Contains(t, web.Want(http.StatusForbidden, http.MethodPatch, widgetsIn("default")+"/w", "spec: {ref: {namespace: "+inWeb+"}}").Body, "spec.ref.namespace holds")
+	// Nor must it keep the project from being copied, or aim the operator from the copy.
+	assert.Contains(t, plugin{t: t, kubeconfig: s.Kubeconfig()}.warns("create clone --organization acme --from web --with-members"), "loses its suffix")
+	cloned := s.Admin.InProject("clone").Get(widgetsIn("default") + "/w")
+	assert.Equal(t, "mine is web-default, waiting for vendor-default", cloned.Field("spec", "note")+", "+cloned.Field("status", "phase"))
 
 	flat.Create(events, "{metadata: {name: about-all}, involvedObject: {kind: ClusterIssuer, name: ca}}")
 	assert.Equal(t, []string{"about-all"}, s.As("carol").InProject("vendor").Get(events).Names())
