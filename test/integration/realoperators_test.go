@@ -101,7 +101,12 @@ func TestRealOperatorCertManagerServesTwoHundredProjects(t *testing.T) {
 			askForCertificates(projects[len(projects)-1])
 		}
 	}
-	for _, refused := range []string{"Certificate, spec: {secretName: x, issuerRef: {name: x}, duration: 3 months}", "Issuer, spec: {venafi: {zone: x, cloud: {apiTokenSecretRef: {name: x}}}}"} {
+	const certificate = "Certificate, spec: {secretName: x, issuerRef: {kind: ClusterIssuer, name: vendor}, "
+	for _, refused := range []string{
+		certificate + "duration: 3 months}", certificate + "duration: 1s}", certificate + "duration: 1h, renewBefore: 59m}", certificate + "isCA: true}",
+		certificate + "revisionHistoryLimit: -1}", certificate + "renewal: {windows: [{cron: 0 0 30 2 *, windowDuration: 1h}]}}",
+		"Issuer, spec: {venafi: {zone: x, cloud: {apiTokenSecretRef: {name: x}}}}",
+	} {
 		kind, _, _ := strings.Cut(refused, ",")
 		answer := projects[0].Do(http.MethodPost, certManagerAPI+"/namespaces/default/"+strings.ToLower(kind)+"s", "{apiVersion: cert-manager.io/v1, metadata: {name: x}, kind: "+refused+"}")
 		require.Contains(t, answer.Body, "ValidatingAdmissionPolicy 'cert-manager'")
@@ -128,9 +133,9 @@ func TestRealOperatorCertManagerServesTwoHundredProjects(t *testing.T) {
 	for i, project := range projects {
 		due[i] = map[string]*x509.Certificate{"own": awaitCertificate(t, project, "own", nil), "shared": awaitCertificate(t, project, "shared", nil)}
 		for name, certificate := range due[i] {
-			// That makes it due for renewal now, and its successor only once that is as old.
+			// That makes it due for renewal now, and its successor only once that is as old. The policy lets no customer ask for that.
 			renewBefore := min(time.Until(certificate.NotAfter), certificate.NotAfter.Sub(certificate.NotBefore)-10*time.Second)
-			project.Patch(certManagerAPI+"/namespaces/default/certificates/"+name, fmt.Sprintf("spec: {renewBefore: %s}", renewBefore.Round(time.Second)))
+			s.Admin.InProject(fmt.Sprint("p", i)).Patch(certManagerAPI+"/namespaces/default/certificates/"+name, fmt.Sprintf("spec: {renewBefore: %s}", renewBefore.Round(time.Second)))
 		}
 	}
 	for i, project := range projects {
