@@ -58,7 +58,7 @@ func TestParse(t *testing.T) {
 	} {
 		got, err := test.limit.Parse(test.text)
 		if test.refusal != "" {
-			assert.ErrorContains(t, err, test.refusal, test.text)
+			require.ErrorContains(t, err, test.refusal, test.text)
 			continue
 		}
 		require.NoError(t, err)
@@ -77,7 +77,7 @@ func TestFlags(t *testing.T) {
 		defaults.AddFlags(flags)
 		require.NoError(t, flags.Parse([]string{flag}))
 		if refusal != "" {
-			assert.ErrorContains(t, defaults.Validate(), refusal, flag)
+			require.ErrorContains(t, defaults.Validate(), refusal, flag)
 			continue
 		}
 		require.NoError(t, defaults.Validate())

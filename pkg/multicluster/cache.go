@@ -155,7 +155,7 @@ type registration struct {
 func (i *projectInformer) AddEventHandler(handler toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error) {
 	added := &registration{kind: i.kind, handler: handler}
 	if i.visit == nil || !i.visit.take(added) {
-		i.kind.add(i.project, added)
+		i.add(i.project, added)
 		i.replay(i.project, handler)
 	}
 	return added, nil

@@ -80,7 +80,7 @@ func (e example) awaitQueued(b *testing.B, projects int) time.Duration {
 	err := wait.PollUntilContextTimeout(b.Context(), 20*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
 		response, err := e.metrics.Open(ctx, http.MethodGet, "/metrics", "")
 		if err != nil {
-			return false, nil //nolint:nilerr // It does not listen yet.
+			return false, nil // It does not listen yet.
 		}
 		defer response.Body.Close()
 		body, err := io.ReadAll(response.Body)

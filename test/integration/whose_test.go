@@ -109,10 +109,10 @@ func TestKindsAreNamedAsForKubectl(t *testing.T) {
 	backup := filepath.Join(t.TempDir(), "backup.zip")
 	require.Zero(t, apiserver(t, "backup", "--data-dir", s.Dir, backup).Code)
 
-	const unknown = "does not have the kind secerts"
-	assert.Contains(t, alice.fails("export web --exclude secerts"+archiveFlag(t)), unknown)
-	assert.Contains(t, alice.fails("create clone --from web --exclude secerts"), unknown)
-	assert.Contains(t, apiserver(t, strings.Fields("export --project web --exclude secerts --backup "+backup+archiveFlag(t))...).Stderr, unknown)
+	const unknown = "does not have the kind secrtes"
+	assert.Contains(t, alice.fails("export web --exclude secrtes"+archiveFlag(t)), unknown)
+	assert.Contains(t, alice.fails("create clone --from web --exclude secrtes"), unknown)
+	assert.Contains(t, apiserver(t, strings.Fields("export --project web --exclude secrtes --backup "+backup+archiveFlag(t))...).Stderr, unknown)
 
 	assert.Contains(t, alice.run("copy web --to-name copied --exclude serviceaccounts,cm,leases"), "Apart from configmaps, leases.coordination.k8s.io, serviceaccounts, both")
 	file := archiveFlag(t)

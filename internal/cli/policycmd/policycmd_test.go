@@ -28,7 +28,7 @@ func TestOneIsAnAnswerAndTwoIsTrouble(t *testing.T) {
 		"explain cm":                           {code: 0, says: "configmaps is visible"},
 		"explain roles":                        {code: 1, says: "is hidden"},
 		"explain secrets --organization acme":  {code: 1, says: "never served"},
-		"explain secrest":                      {code: 2, says: "did you mean secrets"},
+		"explain secrts":                       {code: 2, says: "did you mean secrets"},
 		"explain cm -o yaml":                   {code: 2, says: "table or json"},
 		"explain cm --user a --organization b": {code: 2, says: "usage"},
 		"check no-such-file":                   {code: 2, says: "no-such-file"},

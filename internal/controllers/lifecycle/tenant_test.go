@@ -55,7 +55,7 @@ func TestSetUp(t *testing.T) {
 			got = append(got, "initialize")
 			return test.failure
 		})
-		assert.ErrorIs(t, err, test.failure, name)
+		require.ErrorIs(t, err, test.failure, name)
 		assert.Equal(t, test.want, got, name)
 	}
 }

@@ -20,7 +20,7 @@ func newFiles(t *testing.T, hasData bool) *Files {
 }
 
 func TestKeysThatClientsTrustAreNeverReplaced(t *testing.T) {
-	assert.ErrorContains(t, newFiles(t, true).Ensure(time.Now()), "is missing")
+	require.ErrorContains(t, newFiles(t, true).Ensure(time.Now()), "is missing")
 
 	files := newFiles(t, false)
 	require.NoError(t, files.Ensure(time.Now()))

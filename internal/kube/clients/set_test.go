@@ -31,7 +31,7 @@ func TestASetSendsToItsOwnContextAndNowhereElse(t *testing.T) {
 	web := platform.In(scope.ForProject("web"))
 	require.Error(t, get(web))
 	require.Error(t, get(web.In(scope.ForPlatform())))
-	assert.ErrorAs(t, get(web.In(scope.ForProject("x/control-plane/.."))), &InvalidScopeError{})
+	require.ErrorAs(t, get(web.In(scope.ForProject("x/control-plane/.."))), &InvalidScopeError{})
 	assert.Equal(t, []string{"/gateway" + scope.ForProject("web").Prefix() + "/version", "/gateway/version"}, paths)
 }
 

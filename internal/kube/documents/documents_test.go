@@ -26,7 +26,7 @@ func TestDecodeEdited(t *testing.T) {
 	} {
 		documents, err := DecodeEdited([]byte(test.text))
 		if test.refusal != "" {
-			assert.ErrorContains(t, err, test.refusal, name)
+			require.ErrorContains(t, err, test.refusal, name)
 			continue
 		}
 		require.NoError(t, err, name)

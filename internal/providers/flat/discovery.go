@@ -67,7 +67,7 @@ func (o OpenAPI) View(ctx context.Context) discovery.View {
 // groupsOf returns a provider's discovery, in the server's order, with its empty kinds added.
 func (c *Cluster) groupsOf(p *provider) (groups []apidiscoveryv2.APIGroupDiscovery) {
 	rules := providers.RulesAtHome(p.Provider)
-	for _, group := range c.Resolver.Catalog.Current().Served.Groups {
+	for _, group := range c.Resolver.Catalog.Current().Groups {
 		for _, version := range group.Versions {
 			for _, resource := range version.Resources {
 				name := schema.GroupVersionResource{Group: group.Name, Version: version.Version, Resource: resource.Resource}

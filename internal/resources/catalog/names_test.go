@@ -24,7 +24,7 @@ func TestNamed(t *testing.T) {
 		"widgets":                          "[widgets.a.example widgets.b.example]",
 		"widgets.v2.b.example":             "[widgets.b.example]",
 		"cm":                               "[cm.a.example]",
-		"secrest":                          "[]",
+		"secrts":                           "[]",
 		"secrets.example":                  "[]",
 	} {
 		assert.Equal(t, want, fmt.Sprint(Named(typed, known)), typed)
