@@ -67,7 +67,7 @@ func (p *Providers) ProjectOf(ctx context.Context, provider *tenantplane.Provide
 	return projectOf(name, enrollment), enrollment != nil
 }
 
-// MarkedBy returns the project of an Enrollment's record, which may have gone since.
+// MarkedBy returns the project of an Enrollment's record, which may have gone since. The record must be one that counts.
 func (p *Providers) MarkedBy(ctx context.Context, provider *tenantplane.Provider, marker *mirror.Record) Project {
 	return projectOf(p.Source.Mirror.Root.Parse(marker.Key).Segment, p.enrollmentIn(ctx, marker, provider))
 }

@@ -153,7 +153,7 @@ func (p *Providers) enrollmentOf(ctx context.Context, in scope.Scope, provider *
 	if marker == nil {
 		return nil
 	}
-	// A project that was deleted by force leaves its keys, until the next of that name is set up.
+	// A project whose key was deleted from etcd by hand leaves the rest, until the next of that name is set up.
 	if project := p.projectRecord(in.Name); project == nil || project.Created > marker.Created {
 		return nil
 	}

@@ -1,7 +1,6 @@
 package objects
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -97,11 +96,14 @@ func (w *stream) followTerms(ctx context.Context, change mirror.Change) (isOfTer
 func (w *stream) sendMarking(ctx context.Context, change mirror.Change) error {
 	g := w.guest
 	project := w.mirror.Root.Parse(change.Key()).Segment
-	// A project that leaves keeps its marker until its objects have been sent, as a lens needs that.
-	g.markers.Set(project, cmp.Or(change.New, change.Old))
 	defer g.markers.Set(project, change.New)
-	if g.SightOf(ctx, change.Old).Equal(g.SightOf(ctx, change.New)) {
+	after := g.SightOf(ctx, change.New)
+	if g.SightOf(ctx, change.Old).Equal(after) {
 		return nil
+	}
+	// A project that leaves keeps its last marker until its objects have been sent, as a lens needs one that counts.
+	if len(after) > 0 {
+		g.markers.Set(project, change.New)
 	}
 	records, err := w.heldAt(change)
 	if err != nil {
