@@ -106,7 +106,8 @@ func (a *Authorizer) authorize(ctx context.Context, attrs authorizer.Attributes,
 	switch {
 	case !a.MayComeTo(ctx, s, u):
 		return authorizer.DecisionDeny, "a project's service account cannot leave its project", nil
-	case a.Guests.IsOnlyGuest(ctx, u) && !IsImpersonation(attrs.GetVerb()):
+	case a.Guests.IsOnlyGuest(ctx, u) && (!attrs.IsResourceRequest() || !IsImpersonation(attrs.GetVerb())):
+		// No binding is asked.
 	case !IsAway(u, s):
 		decision, reason, err = a.askBindings(ctx, s, attrs)
 	case IsOpenToAll(attrs):
