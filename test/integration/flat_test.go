@@ -1,6 +1,7 @@
 package integration_test
 
 import (
+	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/metadata"
@@ -53,7 +55,8 @@ func TestAFlatClusterShowsItsProjectsAndItsHome(t *testing.T) {
 	everywhere, inOne := flat.Watch("/api/v1/configmaps"), coreIn(inWeb, "configmaps")
 	everywhere.Next()
 	everywhere.Next()
-	web.Delete(enrollment)
+	web.Delete(enrollment + "?propagationPolicy=Foreground")
+	web.AwaitCode(http.StatusNotFound, enrollment)
 	gone := everywhere.Next()
 	assert.Equal(t, "DELETED "+inWeb, gone.Type+" "+gone.Object.Namespace)
 	flat.Want(http.StatusNotFound, http.MethodGet, inOne+"/settings", "")
@@ -96,6 +99,7 @@ func TestAFlatClusterIsOnlyForItsProviderAsThat(t *testing.T) {
 	bob.Want(http.StatusNotFound, http.MethodGet, coreIn(inWeb, "secrets/private"), "")
 	assert.Contains(t, bob.Want(http.StatusForbidden, http.MethodGet, coreIn(inWeb, "configmaps"), "").Field("message"), inWeb)
 	bob.Want(http.StatusForbidden, http.MethodGet, harness.Projects, "")
+	bob.Want(http.StatusForbidden, "IMPERSONATE", "/apis", "")
 
 	open := bob.Watch("/api/v1/secrets?fieldSelector=metadata.name=squatters")
 	deleteProject(s, "vendor")
@@ -212,6 +216,9 @@ validations: [{expression: "object.metadata.name != 'echo'", messageExpression: 
 	web.AwaitCode(http.StatusNotFound, allNamespaces+"/"+longNamespace)
 	shown := flat.Get(widgetsIn(inWeb) + "/w")
 	assert.Equal(t, shown.Body, flat.Want(http.StatusOK, http.MethodPut, widgetsIn(inWeb)+"/w", shown.Body).Body)
+	flat.Want(http.StatusBadRequest, http.MethodDelete, widgetsIn(inWeb)+"?fieldSelector=spec.ref.namespace!="+shown.Field("spec", "ref", "namespace"), "")
+	web.Patch(widgetsIn("default")+"/w", "spec: {ref: null}")
+	flat.Want(http.StatusConflict, http.MethodPut, widgetsIn(inWeb)+"/w", shown.Body)
 
 	// What an operator has written must not lock the customer out of their own object.
 	flat.Patch(widgetsIn(inWeb)+"/w/status", "status: {phase: waiting for "+home+"}")
@@ -225,6 +232,37 @@ validations: [{expression: "object.metadata.name != 'echo'", messageExpression: 
 
 	flat.Create(events, "{metadata: {name: about-all}, involvedObject: {kind: ClusterIssuer, name: ca}}")
 	assert.Equal(t, []string{"about-all"}, s.As("carol").InProject("vendor").Get(events).Names())
+}
+
+func TestAnOwnerInAFlatClusterMustBeInItsDependentsProject(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	gadgets := s.CRD("example.com", "Gadget", "Cluster", "")
+	flat, web := startFlat(t, s, flatSpec), enrolledProject(s.Organization("acme", "alice"), "web")
+	inWeb := flat.nameOf("web", "default")
+	ownedBy := func(owner metav1.PartialObjectMetadata) string {
+		return fmt.Sprintf("metadata: {name: owned, ownerReferences: [{apiVersion: %s, kind: %s, name: %s, uid: %s}]}", owner.APIVersion, owner.Kind, owner.Name, owner.UID)
+	}
+	gadget := flat.Create(gadgets, "{apiVersion: example.com/v1, kind: Gadget, metadata: {name: g}}").Object()
+	assert.Contains(t, flat.Want(http.StatusForbidden, http.MethodPost, coreIn(inWeb, "configmaps"), ownedBy(gadget)).Body, "cannot own")
+	flat.Create(coreIn(flat.nameOf("vendor", "default"), "configmaps"), ownedBy(gadget))
+
+	assert.Equal(t, inWeb, flat.Create(coreIn(inWeb, "configmaps"), ownedBy(flat.Get(allNamespaces+"/"+inWeb).Object())).Object().OwnerReferences[0].Name)
+	assert.Equal(t, inWeb, flat.Get(coreIn(inWeb, "configmaps/owned")).Object().OwnerReferences[0].Name)
+	assert.Equal(t, "default", web.Get(configMaps + "/owned").Object().OwnerReferences[0].Name)
+}
+
+func TestAReviewOfAnotherUserIsAnsweredInTheNamespacesProject(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	flat := startFlat(t, s, `rules: [{apiGroups: ["", authorization.k8s.io], resources: [namespaces, subjectaccessreviews], verbs: [list, create]}]`)
+	enrolledProject(s.Organization("acme", "alice"), "web")
+	for user, isAllowed := range map[string]string{"alice": "true", "carol": "false"} {
+		for _, resource := range []string{"secrets", "signers, group: example.com"} {
+			asked := fmt.Sprintf("spec: {user: %s, resourceAttributes: {verb: get, resource: %s, namespace: %s}}", user, resource, flat.nameOf("web", "default"))
+			assert.Equal(t, isAllowed, flat.Create("/apis/authorization.k8s.io/v1/subjectaccessreviews", asked).Field("status", "allowed"), asked)
+		}
+	}
 }
 
 func TestAnObjectThatCannotBeReadStopsAFlatClusterForNobodyElse(t *testing.T) {

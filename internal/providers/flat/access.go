@@ -71,8 +71,10 @@ func (c *Cluster) Admit(ctx context.Context, in scope.Scope, asked authorizer.At
 		return c.Providers.Admit(ctx, in, asked, isReview)
 	}
 	now := c.actedAs(ctx, v, asked.GetUser())
-	if now == nil {
+	if now == nil && tenants.IsMaster(asked.GetUser()) {
 		return nil, "a flat cluster is only for its provider's subjects"
+	} else if now == nil {
+		return nil, "" // The answer is the same whether or not there is such a provider.
 	}
 	home, hasHome := c.ProjectOf(ctx, now, now.Spec.Home)
 	if !hasHome {
@@ -89,7 +91,8 @@ func (c *Cluster) Admit(ctx context.Context, in scope.Scope, asked authorizer.At
 	case pass == nil:
 		return nil, ""
 	case asked.IsReadOnly():
-		return lens{Pass: pass, cluster: c, visit: v, home: home}, allowed
+		// The pass ends a watch when this version's fields change, so the lens must have that version too.
+		return lens{Pass: pass, cluster: c, visit: &visit{provider: c.compiledOf(now), target: v.target}, home: home}, allowed
 	default:
 		return pass, allowed
 	}

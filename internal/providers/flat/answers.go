@@ -38,7 +38,7 @@ func TranslateAnswer(w http.ResponseWriter, req *http.Request, next request.Next
 		return nil
 	}
 	done := request.Work(req.Context())
-	body, err := rewrite(held.body.Bytes(), mediaTypeOf(w.Header()), v.translateAnswer, func(error) {})
+	body, err := rewrite(held.body.Bytes(), mediaTypeOf(w.Header()), v.showAnswer, func(error) {})
 	done()
 	if errors.Is(err, errUnreadable) && held.code >= http.StatusBadRequest {
 		body, err = held.body.Bytes(), nil // Some errors are plain text.
@@ -86,7 +86,7 @@ func (a *heldAnswer) Flush() {
 	}
 }
 
-func (v *visit) translateAnswer(document any) (any, error) {
+func (v *visit) showAnswer(document any) (any, error) {
 	content, isObject := document.(map[string]any)
 	if !isObject {
 		return nil, errUnreadable

@@ -47,15 +47,18 @@ type provider struct {
 
 // providerNamed returns nil if there is none.
 func (c *Cluster) providerNamed(ctx context.Context, name string) *provider {
-	current := c.Named(ctx, name)
-	if current == nil {
-		return nil
+	if current := c.Named(ctx, name); current != nil {
+		return c.compiledOf(current)
 	}
-	if last, isKept := c.compiled.Get(name); isKept && last.(*provider).Provider == current {
+	return nil
+}
+
+func (c *Cluster) compiledOf(version *tenantplane.Provider) *provider {
+	if last, isKept := c.compiled.Get(version.Name); isKept && last.(*provider).Provider == version {
 		return last.(*provider)
 	}
-	made := compile(current)
-	c.compiled.Add(name, made)
+	made := compile(version)
+	c.compiled.Add(version.Name, made)
 	return made
 }
 

@@ -24,7 +24,7 @@ var builtIn = func() serializer.CodecFactory {
 	return serializer.NewCodecFactory(scheme)
 }()
 
-// errUnreadable marks a body that upstream is left to refuse, in its own words.
+// errUnreadable marks a body that is not what its Content-Type says.
 var errUnreadable = errors.New("the body cannot be read")
 
 // edit changes decoded JSON, and returns what is to be encoded.

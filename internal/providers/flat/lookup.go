@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tenantplane/tenantplane/internal/providers"
 	"github.com/tenantplane/tenantplane/internal/providers/flatname"
@@ -70,7 +71,7 @@ func (c *Cluster) lookUp(ctx context.Context, p *provider, name flatName) (_ pla
 		candidates = append(candidates, p.Spec.Home)
 	}
 	for _, candidate := range candidates {
-		if project, isServed := c.ProjectOf(ctx, p.Provider, candidate); isServed {
+		if project, isItsProject := c.ProjectOf(ctx, p.Provider, candidate); isItsProject {
 			if namespace, found := c.lookUpIn(p, project, name); found {
 				return place{project: project, namespace: namespace}, true
 			}
@@ -84,13 +85,27 @@ func (c *Cluster) lookUpIn(p *provider, project providers.Project, name flatName
 	if namespace, found := p.names.oneOf(name.inStem(project.Name), project, name); found {
 		return namespace, true
 	}
+	return p.names.oneOf(c.namespacesOf(project, name.stem), project, name)
+}
+
+// namespacesOf returns the names that start with a text.
+func (c *Cluster) namespacesOf(project providers.Project, start string) (names []string) {
 	prefix := c.Source.Mirror.Root.Prefix(kinds.Namespaces, scope.ForProject(project.Name), "")
-	records, _ := c.Source.Mirror.List(mirror.Prefix(prefix + name.stem))
-	existing := make([]string, len(records))
-	for i, record := range records {
-		existing[i] = strings.TrimPrefix(record.Key, prefix)
+	records, _ := c.Source.Mirror.List(mirror.Prefix(prefix + start))
+	for _, record := range records {
+		names = append(names, strings.TrimPrefix(record.Key, prefix))
 	}
-	return p.names.oneOf(existing, project, name)
+	return names
+}
+
+// namesKnownTo returns, by its flat name, whatever a write's author may have been shown as a namespace of its project.
+func (c *Cluster) namesKnownTo(ctx context.Context, v *visit) map[string]string {
+	known := map[string]string{}
+	for text := range sets.New(c.namespacesOf(v.project, "")...).Insert(c.textsOfStored(ctx)...) {
+		request.Yield(ctx)
+		known[v.provider.names.flat(v.project, text)] = text
+	}
+	return known
 }
 
 // textsOfStored returns every text in the object that a request changes. Only that can explain some of the flat names that it was shown with.

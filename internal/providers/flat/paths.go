@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/util/jsonpath"
@@ -30,7 +31,7 @@ func dotted(texts ...string) (paths []path) {
 }
 
 var (
-	ownNamespace = path{"metadata", "namespace"}
+	ownNamespace, owners = path{"metadata", "namespace"}, path{"metadata", "ownerReferences"}
 
 	// builtInFields must agree with namespacesIn, which has them for the server's own Go types.
 	builtInFields = map[schema.GroupResource][]path{
@@ -68,6 +69,10 @@ func namespacesIn(object runtime.Object) (found []*string) {
 	return found
 }
 
+func isNamespace(owner metav1.OwnerReference) bool {
+	return owner.APIVersion == "v1" && owner.Kind == "Namespace"
+}
+
 var errNotAPath = errors.New("must be the path of a field, such as .spec.secretRef.namespace or .spec.targets[*].namespace")
 
 // parsePath takes kubectl's JSONPath, with or without its braces and its first dot.
@@ -97,25 +102,32 @@ func parsePath(text string) (parsed path, _ error) {
 	return parsed, nil
 }
 
-// rename replaces each text that a path leads to in decoded JSON, unless it is empty. It returns the value, which it has changed in place.
-func (p path) rename(value any, to func(string) string) any {
-	switch value := value.(type) {
-	case string:
-		if len(p) == 0 && value != "" {
-			return to(value)
-		}
-	case []any:
-		for i, item := range value {
-			value[i] = p.rename(item, to)
-		}
-	case map[string]any:
-		for key, inner := range value {
-			if len(p) > 0 && (p[0] == key || p[0] == anyKey) {
-				value[key] = p[1:].rename(inner, to)
-			}
+// each replaces what a path leads to in decoded JSON. It returns the value, which it has changed in place.
+func (p path) each(value any, replace func(any) any) any {
+	list, isList := value.([]any)
+	if len(p) == 0 && !isList {
+		return replace(value)
+	}
+	for i, item := range list {
+		list[i] = p.each(item, replace)
+	}
+	object, _ := value.(map[string]any)
+	for key, inner := range object {
+		if p[0] == key || p[0] == anyKey {
+			object[key] = p[1:].each(inner, replace)
 		}
 	}
 	return value
+}
+
+// rename is each, for the texts that are not empty.
+func (p path) rename(value any, to func(string) string) any {
+	return p.each(value, func(found any) any {
+		if text, _ := found.(string); text != "" {
+			return to(text)
+		}
+		return found
+	})
 }
 
 // below returns what is left of a path at the end of a JSON pointer, or false if that leads elsewhere.

@@ -52,7 +52,7 @@ type question struct {
 }
 
 // Route is the step that gives a request to a flat cluster the URL of a project, or of all projects.
-// It comes before anyone has signed in, so it refuses nobody and does little.
+// It comes before anyone has signed in, so it only reads memory, unless a name that the provider's key has made is not found there.
 func (c *Cluster) Route(w http.ResponseWriter, req *http.Request, next request.Next) error {
 	name, rest, isFlat := cutPrefix(req.URL.Path)
 	if !isFlat {
@@ -65,7 +65,7 @@ func (c *Cluster) Route(w http.ResponseWriter, req *http.Request, next request.N
 		if err != nil {
 			return err
 		}
-		v.rewrite(&location)
+		v.redirect(&location)
 		ctx, in = withVisit(ctx, v), v.in
 	}
 	location.Path = in.Prefix() + location.Path
@@ -118,8 +118,8 @@ func (c *Cluster) targetOf(ctx context.Context, p *provider, asked question) (ta
 	switch {
 	case t.resource == kinds.Namespaces && !isMany:
 		t.flat = asked.name
-	case t.resource == kinds.Namespaces:
-	case t.isServed && resource.Namespaced:
+	case t.resource == kinds.Namespaces: // They are in every project.
+	case resource.Namespaced, !resource.IsListed: // A review may ask about any word, in a namespace.
 		t.flat = asked.namespace
 	default:
 		return t, nil
@@ -137,7 +137,7 @@ func (c *Cluster) targetOf(ctx context.Context, p *provider, asked question) (ta
 	case isMany && (isFlat || t.flat == ""):
 		// A watch of a namespace whose project has left must gain its objects if that enrolls again.
 		t.in, t.place = scope.ForAllProjects(), place{}
-	case t.flat == metav1.NamespaceDefault && t.resource.Resource == kinds.Events.Resource && (asked.verb == "create" || asked.verb == "patch"):
+	case t.flat == metav1.NamespaceDefault && (t.resource == kinds.Events || t.resource == kinds.EventsV1) && (asked.verb == "create" || asked.verb == "patch"):
 		// client-go always sends the Events of cluster-scoped objects there, and those objects are the home's.
 		t.namespace = metav1.NamespaceDefault
 	case t.flat != "":
@@ -170,8 +170,8 @@ func isServed(r resources.Resource) bool {
 
 func (t target) isAbsent() bool { return t.flat != "" && t.namespace == t.flat+absentMark }
 
-// rewrite puts the real namespace in a URL that has no prefix.
-func (v *visit) rewrite(location *url.URL) {
+// redirect puts the real namespace in a URL that has no prefix.
+func (v *visit) redirect(location *url.URL) {
 	if v.flat == "" {
 		return
 	}

@@ -1,6 +1,8 @@
 package flat
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -34,6 +36,14 @@ func (t translation) flat(namespace string) string {
 // Apply takes one of the server's own Go types, or an object that is unstructured.
 func (t translation) Apply(object runtime.Object) {
 	metadata := object.(metav1.Object)
+	if references := metadata.GetOwnerReferences(); slices.ContainsFunc(references, isNamespace) {
+		for i, owner := range references {
+			if isNamespace(owner) {
+				references[i].Name = t.flat(owner.Name)
+			}
+		}
+		metadata.SetOwnerReferences(references)
+	}
 	if t.resource == kinds.Namespaces {
 		t.showNamespace(metadata)
 		return

@@ -65,6 +65,16 @@ func TestAWriteOfANamespaceLosesWhatWasAddedToIt(t *testing.T) {
 	assert.Equal(t, stored(), (&write{visit: v, fields: v.fieldsOf("")}).translateAt("", shown))
 }
 
+func TestMentionsAreCountedAndKeepLittle(t *testing.T) {
+	flat := someNames.flat(web, "default")
+	found := mentionsIn(&unstructured.Unstructured{Object: map[string]any{strings.Repeat("k", 100_000): []any{flat, flat + " " + flat}}})
+	require.Len(t, found, 1)
+	for one, count := range found {
+		assert.LessOrEqual(t, len(one.at), maxPlace)
+		assert.Equal(t, 3, count)
+	}
+}
+
 func TestWhereFlatNamesAreFound(t *testing.T) {
 	flat := someNames.flat(web, "default")
 	custom := func(content map[string]any) runtime.Object { return &unstructured.Unstructured{Object: content} }

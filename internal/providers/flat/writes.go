@@ -21,7 +21,9 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/handlers/negotiation"
 	"k8s.io/apiserver/pkg/warning"
 
+	"github.com/tenantplane/tenantplane/internal/providers/flatname"
 	"github.com/tenantplane/tenantplane/internal/request"
+	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 )
 
@@ -29,18 +31,19 @@ import (
 func (c *Cluster) TranslateWrite(w http.ResponseWriter, req *http.Request, next request.Next) error {
 	ctx := req.Context()
 	v, info := visitOf(ctx), request.Info(ctx)
-	if req.Method == http.MethodGet || !v.isServed {
+	// The body of a read, or of a long-running request, has not been bounded.
+	if slices.Contains(verbsToRead, info.Verb) || request.From(ctx).IsLongRunning() || !v.isServed {
 		return next(w, req)
 	}
 	if v.resource == kinds.Namespaces && v.isAbsent() && mediaTypeOf(req.Header) == string(types.ApplyYAMLPatchType) {
 		// Upstream would first complain of the name that stands for none.
 		return apierrors.NewForbidden(v.resource, v.flat, errors.New(onlyProjectsMakeNamespaces))
 	}
-	write := &write{visit: v, fields: v.fieldsOf(info.Subresource), cluster: c, stored: sync.OnceValue(func() []string { return c.textsOfStored(ctx) })}
+	write := &write{visit: v, fields: v.fieldsOf(info.Subresource), known: sync.OnceValue(func() map[string]string { return c.namesKnownTo(ctx, v) })}
 	req = req.Clone(ctx)
 	var err error
 	if req.Method == http.MethodDelete {
-		write.translateSelector(req.URL)
+		err = write.translateSelector(req.URL)
 	} else if req.ContentLength != 0 {
 		err = write.translateBody(req)
 	}
@@ -62,10 +65,12 @@ func (v *visit) fieldsOf(subresource string) []path {
 type write struct {
 	*visit
 
-	cluster *Cluster
-	fields  []path
-	stored  func() []string
+	fields []path
+	// known is for the flat names whose stems do not hold their namespaces.
+	known   func() map[string]string
 	refused field.ErrorList
+	// isStale is true if it holds a flat name of this project that nothing explains any more.
+	isStale bool
 }
 
 func (w *write) translateBody(req *http.Request) error {
@@ -85,14 +90,19 @@ func (w *write) translateBody(req *http.Request) error {
 	var duplicates []error
 	translated, err := rewrite(body, mediaType, change, func(duplicate error) { duplicates = append(duplicates, duplicate) })
 	validation := req.URL.Query().Get("fieldValidation")
+	resource, name := request.From(req.Context()).Resource, request.Info(req.Context()).Name
 	switch {
+	case errors.Is(err, errUnreadable) && mediaType == runtime.ContentTypeProtobuf && resource.Origin == resources.BuiltIn:
+		// Upstream would guess its kind, and take it as it is.
+		return apierrors.NewBadRequest("the body is not protobuf that names its apiVersion and kind")
 	case errors.Is(err, errUnreadable), len(duplicates) > 0 && validation == metav1.FieldValidationStrict:
 		translated = body // Upstream refuses it, in its own words.
 	case err != nil:
 		return err
+	case w.isStale:
+		return apierrors.NewConflict(w.resource, name, errors.New("it names a namespace that has gone, and that the object no longer names: read it again"))
 	case len(w.refused) > 0:
-		resource := request.From(req.Context()).Resource
-		return apierrors.NewInvalid(schema.GroupKind{Group: resource.Group, Kind: resource.Kind}, request.Info(req.Context()).Name, w.refused)
+		return apierrors.NewInvalid(schema.GroupKind{Group: resource.Group, Kind: resource.Kind}, name, w.refused)
 	}
 	if validation == "" || validation == metav1.FieldValidationWarn {
 		for _, duplicate := range duplicates { // Upstream no longer sees them.
@@ -116,6 +126,9 @@ func (w *write) translateAt(pointer string, value any) any {
 			value = rest.rename(value, func(flat string) string { return w.realOfField(at, flat) })
 		}
 	}
+	if rest, isOnTheWay := owners.below(pointer); isOnTheWay {
+		value = rest.each(value, w.translateOwner)
+	}
 	if rest, isOnTheWay := (path{"metadata", "labels"}).below(pointer); isOnTheWay && w.resource == kinds.Namespaces {
 		for _, label := range addedLabels {
 			if object, isObject := value.(map[string]any); isObject {
@@ -124,6 +137,13 @@ func (w *write) translateAt(pointer string, value any) any {
 		}
 	}
 	return value
+}
+
+func (w *write) translateOwner(reference any) any {
+	if owner, _ := reference.(map[string]any); owner["apiVersion"] == "v1" && owner["kind"] == "Namespace" {
+		path{"name"}.rename(owner, func(flat string) string { return w.realOfField(owners, flat) })
+	}
+	return reference
 }
 
 // realOfOwn leaves upstream to refuse an object whose namespace is not that of its URL.
@@ -148,13 +168,15 @@ func (w *write) realOfField(at path, flat string) string {
 
 func (w *write) realOf(flat string) (namespace string, found bool) {
 	name, isFlat := w.provider.names.parse(flat)
-	if !isFlat {
+	if !isFlat || name.tag != flatname.TagOf(w.project.Name) {
 		return "", false
 	}
-	if namespace, found := w.cluster.lookUpIn(w.provider, w.project, name); found {
+	if namespace, found := w.provider.names.oneOf(name.inStem(w.project.Name), w.project, name); found {
 		return namespace, true
 	}
-	return w.provider.names.oneOf(w.stored(), w.project, name)
+	namespace, found = w.known()[flat]
+	w.isStale = w.isStale || !found
+	return namespace, found
 }
 
 func (w *write) translateJSONPatch(document any) (any, error) {
@@ -196,7 +218,7 @@ func (w *write) isAddedLabel(pointer string) bool {
 }
 
 // translateSelector is for the deletion of a collection, which selects among objects as they are stored.
-func (w *write) translateSelector(location *url.URL) {
+func (w *write) translateSelector(location *url.URL) error {
 	query := location.Query()
 	selector, err := fields.ParseAndTransformSelector(query.Get("fieldSelector"), func(name, value string) (string, string, error) {
 		holdsNamespace := name == ownNamespace.String() || slices.ContainsFunc(w.fields, func(at path) bool { return at.String() == name })
@@ -208,8 +230,13 @@ func (w *write) translateSelector(location *url.URL) {
 		}
 		return name, value + absentMark, nil
 	})
+	if w.isStale {
+		// With != it would delete the very objects that it was meant to spare.
+		return apierrors.NewBadRequest("the field selector names a namespace that has gone: delete the objects by name")
+	}
 	if err == nil && !selector.Empty() { // Upstream refuses one that is malformed.
 		query.Set("fieldSelector", selector.String())
 		location.RawQuery = query.Encode()
 	}
+	return nil
 }

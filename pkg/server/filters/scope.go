@@ -14,7 +14,7 @@ import (
 )
 
 // WithScope strips the tenant's prefix from the URL, and puts one Scope in the context
-// of every request. It must be outermost, so that the rest of the chain sees ordinary
+// of every request. It must come before upstream's chain, so that that sees ordinary
 // Kubernetes paths. RequestURI keeps the prefix, for the HTTP log.
 func WithScope(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
