@@ -137,6 +137,11 @@ func (f *fleet) costsOfTen() []time.Duration {
 	}, f.Process)
 }
 
+// awaitIdle lets the controllers finish, and lets go of what has been decoded, so that two starts meet the same server.
+func (f *fleet) awaitIdle() {
+	harness.Until(f.b, "an idle server", func() bool { return f.idlePercent(6*time.Second) < 10 })
+}
+
 func (f *fleet) openWatches(resource string) float64 {
 	return f.Admin.Metric("apiserver_longrunning_requests", `resource="`+resource+`"`)
 }
@@ -157,9 +162,11 @@ spec: {subjects: [{kind: User, name: bob}], rules: [{apiGroups: [coordination.k8
 	inParallel(b, 1, 0, 10, func(i int) error { return enroll(f.project(i), "few") })
 	amongTen := f.costsOfTen()
 	f.growEnrolled(10, total/10)
+	f.awaitIdle()
 	first := startExample(b, heartbeats)
 	shared := first.awaitQueued(b, total/10)
 	first.Kill()
+	f.awaitIdle()
 	forEach := startCacheForEach(b, heartbeats.Config, total/10)
 	report("%d projects: ready in %v, and with a cache for each in %v: %.1f times as fast", total/10, shared, forEach, ratio(forEach, shared))
 
