@@ -2,6 +2,7 @@ package flat
 
 import (
 	"context"
+	"hash/maphash"
 	"slices"
 	"strings"
 	"sync"
@@ -21,25 +22,28 @@ import (
 
 // enrolled finds a provider's projects by their tags. It is all that the flat cluster keeps for a project, and it keeps nothing for a namespace.
 type enrolled struct {
-	mu    sync.RWMutex
-	byTag map[tagged][]string
+	mu sync.RWMutex
+	// byTag is keyed by a hash of the provider's name and the tag, which takes less room than they would.
+	byTag map[uint64][]string
 }
 
-type tagged struct{ provider, tag string }
+var tagSeed = maphash.MakeSeed()
+
+func tagged(provider, tag string) uint64 { return maphash.String(tagSeed, provider+"/"+tag) }
 
 func followEnrolled(m *mirror.Mirror) *enrolled {
-	e := &enrolled{byTag: map[tagged][]string{}}
+	e := &enrolled{byTag: map[uint64][]string{}}
 	m.Subscribe(func(at keys.Location, change mirror.Change) {
 		if m.IsMarker(at) {
 			// A part of a key would keep all of it in memory.
-			e.set(strings.Clone(at.Name), strings.Clone(at.Segment), change.New != nil)
+			e.set(at.Name, strings.Clone(at.Segment), change.New != nil)
 		}
 	})
 	return e
 }
 
 func (e *enrolled) set(provider, project string, isEnrolled bool) {
-	key := tagged{provider: provider, tag: strings.Clone(flatname.TagOf(project))}
+	key := tagged(provider, flatname.TagOf(project))
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	projects := slices.DeleteFunc(e.byTag[key], func(other string) bool { return other == project })
@@ -55,7 +59,7 @@ func (e *enrolled) set(provider, project string, isEnrolled bool) {
 func (e *enrolled) find(provider, tag string) []string {
 	e.mu.RLock()
 	defer e.mu.RUnlock()
-	return slices.Clone(e.byTag[tagged{provider: provider, tag: tag}])
+	return slices.Clone(e.byTag[tagged(provider, tag)])
 }
 
 // place is a namespace of a project. The namespace need not exist.

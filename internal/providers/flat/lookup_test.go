@@ -3,7 +3,6 @@ package flat
 import (
 	"fmt"
 	"runtime"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -12,7 +11,7 @@ import (
 )
 
 func TestAProjectIsFoundByItsTagWhileItIsEnrolled(t *testing.T) {
-	e := &enrolled{byTag: map[tagged][]string{}}
+	e := &enrolled{byTag: map[uint64][]string{}}
 	e.set("certs", "web", true)
 	e.set("certs", "web", true)
 	e.set("dns", "db", true)
@@ -33,9 +32,9 @@ func BenchmarkFlatIndex(b *testing.B) {
 		runtime.ReadMemStats(&stats)
 		return float64(stats.HeapAlloc)
 	}
-	before, e := heap(), &enrolled{byTag: map[tagged][]string{}}
+	before, e := heap(), &enrolled{byTag: map[uint64][]string{}}
 	for i := range projects {
-		e.set(strings.Clone("cert-manager"), fmt.Sprint("a-customers-project-", i), true)
+		e.set("cert-manager", fmt.Sprint("a-customers-project-", i), true)
 	}
 	b.ReportMetric((heap()-before)/projects, "bytes/project")
 	runtime.KeepAlive(e)
