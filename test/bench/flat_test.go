@@ -78,7 +78,9 @@ spec: {home: home, subjects: [{kind: User, name: bob}], rules: [{apiGroups: [coo
 	bob, config := f.As("bob"), rest.CopyConfig(f.As("bob").Config)
 	config.Host += tenantplane.FlatClusterPath("heartbeats")
 	flat := harness.NewClient(b, config)
-	f.growEnrolled(0, total)
+	f.growEnrolled(0, 100)
+	compareRequests(f, flat, bob)
+	f.growEnrolled(100, total)
 
 	time.Sleep(12 * time.Second) // What was decoded is kept for a while.
 	before := f.footprint()
@@ -102,7 +104,11 @@ spec: {home: home, subjects: [{kind: User, name: bob}], rules: [{apiGroups: [coo
 	after := f.footprint()
 	report("once every namespace has been used, with a watch open: %.0f more goroutines, and %.0f more bytes for each namespace",
 		after.goroutines-before.goroutines, (after.liveKiB-before.liveKiB)*1024/float64(total))
+}
 
+// compareRequests runs among few projects. Among many, each of the rare garbage collections would fall on one side.
+func compareRequests(f *fleet, flat, bob *harness.Client) {
+	b, leases := f.b, flat.Get(allLeases).List().Items
 	own := bob.InProject(leases[1].Annotations[scope.ProjectAnnotation])
 	loads := append(everydayLoads(b, flat, "flat", "/apis/coordination.k8s.io/v1/namespaces/"+leases[0].Namespace+"/leases"),
 		everydayLoads(b, own, "own", "/apis/coordination.k8s.io/v1/namespaces/default/leases")...)
@@ -110,5 +116,8 @@ spec: {home: home, subjects: [{kind: User, name: bob}], rules: [{apiGroups: [coo
 	for i, l := range loads[:len(loads)/2] {
 		inProject := costs[i+len(loads)/2]
 		report("%-18s %v, and in a project %v: %.2f", l.name, costs[i], inProject, ratio(costs[i], inProject))
+	}
+	for _, lease := range leases[:2] {
+		f.Admin.InProject(lease.Annotations[scope.ProjectAnnotation]).Delete("/apis/coordination.k8s.io/v1/namespaces/default/leases?fieldSelector=metadata.name!=agent")
 	}
 }
