@@ -72,7 +72,8 @@ func (p *plugin) newKubeconfig() *cobra.Command {
 			namespace := account.Namespace
 			if isFlat {
 				cluster.Server = strings.TrimSuffix(cluster.Server, "/") + tenantplane.FlatClusterPath(provider)
-				if namespace, err = flatNameOfHome(command.Context(), p.server.Config, cluster.Server, in.Scope.Name, token.Token); err != nil {
+				namespace, err = flatNameOfHome(command.Context(), p.server.Config, cluster.Server, in.Scope.Name, token.Token)
+				if err != nil {
 					return err
 				}
 			}

@@ -72,7 +72,8 @@ func rewriteYAML(body []byte, change edit, onDuplicate func(error)) ([]byte, err
 	asJSON, duplicate := yaml.YAMLToJSONStrict(body)
 	if duplicate != nil {
 		var err error
-		if asJSON, err = yaml.YAMLToJSON(body); err != nil {
+		asJSON, err = yaml.YAMLToJSON(body)
+		if err != nil {
 			return nil, errUnreadable
 		}
 		onDuplicate(duplicate)

@@ -121,7 +121,8 @@ func (c *Cluster) textsOfStored(ctx context.Context) (texts []string) {
 		return nil
 	}
 	if _, isHeld := record.Held(); !isHeld {
-		if record, _, _ = c.Source.Mirror.GetFromEtcd(ctx, record.Key, 0); record == nil {
+		record, _, _ = c.Source.Mirror.GetFromEtcd(ctx, record.Key, 0)
+		if record == nil {
 			return nil
 		}
 	}

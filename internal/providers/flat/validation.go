@@ -47,7 +47,8 @@ func validateFields(all []tenantplane.NamespaceFields) (errs field.ErrorList) {
 		if len(declared.Paths) == 0 {
 			errs = append(errs, field.Required(root.Index(i).Child("paths"), ""))
 		}
-		if count += len(declared.Paths); count > maxPaths {
+		count += len(declared.Paths)
+		if count > maxPaths {
 			return field.ErrorList{field.Forbidden(root, fmt.Sprintf("may have at most %d paths in all", maxPaths))}
 		}
 		for j, text := range declared.Paths {
