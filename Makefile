@@ -5,7 +5,7 @@ GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 
-.PHONY: build run test test-unit test-race test-operators test-faults conformance bench lint generate generate-code dist
+.PHONY: build run test test-slow test-unit test-race test-operators test-faults conformance bench lint generate generate-code dist
 
 build:
 	go build -o bin/ ./cmd/...
@@ -13,11 +13,22 @@ build:
 run: build
 	bin/apiserver --demo --feature-gates=DiscoveryContextFilter=true
 
+# The integration tests in these files are about load, faults, moving data and other people's programs. They take half of the time.
+SLOW_FILES := budgets bounds shared neighbours longlists history readcache
+SLOW_FILES += stale whosedata damage replicas unreadable converter start flags
+SLOW_FILES += upgrade format2 move migration transfer whole whose frommilo
+SLOW_FILES += deploy monitoring garbage backendgarbage flatdifferential flatoperators providerinformer multicluster
+SLOW_TESTS = ^($(shell sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' $(SLOW_FILES:%=test/integration/%_test.go) | paste -s -d '|' -))$$
+
 # The integration tests run programs that Go's test cache knows nothing about.
 # They often wait for those, so more of them run at once than a small machine has cores.
-# The programs are built first, or two packages of tests would write the same binary at once.
-test: build
-	go test -count=1 -timeout=20m -parallel=4 ./...
+INTEGRATION = go test -vet=off -count=1 -timeout=20m -parallel=4 ./test/integration
+
+test: build test-unit
+	@$(INTEGRATION) -skip='$(SLOW_TESTS)'
+
+test-slow: build
+	@$(INTEGRATION) -run='$(SLOW_TESTS)'
 
 # Every package's own tests. None starts the server binary, so Go's test cache can be trusted. make lint runs go vet.
 test-unit:
