@@ -91,11 +91,14 @@ func CheckForNewProject(ctx context.Context, snapshot *Snapshot, to Client, proj
 	// With the filter on, the platform does not tell a customer what it serves. Check then does, once the project exists.
 	isTold := isServed(platform.Kube.Discovery(), Kind{Resource: kinds.Namespaces.Resource, Version: "v1"})
 	for _, s := range c.steps {
+		if checked.Has(s.kind) {
+			continue
+		}
 		// Whether it may have definitions depends on its organization's labels too, so that is checked once it exists.
-		if isTold && !checked.Has(s.kind) && !kinds.IsDefinition(s.resource) && !isServed(platform.Kube.Discovery(), *s.kind) && !c.addDefinitionOf(*s.kind) {
+		if isTold && !kinds.IsDefinition(s.resource) && !isServed(platform.Kube.Discovery(), *s.kind) && !c.addDefinitionOf(*s.kind) {
 			c.blockers.Add("%s would have no kind %s in version %s: %s", to.Scope, s.resource, s.kind.Version, wayOn(*s.kind))
 		}
-		if enrollment := c.providerOf(*s.kind); !checked.Has(s.kind) && enrollment != nil && !options.WithMembers && !c.wasAutomatic(enrollment) {
+		if enrollment := c.providerOf(*s.kind); enrollment != nil && !options.WithMembers && !c.wasAutomatic(enrollment) {
 			c.blockers.Add("%s are for the projects that have enabled the provider %s: add --with-members, or --exclude %[1]s", s.resource, enrollment.name)
 		}
 		checked.Insert(s.kind)
