@@ -1,5 +1,5 @@
-// Package v1alpha1 holds the kinds of the group tenantplane.io: Plan, Provider and Enrollment, which are stored, and
-// Membership, Member, Offer and Usage, which the server works out for each request.
+// Package v1alpha1 holds the kinds of the group tenantplane.io: Plan, Provider and Enrollment, which are stored in etcd;
+// Membership, Member, Offer and Usage, which the server works out for each request; and Activity, Restore and the other kinds of history.
 //
 // +kubebuilder:object:generate=true
 // +kubebuilder:skip

@@ -68,6 +68,17 @@ type PlanLimits struct {
 	CRDRules *int64 `json:"crdRules,omitempty"`
 	// AdmissionPolicies is how many validating, and how many mutating, policies a project may have. It may have twice as many bindings.
 	AdmissionPolicies *int64 `json:"admissionPolicies,omitempty"`
+
+	// ActivityDays is how long a project's activity is kept.
+	ActivityDays *int64 `json:"activityDays,omitempty"`
+	// ActivitiesPerDay is how many entries a project gets in a day, before its busiest actors' are summarized.
+	ActivitiesPerDay *int64 `json:"activitiesPerDay,omitempty"`
+	// HistoryDays is how long old values are kept, and so how far back a project can be restored.
+	HistoryDays *int64 `json:"historyDays,omitempty"`
+	// HistoryBytes is how much a project's old values may take, before it loses the oldest.
+	HistoryBytes *resource.Quantity `json:"historyBytes,omitempty"`
+	// TotalHistoryBytes is the same for all of an organization's projects, deleted ones included.
+	TotalHistoryBytes *resource.Quantity `json:"totalHistoryBytes,omitempty"`
 }
 
 // PlanList is a list of plans.

@@ -15,7 +15,9 @@ var SchemeGroupVersion = schema.GroupVersion{Group: GroupName, Version: "v1alpha
 // AddToScheme registers the kinds.
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(SchemeGroupVersion, &Plan{}, &PlanList{}, &Membership{}, &MembershipList{}, &Member{}, &MemberList{}, &Usage{}, &UsageList{},
-		&Provider{}, &ProviderList{}, &Enrollment{}, &EnrollmentList{}, &Offer{}, &OfferList{})
+		&Provider{}, &ProviderList{}, &Enrollment{}, &EnrollmentList{}, &Offer{}, &OfferList{},
+		&Activity{}, &ActivityList{}, &Difference{}, &Restore{}, &RestoreList{}, &Moment{}, &Erasure{},
+		&DeletedProject{}, &DeletedProjectList{}, &DeletedOrganization{}, &DeletedOrganizationList{})
 	metav1.AddToGroupVersion(scheme, SchemeGroupVersion)
 	return nil
 }

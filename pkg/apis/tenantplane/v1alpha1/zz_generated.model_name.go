@@ -6,6 +6,56 @@
 package v1alpha1
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Activity) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.Activity"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ActivityList) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.ActivityList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Actor) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.Actor"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Cause) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.Cause"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in DeletedOrganization) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.DeletedOrganization"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in DeletedOrganizationList) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.DeletedOrganizationList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in DeletedProject) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.DeletedProject"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in DeletedProjectList) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.DeletedProjectList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in DeletedTenant) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.DeletedTenant"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Difference) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.Difference"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in EmptyKind) OpenAPIModelName() string {
 	return "io.tenantplane.v1alpha1.EmptyKind"
 }
@@ -31,8 +81,18 @@ func (in EnrollmentStatus) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Erasure) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.Erasure"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in Grant) OpenAPIModelName() string {
 	return "io.tenantplane.v1alpha1.Grant"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in GrantChange) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.GrantChange"
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
@@ -53,6 +113,21 @@ func (in Membership) OpenAPIModelName() string {
 // OpenAPIModelName returns the OpenAPI model name for this type.
 func (in MembershipList) OpenAPIModelName() string {
 	return "io.tenantplane.v1alpha1.MembershipList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Moment) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.Moment"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in MomentSpec) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.MomentSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in MomentStatus) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.MomentStatus"
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
@@ -121,6 +196,36 @@ func (in ResourceUsage) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Restore) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.Restore"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in RestoreList) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.RestoreList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in RestoreSpec) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.RestoreSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in RestoreStatus) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.RestoreStatus"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in RestoreStep) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.RestoreStep"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Selection) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.Selection"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in ServedResource) OpenAPIModelName() string {
 	return "io.tenantplane.v1alpha1.ServedResource"
 }
@@ -128,6 +233,11 @@ func (in ServedResource) OpenAPIModelName() string {
 // OpenAPIModelName returns the OpenAPI model name for this type.
 func (in Subject) OpenAPIModelName() string {
 	return "io.tenantplane.v1alpha1.Subject"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Target) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.Target"
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
