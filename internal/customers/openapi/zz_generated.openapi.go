@@ -13,33 +13,638 @@ import (
 
 func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenAPIDefinition {
 	return map[string]common.OpenAPIDefinition{
-		v1alpha1.EmptyKind{}.OpenAPIModelName():        schema_pkg_apis_tenantplane_v1alpha1_EmptyKind(ref),
-		v1alpha1.Enrollment{}.OpenAPIModelName():       schema_pkg_apis_tenantplane_v1alpha1_Enrollment(ref),
-		v1alpha1.EnrollmentList{}.OpenAPIModelName():   schema_pkg_apis_tenantplane_v1alpha1_EnrollmentList(ref),
-		v1alpha1.EnrollmentSpec{}.OpenAPIModelName():   schema_pkg_apis_tenantplane_v1alpha1_EnrollmentSpec(ref),
-		v1alpha1.EnrollmentStatus{}.OpenAPIModelName(): schema_pkg_apis_tenantplane_v1alpha1_EnrollmentStatus(ref),
-		v1alpha1.Grant{}.OpenAPIModelName():            schema_pkg_apis_tenantplane_v1alpha1_Grant(ref),
-		v1alpha1.Member{}.OpenAPIModelName():           schema_pkg_apis_tenantplane_v1alpha1_Member(ref),
-		v1alpha1.MemberList{}.OpenAPIModelName():       schema_pkg_apis_tenantplane_v1alpha1_MemberList(ref),
-		v1alpha1.Membership{}.OpenAPIModelName():       schema_pkg_apis_tenantplane_v1alpha1_Membership(ref),
-		v1alpha1.MembershipList{}.OpenAPIModelName():   schema_pkg_apis_tenantplane_v1alpha1_MembershipList(ref),
-		v1alpha1.NamespaceFields{}.OpenAPIModelName():  schema_pkg_apis_tenantplane_v1alpha1_NamespaceFields(ref),
-		v1alpha1.Offer{}.OpenAPIModelName():            schema_pkg_apis_tenantplane_v1alpha1_Offer(ref),
-		v1alpha1.OfferList{}.OpenAPIModelName():        schema_pkg_apis_tenantplane_v1alpha1_OfferList(ref),
-		v1alpha1.Plan{}.OpenAPIModelName():             schema_pkg_apis_tenantplane_v1alpha1_Plan(ref),
-		v1alpha1.PlanLimits{}.OpenAPIModelName():       schema_pkg_apis_tenantplane_v1alpha1_PlanLimits(ref),
-		v1alpha1.PlanList{}.OpenAPIModelName():         schema_pkg_apis_tenantplane_v1alpha1_PlanList(ref),
-		v1alpha1.PlanSpec{}.OpenAPIModelName():         schema_pkg_apis_tenantplane_v1alpha1_PlanSpec(ref),
-		v1alpha1.Provider{}.OpenAPIModelName():         schema_pkg_apis_tenantplane_v1alpha1_Provider(ref),
-		v1alpha1.ProviderList{}.OpenAPIModelName():     schema_pkg_apis_tenantplane_v1alpha1_ProviderList(ref),
-		v1alpha1.ProviderRule{}.OpenAPIModelName():     schema_pkg_apis_tenantplane_v1alpha1_ProviderRule(ref),
-		v1alpha1.ProviderSpec{}.OpenAPIModelName():     schema_pkg_apis_tenantplane_v1alpha1_ProviderSpec(ref),
-		v1alpha1.ProviderStatus{}.OpenAPIModelName():   schema_pkg_apis_tenantplane_v1alpha1_ProviderStatus(ref),
-		v1alpha1.ResourceUsage{}.OpenAPIModelName():    schema_pkg_apis_tenantplane_v1alpha1_ResourceUsage(ref),
-		v1alpha1.ServedResource{}.OpenAPIModelName():   schema_pkg_apis_tenantplane_v1alpha1_ServedResource(ref),
-		v1alpha1.Subject{}.OpenAPIModelName():          schema_pkg_apis_tenantplane_v1alpha1_Subject(ref),
-		v1alpha1.Usage{}.OpenAPIModelName():            schema_pkg_apis_tenantplane_v1alpha1_Usage(ref),
-		v1alpha1.UsageList{}.OpenAPIModelName():        schema_pkg_apis_tenantplane_v1alpha1_UsageList(ref),
+		v1alpha1.Activity{}.OpenAPIModelName():                schema_pkg_apis_tenantplane_v1alpha1_Activity(ref),
+		v1alpha1.ActivityList{}.OpenAPIModelName():            schema_pkg_apis_tenantplane_v1alpha1_ActivityList(ref),
+		v1alpha1.Actor{}.OpenAPIModelName():                   schema_pkg_apis_tenantplane_v1alpha1_Actor(ref),
+		v1alpha1.Cause{}.OpenAPIModelName():                   schema_pkg_apis_tenantplane_v1alpha1_Cause(ref),
+		v1alpha1.DeletedOrganization{}.OpenAPIModelName():     schema_pkg_apis_tenantplane_v1alpha1_DeletedOrganization(ref),
+		v1alpha1.DeletedOrganizationList{}.OpenAPIModelName(): schema_pkg_apis_tenantplane_v1alpha1_DeletedOrganizationList(ref),
+		v1alpha1.DeletedProject{}.OpenAPIModelName():          schema_pkg_apis_tenantplane_v1alpha1_DeletedProject(ref),
+		v1alpha1.DeletedProjectList{}.OpenAPIModelName():      schema_pkg_apis_tenantplane_v1alpha1_DeletedProjectList(ref),
+		v1alpha1.DeletedTenant{}.OpenAPIModelName():           schema_pkg_apis_tenantplane_v1alpha1_DeletedTenant(ref),
+		v1alpha1.Difference{}.OpenAPIModelName():              schema_pkg_apis_tenantplane_v1alpha1_Difference(ref),
+		v1alpha1.EmptyKind{}.OpenAPIModelName():               schema_pkg_apis_tenantplane_v1alpha1_EmptyKind(ref),
+		v1alpha1.Enrollment{}.OpenAPIModelName():              schema_pkg_apis_tenantplane_v1alpha1_Enrollment(ref),
+		v1alpha1.EnrollmentList{}.OpenAPIModelName():          schema_pkg_apis_tenantplane_v1alpha1_EnrollmentList(ref),
+		v1alpha1.EnrollmentSpec{}.OpenAPIModelName():          schema_pkg_apis_tenantplane_v1alpha1_EnrollmentSpec(ref),
+		v1alpha1.EnrollmentStatus{}.OpenAPIModelName():        schema_pkg_apis_tenantplane_v1alpha1_EnrollmentStatus(ref),
+		v1alpha1.Erasure{}.OpenAPIModelName():                 schema_pkg_apis_tenantplane_v1alpha1_Erasure(ref),
+		v1alpha1.Grant{}.OpenAPIModelName():                   schema_pkg_apis_tenantplane_v1alpha1_Grant(ref),
+		v1alpha1.GrantChange{}.OpenAPIModelName():             schema_pkg_apis_tenantplane_v1alpha1_GrantChange(ref),
+		v1alpha1.Member{}.OpenAPIModelName():                  schema_pkg_apis_tenantplane_v1alpha1_Member(ref),
+		v1alpha1.MemberList{}.OpenAPIModelName():              schema_pkg_apis_tenantplane_v1alpha1_MemberList(ref),
+		v1alpha1.Membership{}.OpenAPIModelName():              schema_pkg_apis_tenantplane_v1alpha1_Membership(ref),
+		v1alpha1.MembershipList{}.OpenAPIModelName():          schema_pkg_apis_tenantplane_v1alpha1_MembershipList(ref),
+		v1alpha1.Moment{}.OpenAPIModelName():                  schema_pkg_apis_tenantplane_v1alpha1_Moment(ref),
+		v1alpha1.MomentSpec{}.OpenAPIModelName():              schema_pkg_apis_tenantplane_v1alpha1_MomentSpec(ref),
+		v1alpha1.MomentStatus{}.OpenAPIModelName():            schema_pkg_apis_tenantplane_v1alpha1_MomentStatus(ref),
+		v1alpha1.NamespaceFields{}.OpenAPIModelName():         schema_pkg_apis_tenantplane_v1alpha1_NamespaceFields(ref),
+		v1alpha1.Offer{}.OpenAPIModelName():                   schema_pkg_apis_tenantplane_v1alpha1_Offer(ref),
+		v1alpha1.OfferList{}.OpenAPIModelName():               schema_pkg_apis_tenantplane_v1alpha1_OfferList(ref),
+		v1alpha1.Plan{}.OpenAPIModelName():                    schema_pkg_apis_tenantplane_v1alpha1_Plan(ref),
+		v1alpha1.PlanLimits{}.OpenAPIModelName():              schema_pkg_apis_tenantplane_v1alpha1_PlanLimits(ref),
+		v1alpha1.PlanList{}.OpenAPIModelName():                schema_pkg_apis_tenantplane_v1alpha1_PlanList(ref),
+		v1alpha1.PlanSpec{}.OpenAPIModelName():                schema_pkg_apis_tenantplane_v1alpha1_PlanSpec(ref),
+		v1alpha1.Provider{}.OpenAPIModelName():                schema_pkg_apis_tenantplane_v1alpha1_Provider(ref),
+		v1alpha1.ProviderList{}.OpenAPIModelName():            schema_pkg_apis_tenantplane_v1alpha1_ProviderList(ref),
+		v1alpha1.ProviderRule{}.OpenAPIModelName():            schema_pkg_apis_tenantplane_v1alpha1_ProviderRule(ref),
+		v1alpha1.ProviderSpec{}.OpenAPIModelName():            schema_pkg_apis_tenantplane_v1alpha1_ProviderSpec(ref),
+		v1alpha1.ProviderStatus{}.OpenAPIModelName():          schema_pkg_apis_tenantplane_v1alpha1_ProviderStatus(ref),
+		v1alpha1.ResourceUsage{}.OpenAPIModelName():           schema_pkg_apis_tenantplane_v1alpha1_ResourceUsage(ref),
+		v1alpha1.Restore{}.OpenAPIModelName():                 schema_pkg_apis_tenantplane_v1alpha1_Restore(ref),
+		v1alpha1.RestoreList{}.OpenAPIModelName():             schema_pkg_apis_tenantplane_v1alpha1_RestoreList(ref),
+		v1alpha1.RestoreSpec{}.OpenAPIModelName():             schema_pkg_apis_tenantplane_v1alpha1_RestoreSpec(ref),
+		v1alpha1.RestoreStatus{}.OpenAPIModelName():           schema_pkg_apis_tenantplane_v1alpha1_RestoreStatus(ref),
+		v1alpha1.RestoreStep{}.OpenAPIModelName():             schema_pkg_apis_tenantplane_v1alpha1_RestoreStep(ref),
+		v1alpha1.Selection{}.OpenAPIModelName():               schema_pkg_apis_tenantplane_v1alpha1_Selection(ref),
+		v1alpha1.ServedResource{}.OpenAPIModelName():          schema_pkg_apis_tenantplane_v1alpha1_ServedResource(ref),
+		v1alpha1.Subject{}.OpenAPIModelName():                 schema_pkg_apis_tenantplane_v1alpha1_Subject(ref),
+		v1alpha1.Target{}.OpenAPIModelName():                  schema_pkg_apis_tenantplane_v1alpha1_Target(ref),
+		v1alpha1.Usage{}.OpenAPIModelName():                   schema_pkg_apis_tenantplane_v1alpha1_Usage(ref),
+		v1alpha1.UsageList{}.OpenAPIModelName():               schema_pkg_apis_tenantplane_v1alpha1_UsageList(ref),
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_Activity(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Activity is one entry in a tenant's history. Its name is its ID. A list has the newest first.\n\nA list can select on the fields actor, verb, project, target.resource, target.namespace and target.name. It also takes since=TIME, in RFC 3339, and after=ID.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Default: map[string]interface{}{},
+							Ref:     ref("k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta"),
+						},
+					},
+					"project": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Project is empty for what happened to the organization itself.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"time": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Time is when it first happened.",
+							Ref:         ref("k8s.io/apimachinery/pkg/apis/meta/v1.MicroTime"),
+						},
+					},
+					"lastTime": {
+						SchemaProps: spec.SchemaProps{
+							Description: "LastTime is when it was last repeated.",
+							Ref:         ref("k8s.io/apimachinery/pkg/apis/meta/v1.MicroTime"),
+						},
+					},
+					"count": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Count is how often it happened.",
+							Default:     0,
+							Type:        []string{"integer"},
+							Format:      "int64",
+						},
+					},
+					"verb": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Verb is create, update or delete, or remove for the end of a deletion that waited. A request that changed nothing has its own.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"refused": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Refused is true if the request was answered with 403.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+					"target": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Target is what it happened to.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1alpha1.Target{}.OpenAPIModelName()),
+						},
+					},
+					"actor": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Actor is absent if the server stopped before it had recorded who made a change.",
+							Ref:         ref(v1alpha1.Actor{}.OpenAPIModelName()),
+						},
+					},
+					"paths": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Paths are the fields that an update changed. If there are more than 20, the last item is \"...\".",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+					"grant": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Grant is set for a change of membership.",
+							Ref:         ref(v1alpha1.GrantChange{}.OpenAPIModelName()),
+						},
+					},
+					"cause": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Cause is the deletion that made the server delete this.",
+							Ref:         ref(v1alpha1.Cause{}.OpenAPIModelName()),
+						},
+					},
+					"restore": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Restore is the name of the restore that made this change.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"summary": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Summary is true if it counts many objects' entries, because the tenant was past its limit for the day.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"time", "lastTime", "count", "verb", "target"},
+			},
+		},
+		Dependencies: []string{
+			v1alpha1.Actor{}.OpenAPIModelName(), v1alpha1.Cause{}.OpenAPIModelName(), v1alpha1.GrantChange{}.OpenAPIModelName(), v1alpha1.Target{}.OpenAPIModelName(), "k8s.io/apimachinery/pkg/apis/meta/v1.MicroTime", "k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta"},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_ActivityList(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "ActivityList is a list of activities.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Default: map[string]interface{}{},
+							Ref:     ref("k8s.io/apimachinery/pkg/apis/meta/v1.ListMeta"),
+						},
+					},
+					"items": {
+						SchemaProps: spec.SchemaProps{
+							Type: []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.Activity{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+				},
+				Required: []string{"items"},
+			},
+		},
+		Dependencies: []string{
+			v1alpha1.Activity{}.OpenAPIModelName(), "k8s.io/apimachinery/pkg/apis/meta/v1.ListMeta"},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_Actor(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Actor says who made a request.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"name": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Name is the user's, after any impersonation.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"impersonator": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Impersonator is who signed in, if that was somebody else.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"provider": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Provider is the one that the user acted as.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"client": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Client is what the User-Agent header claimed.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"name"},
+			},
+		},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_Cause(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Cause is a deletion that led to another.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is that of the object which was deleted first: an owner, a namespace, a CRD, the project or its organization.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"name": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Name is that object's.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"activity": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Activity is the ID of its deletion, if the tenant has that entry.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"kind", "name"},
+			},
+		},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_DeletedOrganization(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "DeletedOrganization is shown to those who owned it, and to the platform's operators. Its name is the UID that it had.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Default: map[string]interface{}{},
+							Ref:     ref("k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta"),
+						},
+					},
+					"tenant": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Tenant is the name that it had.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"deletedAt": {
+						SchemaProps: spec.SchemaProps{
+							Description: "DeletedAt is when its deletion began.",
+							Ref:         ref("k8s.io/apimachinery/pkg/apis/meta/v1.Time"),
+						},
+					},
+					"keptUntil": {
+						SchemaProps: spec.SchemaProps{
+							Description: "KeptUntil is when it can no longer come back. That is sooner if its organization passes its limit on old values.",
+							Ref:         ref("k8s.io/apimachinery/pkg/apis/meta/v1.Time"),
+						},
+					},
+					"lost": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Lost says why it cannot come back, if that is so already. Some of its old values are then still kept, and can be erased.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"tenant", "deletedAt", "keptUntil"},
+			},
+		},
+		Dependencies: []string{
+			"k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta", "k8s.io/apimachinery/pkg/apis/meta/v1.Time"},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_DeletedOrganizationList(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "DeletedOrganizationList is a list of deleted organizations.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Default: map[string]interface{}{},
+							Ref:     ref("k8s.io/apimachinery/pkg/apis/meta/v1.ListMeta"),
+						},
+					},
+					"items": {
+						SchemaProps: spec.SchemaProps{
+							Type: []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.DeletedOrganization{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+				},
+				Required: []string{"items"},
+			},
+		},
+		Dependencies: []string{
+			v1alpha1.DeletedOrganization{}.OpenAPIModelName(), "k8s.io/apimachinery/pkg/apis/meta/v1.ListMeta"},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_DeletedProject(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "DeletedProject is one of an organization's. Its name is the UID that it had.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Default: map[string]interface{}{},
+							Ref:     ref("k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta"),
+						},
+					},
+					"tenant": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Tenant is the name that it had.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"deletedAt": {
+						SchemaProps: spec.SchemaProps{
+							Description: "DeletedAt is when its deletion began.",
+							Ref:         ref("k8s.io/apimachinery/pkg/apis/meta/v1.Time"),
+						},
+					},
+					"keptUntil": {
+						SchemaProps: spec.SchemaProps{
+							Description: "KeptUntil is when it can no longer come back. That is sooner if its organization passes its limit on old values.",
+							Ref:         ref("k8s.io/apimachinery/pkg/apis/meta/v1.Time"),
+						},
+					},
+					"lost": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Lost says why it cannot come back, if that is so already. Some of its old values are then still kept, and can be erased.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"tenant", "deletedAt", "keptUntil"},
+			},
+		},
+		Dependencies: []string{
+			"k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta", "k8s.io/apimachinery/pkg/apis/meta/v1.Time"},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_DeletedProjectList(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "DeletedProjectList is a list of deleted projects.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Default: map[string]interface{}{},
+							Ref:     ref("k8s.io/apimachinery/pkg/apis/meta/v1.ListMeta"),
+						},
+					},
+					"items": {
+						SchemaProps: spec.SchemaProps{
+							Type: []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.DeletedProject{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+				},
+				Required: []string{"items"},
+			},
+		},
+		Dependencies: []string{
+			v1alpha1.DeletedProject{}.OpenAPIModelName(), "k8s.io/apimachinery/pkg/apis/meta/v1.ListMeta"},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_DeletedTenant(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "DeletedTenant is a project or an organization whose old values are still kept. Create a Restore at its subresource undelete, and read that for the outcome. Create an Erasure at forget.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"tenant": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Tenant is the name that it had.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"deletedAt": {
+						SchemaProps: spec.SchemaProps{
+							Description: "DeletedAt is when its deletion began.",
+							Ref:         ref("k8s.io/apimachinery/pkg/apis/meta/v1.Time"),
+						},
+					},
+					"keptUntil": {
+						SchemaProps: spec.SchemaProps{
+							Description: "KeptUntil is when it can no longer come back. That is sooner if its organization passes its limit on old values.",
+							Ref:         ref("k8s.io/apimachinery/pkg/apis/meta/v1.Time"),
+						},
+					},
+					"lost": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Lost says why it cannot come back, if that is so already. Some of its old values are then still kept, and can be erased.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"tenant", "deletedAt", "keptUntil"},
+			},
+		},
+		Dependencies: []string{
+			"k8s.io/apimachinery/pkg/apis/meta/v1.Time"},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_Difference(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Difference is the subresource diff of an Activity: the object before and after. It never holds a Secret's values.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Default: map[string]interface{}{},
+							Ref:     ref("k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta"),
+						},
+					},
+					"before": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Before is absent for a creation.",
+							Ref:         ref("k8s.io/apimachinery/pkg/runtime.RawExtension"),
+						},
+					},
+					"after": {
+						SchemaProps: spec.SchemaProps{
+							Description: "After is absent for a deletion.",
+							Ref:         ref("k8s.io/apimachinery/pkg/runtime.RawExtension"),
+						},
+					},
+					"onlyLast": {
+						SchemaProps: spec.SchemaProps{
+							Description: "OnlyLast is true if it shows only the last of the entry's repeats, because others changed the object between them.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+				},
+			},
+		},
+		Dependencies: []string{
+			"k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta", "k8s.io/apimachinery/pkg/runtime.RawExtension"},
 	}
 }
 
@@ -298,6 +903,56 @@ func schema_pkg_apis_tenantplane_v1alpha1_EnrollmentStatus(ref common.ReferenceC
 	}
 }
 
+func schema_pkg_apis_tenantplane_v1alpha1_Erasure(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Erasure erases old values at once, and for good. It is created to be carried out, and is not stored. In an organization it erases those of all the projects, deleted ones included.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Default: map[string]interface{}{},
+							Ref:     ref("k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta"),
+						},
+					},
+					"spec": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Spec narrows it, in a project.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1alpha1.Selection{}.OpenAPIModelName()),
+						},
+					},
+					"erased": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Erased is how many old values there were.",
+							Default:     0,
+							Type:        []string{"integer"},
+							Format:      "int64",
+						},
+					},
+				},
+			},
+		},
+		Dependencies: []string{
+			v1alpha1.Selection{}.OpenAPIModelName(), "k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta"},
+	}
+}
+
 func schema_pkg_apis_tenantplane_v1alpha1_Grant(ref common.ReferenceCallback) common.OpenAPIDefinition {
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
@@ -351,6 +1006,66 @@ func schema_pkg_apis_tenantplane_v1alpha1_Grant(ref common.ReferenceCallback) co
 					},
 				},
 				Required: []string{"role", "roleKind"},
+			},
+		},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_GrantChange(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "GrantChange is what a change to a binding did. Each list has at most 20 subjects, and then \"...\".",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"role": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Role is the one that the binding gives.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"added": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Added are the subjects who gained it, each as KIND NAME.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+					"removed": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Removed are those who lost it.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+				},
+				Required: []string{"role"},
 			},
 		},
 	}
@@ -588,6 +1303,158 @@ func schema_pkg_apis_tenantplane_v1alpha1_MembershipList(ref common.ReferenceCal
 		},
 		Dependencies: []string{
 			v1alpha1.Membership{}.OpenAPIModelName(), "k8s.io/apimachinery/pkg/apis/meta/v1.ListMeta"},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_Moment(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Moment asks what a project held at an earlier time. Like an access review, it is created to be answered, and is not stored.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Default: map[string]interface{}{},
+							Ref:     ref("k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta"),
+						},
+					},
+					"spec": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Spec is the question.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1alpha1.MomentSpec{}.OpenAPIModelName()),
+						},
+					},
+					"status": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Status is the answer.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1alpha1.MomentStatus{}.OpenAPIModelName()),
+						},
+					},
+				},
+				Required: []string{"spec"},
+			},
+		},
+		Dependencies: []string{
+			v1alpha1.MomentSpec{}.OpenAPIModelName(), v1alpha1.MomentStatus{}.OpenAPIModelName(), "k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta"},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_MomentSpec(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "MomentSpec names a moment, and a page of its objects.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"at": {
+						SchemaProps: spec.SchemaProps{
+							Description: "At is as in a Restore. For later pages, give the revision of the first answer.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"resource": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Resource asks for the objects of one kind, which the caller must be allowed to list.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"continue": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Continue is from the page before.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"at"},
+			},
+		},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_MomentStatus(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "MomentStatus has the project's kinds or, if one was named, a page of its objects.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"revision": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Revision is the one that the moment stands for.",
+							Type:        []string{"integer"},
+							Format:      "int64",
+						},
+					},
+					"resources": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Resources are the kinds that the project held, such as secrets or widgets.example.com.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+					"objects": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Objects are each in the version that it was stored in.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref("k8s.io/apimachinery/pkg/runtime.RawExtension"),
+									},
+								},
+							},
+						},
+					},
+					"continue": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Continue is empty on the last page.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+			},
+		},
+		Dependencies: []string{
+			"k8s.io/apimachinery/pkg/runtime.RawExtension"},
 	}
 }
 
@@ -955,6 +1822,39 @@ func schema_pkg_apis_tenantplane_v1alpha1_PlanLimits(ref common.ReferenceCallbac
 							Description: "AdmissionPolicies is how many validating, and how many mutating, policies a project may have. It may have twice as many bindings.",
 							Type:        []string{"integer"},
 							Format:      "int64",
+						},
+					},
+					"activityDays": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ActivityDays is how long a project's activity is kept.",
+							Type:        []string{"integer"},
+							Format:      "int64",
+						},
+					},
+					"activitiesPerDay": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ActivitiesPerDay is how many entries a project gets in a day, before its busiest actors' are summarized.",
+							Type:        []string{"integer"},
+							Format:      "int64",
+						},
+					},
+					"historyDays": {
+						SchemaProps: spec.SchemaProps{
+							Description: "HistoryDays is how long old values are kept, and so how far back a project can be restored.",
+							Type:        []string{"integer"},
+							Format:      "int64",
+						},
+					},
+					"historyBytes": {
+						SchemaProps: spec.SchemaProps{
+							Description: "HistoryBytes is how much a project's old values may take, before it loses the oldest.",
+							Ref:         ref("k8s.io/apimachinery/pkg/api/resource.Quantity"),
+						},
+					},
+					"totalHistoryBytes": {
+						SchemaProps: spec.SchemaProps{
+							Description: "TotalHistoryBytes is the same for all of an organization's projects, deleted ones included.",
+							Ref:         ref("k8s.io/apimachinery/pkg/api/resource.Quantity"),
 						},
 					},
 				},
@@ -1467,6 +2367,346 @@ func schema_pkg_apis_tenantplane_v1alpha1_ResourceUsage(ref common.ReferenceCall
 	}
 }
 
+func schema_pkg_apis_tenantplane_v1alpha1_Restore(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Restore puts a project's objects back as they were. The server names it, and writes as whoever created it. A dry run gives the plan.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Default: map[string]interface{}{},
+							Ref:     ref("k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta"),
+						},
+					},
+					"spec": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Spec is empty when a deleted tenant is brought back.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1alpha1.RestoreSpec{}.OpenAPIModelName()),
+						},
+					},
+					"status": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Status is the server's.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1alpha1.RestoreStatus{}.OpenAPIModelName()),
+						},
+					},
+				},
+			},
+		},
+		Dependencies: []string{
+			v1alpha1.RestoreSpec{}.OpenAPIModelName(), v1alpha1.RestoreStatus{}.OpenAPIModelName(), "k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta"},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_RestoreList(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "RestoreList is a list of restores.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Default: map[string]interface{}{},
+							Ref:     ref("k8s.io/apimachinery/pkg/apis/meta/v1.ListMeta"),
+						},
+					},
+					"items": {
+						SchemaProps: spec.SchemaProps{
+							Type: []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.Restore{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+				},
+				Required: []string{"items"},
+			},
+		},
+		Dependencies: []string{
+			v1alpha1.Restore{}.OpenAPIModelName(), "k8s.io/apimachinery/pkg/apis/meta/v1.ListMeta"},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_RestoreSpec(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "RestoreSpec says what to put back.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"namespace": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Namespace picks that namespace, and what is in it.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"resource": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Resource is a kind, by any name that kubectl takes.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"name": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Name needs a resource.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"at": {
+						SchemaProps: spec.SchemaProps{
+							Description: "At is a time in RFC 3339, an age such as 20m, an Activity's ID for just before that, or revision:RESOURCEVERSION.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"prune": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Prune deletes the objects that are newer.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+					"pruneUpTo": {
+						SchemaProps: spec.SchemaProps{
+							Description: "PruneUpTo spares the objects that were created after this revision. Give it a dry run's startRevision. The default is the restore's own.",
+							Type:        []string{"integer"},
+							Format:      "int64",
+						},
+					},
+					"access": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Access includes roles, bindings, service accounts and enrollments, and so can bring back somebody's access.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+				},
+			},
+		},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_RestoreStatus(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "RestoreStatus is a plan, or an outcome.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"phase": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Phase is Planned, Running, Succeeded or Failed.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"message": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Message says why it has failed.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"revision": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Revision is the one that it goes back to.",
+							Type:        []string{"integer"},
+							Format:      "int64",
+						},
+					},
+					"startRevision": {
+						SchemaProps: spec.SchemaProps{
+							Description: "StartRevision is the one at which it was created. Going back to that undoes it.",
+							Type:        []string{"integer"},
+							Format:      "int64",
+						},
+					},
+					"done": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Done is how many objects it has written so far.",
+							Type:        []string{"integer"},
+							Format:      "int64",
+						},
+					},
+					"counts": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Counts has how many objects there are for each action.",
+							Type:        []string{"object"},
+							AdditionalProperties: &spec.SchemaOrBool{
+								Allows: true,
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"integer"},
+										Format: "int64",
+									},
+								},
+							},
+						},
+					},
+					"steps": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Steps names up to 200 objects for each action.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.RestoreStep{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+				},
+			},
+		},
+		Dependencies: []string{
+			v1alpha1.RestoreStep{}.OpenAPIModelName()},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_RestoreStep(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "RestoreStep is what happens to one object.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"resource": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Resource is a name such as secrets or widgets.example.com.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"subresource": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Subresource is a name such as status or token.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"namespace": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Namespace is empty for a cluster-scoped object, and for all namespaces.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"name": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Name is empty for many objects.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"project": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Project is set when an organization is brought back.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"action": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Action is Create, Update, Replace, Delete, Skip or Fail.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"reason": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Reason says why it is skipped, or fails.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"action"},
+			},
+		},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_Selection(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Selection picks some of a project's objects. Each field that is set narrows it.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"namespace": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Namespace picks that namespace, and what is in it.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"resource": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Resource is a kind, by any name that kubectl takes.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"name": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Name needs a resource.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+			},
+		},
+	}
+}
+
 func schema_pkg_apis_tenantplane_v1alpha1_ServedResource(ref common.ReferenceCallback) common.OpenAPIDefinition {
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
@@ -1542,6 +2782,47 @@ func schema_pkg_apis_tenantplane_v1alpha1_Subject(ref common.ReferenceCallback) 
 					},
 				},
 				Required: []string{"kind", "name"},
+			},
+		},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_Target(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "Target names an object, or some.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"resource": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Resource is a name such as secrets or widgets.example.com.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"subresource": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Subresource is a name such as status or token.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"namespace": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Namespace is empty for a cluster-scoped object, and for all namespaces.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"name": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Name is empty for many objects.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
 			},
 		},
 	}
