@@ -13,6 +13,14 @@ import (
 // Admission lets only the server set it, and nobody change or remove it.
 const InitializedAnnotation = ReservedPrefix + "initialized"
 
+// RefillingAnnotation is on a deleted tenant that is being brought back, in place of being set up. Its value too is the tenant's own UID.
+const RefillingAnnotation = ReservedPrefix + "refilling"
+
+// IsRefilling is true while the tenant's objects are being put back.
+func (t *Tenant) IsRefilling() bool {
+	return t.Phase == Initializing && t.Annotations[RefillingAnnotation] == string(t.UID) && t.UID != ""
+}
+
 // Phase is where an organization or a project stands in its life.
 type Phase string
 

@@ -83,7 +83,7 @@ func (w tenantWriter[T]) writeStatus(ctx context.Context, hasChanged bool) error
 }
 
 func needsSetUp(tenant *tenants.Tenant) bool {
-	return tenant.Phase == tenants.Initializing || tenant.Phase == tenants.NotReady
+	return tenant.Phase == tenants.Initializing && !tenant.IsRefilling() || tenant.Phase == tenants.NotReady
 }
 
 // setUp makes the tenant Ready, or says in that condition why it is not.

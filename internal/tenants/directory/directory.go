@@ -17,10 +17,10 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
-	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/limits"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -110,14 +110,20 @@ func (d *Directory) LimitsOf(s scope.Scope) *tenants.Tenant {
 	return &tenants.Tenant{ObjectMeta: &metav1.ObjectMeta{Name: s.Name}, Scope: s, Defaults: d.Defaults}
 }
 
-// complete adds what a tenant has from its organization and its plans. A plan that does not exist gives nothing.
+// complete adds what a tenant has from its organization and its plans.
 func (d *Directory) complete(t *tenants.Tenant) *tenants.Tenant {
-	t.Defaults = d.Defaults
 	if t.Scope.Type == scope.Project {
 		if organization, err := d.Organizations.Get(t.Organization); err == nil {
 			t.OrganizationLabels = organization.Labels
 		}
 	}
+	d.AddPlans(t)
+	return t
+}
+
+// AddPlans gives a tenant the defaults, and the plans that its labels name. A plan that does not exist gives nothing.
+func (d *Directory) AddPlans(t *tenants.Tenant) {
+	t.Defaults = d.Defaults
 	for _, name := range [...]string{t.Labels[tenantplane.PlanLabel], t.OrganizationLabels[tenantplane.PlanLabel]} {
 		if name == "" {
 			continue
@@ -126,7 +132,6 @@ func (d *Directory) complete(t *tenants.Tenant) *tenants.Tenant {
 			t.Plans = append(t.Plans, plan)
 		}
 	}
-	return t
 }
 
 // AllProjects returns every project, in no order.
