@@ -67,7 +67,7 @@ func NewChain(d Dependencies, p Plugins) Chain {
 	return Chain{
 		Mutating: []Step{
 			{Name: "turn", Check: takeTurn},
-			{Name: "project's policies", Plugin: p.ProjectPolicies},
+			{Name: "project's policies", Plugin: p.ProjectPolicies, SparesPutbacks: true},
 			{Name: "stamp", Check: stamp},
 			{Name: "suspended", Check: d.refuseWhileSuspended},
 			{Name: "namespace", Check: d.checkNamespace},
@@ -80,9 +80,10 @@ func NewChain(d Dependencies, p Plugins) Chain {
 			{Name: "project's definitions", Plugin: p.ProjectDefinitions},
 			{Name: "protection", Plugin: p.Protection},
 			{Name: "held names", Plugin: p.HeldNames},
-			{Name: "platform's", Plugin: p.Platform},
+			{Name: "platform's", Plugin: p.Platform, SparesPutbacks: true},
 		},
 		Validating: []Step{
+			{Name: "putback", Check: showPutback},
 			{Name: "depth", Check: checkDepth},
 			{Name: "record", Check: checkRecord},
 			{Name: "orphaning", Check: d.checkOrphaning},
@@ -118,6 +119,8 @@ type Step struct {
 	Name   string
 	Check  func(context.Context, admission.Attributes) error
 	Plugin admission.Interface
+	// SparesPutbacks is true for a step that has had its say, when an object that is being put back was first stored.
+	SparesPutbacks bool
 }
 
 // Chain is all of admission. Upstream validates an object against its schema between the two lists.
@@ -138,9 +141,11 @@ func (c Chain) Validate(ctx context.Context, a admission.Attributes, o admission
 
 func run(ctx context.Context, a admission.Attributes, steps []Step, call func(admission.Interface) error) (err error) {
 	for _, step := range steps {
-		if step.Check != nil {
+		switch {
+		case step.SparesPutbacks && request.IsPutback(ctx):
+		case step.Check != nil:
 			err = step.Check(ctx, a)
-		} else {
+		default:
 			err = call(step.Plugin)
 		}
 		if err != nil {
@@ -166,6 +171,11 @@ func stamp(ctx context.Context, a admission.Attributes) error {
 		objects.Stamp(object, request.Scope(ctx))
 	}
 	return nil
+}
+
+// showPutback changes the copy that validation is given, so that it sees what storage will store.
+func showPutback(ctx context.Context, a admission.Attributes) error {
+	return request.PutBack(ctx, a.GetObject())
 }
 
 // nameOf also works for an item of a delete-collection, and for a generated name.

@@ -28,6 +28,7 @@ func TestTheOrderOfSteps(t *testing.T) {
 	for _, rule := range []struct{ first, later, because string }{
 		{first: "mutate suspended", later: "mutate project's definitions", because: "a suspended project compiles nothing"},
 		{first: "mutate tenant", later: "mutate protection", because: "it puts back the annotations that a replaced manifest lacks"},
+		{first: "validate putback", later: "validate depth", because: "every check must see the object as it will be stored"},
 		{first: "mutate size of roles", later: "validate depth", because: "upstream's escalation check, which multiplies rules out, comes between the lists"},
 		{first: "validate tenant", later: "validate held names", because: "a name must be valid before it is looked up"},
 	} {

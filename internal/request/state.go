@@ -25,8 +25,11 @@ import (
 
 // State is in the order in which it is filled in. Each field is written before the steps that read it have begun.
 type State struct {
-	Scope        scope.Scope
+	Scope scope.Scope
+	// Putback is set for a write that stores an earlier version of an object again.
+	Putback      Putback
 	AsksForTable bool
+	UserAgent    string
 	Budget       *budget.Request
 	// SignedIn is who authenticated, before any impersonation.
 	SignedIn user.Info
@@ -36,6 +39,8 @@ type State struct {
 	Refusal error
 	// Pass is set by the decision that lets a guest in.
 	Pass Pass
+	// IsCustomers is true for a request at the platform that no platform grant has allowed. It has a user's budgets.
+	IsCustomers bool
 	// IsStranger makes the tenant seem to be an empty one, with no labels.
 	IsStranger bool
 	// Resource is empty for a request that names none.
@@ -43,6 +48,8 @@ type State struct {
 	// Authorized is the context that upstream's timeout ends. The goroutine that sends the answer reads these two.
 	Authorized    atomic.Pointer[context.Context]
 	IsReadingBody atomic.Bool
+	// OnShow, if set, is told the key and the revision of each stored object that a list or a watch is about to send.
+	OnShow func(key string, revision int64)
 	// Pages is set for a list that has no limit.
 	Pages *Pages
 
@@ -78,13 +85,15 @@ type stateKey struct{}
 
 // Open returns the context of a request that has a scope. It looks nothing up.
 func (s Sources) Open(ctx context.Context) context.Context {
-	return context.WithValue(ctx, stateKey{}, &State{Scope: Scope(ctx), sources: s})
+	putback, _ := ctx.Value(putbackKey{}).(Putback)
+	return context.WithValue(ctx, stateKey{}, &State{Scope: Scope(ctx), Putback: putback, sources: s})
 }
 
 // Serve is the step that opens each request's State.
 func (s Sources) Serve(w http.ResponseWriter, req *http.Request, next Next) error {
 	ctx := s.Open(req.Context())
-	From(ctx).AsksForTable = strings.Contains(req.Header.Get("Accept"), "Table")
+	state := From(ctx)
+	state.AsksForTable, state.UserAgent = strings.Contains(req.Header.Get("Accept"), "Table"), req.UserAgent()
 	return next(w, req.WithContext(ctx))
 }
 

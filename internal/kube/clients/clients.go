@@ -40,6 +40,13 @@ type Tenantplane struct {
 	Providers     *gentype.ClientWithList[*tenantplane.Provider, *tenantplane.ProviderList]
 	Enrollments   *gentype.ClientWithList[*tenantplane.Enrollment, *tenantplane.EnrollmentList]
 	Offers        *gentype.ClientWithList[*tenantplane.Offer, *tenantplane.OfferList]
+
+	Activities           *gentype.ClientWithList[*tenantplane.Activity, *tenantplane.ActivityList]
+	Restores             *gentype.ClientWithList[*tenantplane.Restore, *tenantplane.RestoreList]
+	Moments              *gentype.Client[*tenantplane.Moment]
+	Erasures             *gentype.Client[*tenantplane.Erasure]
+	DeletedProjects      *gentype.ClientWithList[*tenantplane.DeletedProject, *tenantplane.DeletedProjectList]
+	DeletedOrganizations *gentype.ClientWithList[*tenantplane.DeletedOrganization, *tenantplane.DeletedOrganizationList]
 }
 
 func newTenantplane(config *rest.Config, client *http.Client) (*Tenantplane, error) {
@@ -65,6 +72,15 @@ func newTenantplane(config *rest.Config, client *http.Client) (*Tenantplane, err
 		Enrollments: gentype.NewClientWithList(kinds.Enrollments.Resource, customers, parameters, "",
 			zero[tenantplane.Enrollment], zero[tenantplane.EnrollmentList]),
 		Offers: gentype.NewClientWithList(kinds.Offers.Resource, customers, parameters, "", zero[tenantplane.Offer], zero[tenantplane.OfferList]),
+
+		Activities: gentype.NewClientWithList(kinds.Activities.Resource, customers, parameters, "", zero[tenantplane.Activity], zero[tenantplane.ActivityList]),
+		Restores:   gentype.NewClientWithList(kinds.Restores.Resource, customers, parameters, "", zero[tenantplane.Restore], zero[tenantplane.RestoreList]),
+		Moments:    gentype.NewClient(kinds.Moments.Resource, customers, parameters, "", zero[tenantplane.Moment]),
+		Erasures:   gentype.NewClient(kinds.Erasures.Resource, customers, parameters, "", zero[tenantplane.Erasure]),
+		DeletedProjects: gentype.NewClientWithList(kinds.DeletedProjects.Resource, customers, parameters, "",
+			zero[tenantplane.DeletedProject], zero[tenantplane.DeletedProjectList]),
+		DeletedOrganizations: gentype.NewClientWithList(kinds.DeletedOrganizations.Resource, customers, parameters, "",
+			zero[tenantplane.DeletedOrganization], zero[tenantplane.DeletedOrganizationList]),
 	}, errors.Join(tenantsErr, policiesErr, customersErr)
 }
 

@@ -2,8 +2,11 @@
 package inprocess
 
 import (
+	"cmp"
 	"context"
+	"io"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 
 	"k8s.io/apiserver/pkg/endpoints/request"
@@ -41,4 +44,16 @@ func (r Response) Replay(w http.ResponseWriter) {
 	}
 	w.WriteHeader(r.Code)
 	_, _ = w.Write(r.Body) // The client has gone; there is nobody to tell.
+}
+
+// Transport sends a client's requests to a handler, in their own contexts. It is not for watches.
+type Transport struct{ http.Handler }
+
+// RoundTrip never fails.
+func (t Transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	received := req.Clone(req.Context())
+	received.RequestURI, received.Body = req.URL.RequestURI(), cmp.Or[io.ReadCloser](req.Body, http.NoBody)
+	answer := httptest.NewRecorder()
+	t.ServeHTTP(answer, received)
+	return answer.Result(), nil
 }

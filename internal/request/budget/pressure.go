@@ -7,7 +7,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/tenantplane/tenantplane/internal/limits"
+	"github.com/tenantplane/tenantplane/internal/tenants/limits"
 )
 
 const (
