@@ -38,7 +38,7 @@ func (w *write) claimRoom(ctx context.Context, put objects.Put) error {
 		return err
 	}
 	// The server's own writes in a tenant count toward its rate, since the tenant can cause any number of them.
-	if tenants.IsServer(request.Caller(ctx)) {
+	if tenants.IsServer(request.Caller(ctx)) && !request.IsPutback(ctx) {
 		return nil
 	}
 	more, err := w.growthOf(ctx, put)

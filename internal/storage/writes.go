@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -39,7 +40,7 @@ func (s *Store) Create(ctx context.Context, key string, obj, out runtime.Object,
 	}
 	w := &write{Tenancy: s.tenancy, resource: s.resource, object: obj.(metav1.Object)}
 	defer w.endClaims(ctx)
-	if err := w.checkHome(ctx, folder); err != nil {
+	if err := cmp.Or(request.PutBack(ctx, obj), w.checkHome(ctx, folder)); err != nil {
 		return err
 	}
 	if err := folder.Create(objects.WithPutCheck(ctx, w.claimRoom), key, obj, out, ttl); err != nil {
@@ -67,6 +68,9 @@ func (s *Store) GuaranteedUpdate(
 		wasDeleting, finalizers := before.GetDeletionTimestamp() != nil, len(before.GetFinalizers())
 		isNew = before.GetResourceVersion() == ""
 		updated, ttl, err := tryUpdate(existing, response)
+		if err == nil {
+			err = request.PutBack(ctx, updated)
+		}
 		if err != nil {
 			return nil, nil, err
 		}

@@ -25,7 +25,7 @@ const (
 	PlatformWide Class = iota
 	// PerProject objects exist apart in each project and at the platform.
 	PerProject
-	// Unstored resources are questions, which the server answers afresh each time.
+	// Unstored resources have no keys in etcd. Most are questions, which the server answers afresh each time.
 	Unstored
 )
 
@@ -79,6 +79,13 @@ var (
 	Providers   = schema.GroupResource{Group: tenantplane.GroupName, Resource: "providers"}
 	Enrollments = schema.GroupResource{Group: tenantplane.GroupName, Resource: "enrollments"}
 	Offers      = schema.GroupResource{Group: tenantplane.GroupName, Resource: "offers"}
+
+	Activities           = schema.GroupResource{Group: tenantplane.GroupName, Resource: "activities"}
+	Moments              = schema.GroupResource{Group: tenantplane.GroupName, Resource: "moments"}
+	Restores             = schema.GroupResource{Group: tenantplane.GroupName, Resource: "restores"}
+	Erasures             = schema.GroupResource{Group: tenantplane.GroupName, Resource: "erasures"}
+	DeletedProjects      = schema.GroupResource{Group: tenantplane.GroupName, Resource: "deletedprojects"}
+	DeletedOrganizations = schema.GroupResource{Group: tenantplane.GroupName, Resource: "deletedorganizations"}
 )
 
 var classes = map[schema.GroupResource]Class{
@@ -105,6 +112,12 @@ var classes = map[schema.GroupResource]Class{
 	Members:                   Unstored,
 	Usages:                    Unstored,
 	Offers:                    Unstored,
+	Activities:                Unstored,
+	Moments:                   Unstored,
+	Restores:                  Unstored,
+	Erasures:                  Unstored,
+	DeletedProjects:           Unstored,
+	DeletedOrganizations:      Unstored,
 
 	Organizations: PlatformWide,
 	Projects:      PlatformWide,
@@ -152,11 +165,23 @@ var onlyIn = map[schema.GroupResource][]scope.Type{
 	Memberships:  {scope.User},
 	Members:      {scope.Organization, scope.Project},
 	Usages:       {scope.Organization, scope.Project},
+
+	Activities:           {scope.Organization, scope.Project},
+	Moments:              {scope.Project},
+	Restores:             {scope.Project},
+	Erasures:             {scope.Organization, scope.Project},
+	DeletedProjects:      {scope.Organization},
+	DeletedOrganizations: {},
 }
 
 // IsSelfReview reports whether resource only tells callers about themselves.
 func IsSelfReview(resource schema.GroupResource) bool {
-	return resource == SelfSubjectAccessReviews || resource == SelfSubjectRulesReviews || resource == SelfSubjectReviews || resource == Memberships
+	return resource == SelfSubjectAccessReviews || resource == SelfSubjectRulesReviews || resource == SelfSubjectReviews || IsOwnAffair(resource)
+}
+
+// IsOwnAffair reports whether everyone who has signed in may use resource, which gives each only what is theirs.
+func IsOwnAffair(resource schema.GroupResource) bool {
+	return resource == Memberships || resource == DeletedOrganizations
 }
 
 // ClassOf returns a resource's class. A built-in that the table leaves out is

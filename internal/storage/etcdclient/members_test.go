@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/tenantplane/tenantplane/internal/limits"
+	"github.com/tenantplane/tenantplane/internal/tenants/limits"
 )
 
 func TestWhichVersionsOfEtcdAreSound(t *testing.T) {

@@ -165,6 +165,15 @@ func (l Location) CollectionResource() schema.GroupResource {
 	return l.Resource
 }
 
+// Definition returns where the CRD of a custom resource is.
+func (l Location) Definition() Location {
+	crd := Location{Resource: kinds.CRDs, Name: l.Resource.String(), IsOwn: l.IsOwn}
+	if l.IsOwn {
+		crd.Segment = l.Segment
+	}
+	return crd
+}
+
 // Scope returns the project that the object belongs to, or else the platform.
 func (l Location) Scope() scope.Scope {
 	if l.Segment == "" || l.Segment == PlatformSegment {

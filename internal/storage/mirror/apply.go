@@ -17,7 +17,7 @@ func (m *Mirror) apply(response *etcdserverpb.WatchResponse) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	known, lastEvent := m.Revision(), m.lastEvent
-	revision, now := known, time.Now()
+	revision, now, get := known, time.Now(), m.getLocked
 	if len(response.Events) == 0 {
 		revision = max(revision, response.Header.Revision)
 	}
@@ -48,6 +48,9 @@ func (m *Mirror) apply(response *etcdserverpb.WatchResponse) error {
 		organization := m.organizationOf(at, change)
 		m.witnesses.consider(record.Key, revision)
 		m.noteLocked(at, change)
+		if m.follower != nil {
+			m.follower.Changed(at, change, get)
+		}
 		m.history.add(at, organization, c, change, now)
 		c.offer(at, change, organization)
 		m.offerToCirclesLocked(at, c, change)

@@ -59,6 +59,7 @@ func (m *Mirror) Run(ctx context.Context) {
 			}
 		}
 		if errors.Is(err, errRestored) {
+			m.wasRestored = true
 			m.proof.lapse()
 		}
 		if ctx.Err() == nil && err.Error() != lastReported {
@@ -89,7 +90,8 @@ func (m *Mirror) follow(ctx context.Context, patience time.Duration) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	var running sync.WaitGroup
 	running.Go(func() { stop(m.awaitTrouble(ctx, patience)) })
-	stream, err := m.openWatch(ctx)
+	// It starts at the last event, and not after it. etcd reports no progress to a watch that starts in the future.
+	stream, err := m.openWatch(ctx, m.lastEvent, false)
 	if err == nil {
 		running.Go(func() { m.askForProgress(ctx, stream) })
 		err = m.receive(ctx, stream)
@@ -117,8 +119,7 @@ func (m *Mirror) awaitTrouble(ctx context.Context, patience time.Duration) error
 	}
 }
 
-// openWatch starts at the last event, and not after it. etcd reports no progress to a watch that starts in the future.
-func (m *Mirror) openWatch(ctx context.Context) (etcdserverpb.Watch_WatchClient, error) {
+func (m *Mirror) openWatch(ctx context.Context, start int64, withOldValues bool) (etcdserverpb.Watch_WatchClient, error) {
 	watches := etcdserverpb.NewWatchClient(m.client.ActiveConnection())
 	if m.Embedded != nil {
 		watches = m.Embedded.Watches()
@@ -129,16 +130,17 @@ func (m *Mirror) openWatch(ctx context.Context) (etcdserverpb.Watch_WatchClient,
 	}
 	all := Prefix(string(m.Root))
 	return stream, stream.Send(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{
-		CreateRequest: &etcdserverpb.WatchCreateRequest{Key: []byte(all.Key), RangeEnd: []byte(all.end()), StartRevision: m.lastEvent},
+		CreateRequest: &etcdserverpb.WatchCreateRequest{Key: []byte(all.Key), RangeEnd: []byte(all.end()), StartRevision: start, PrevKv: withOldValues},
 	}})
 }
 
+var progressRequest = &etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_ProgressRequest{ProgressRequest: &etcdserverpb.WatchProgressRequest{}}}
+
 func (m *Mirror) askForProgress(ctx context.Context, stream etcdserverpb.Watch_WatchClient) {
-	request := &etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_ProgressRequest{ProgressRequest: &etcdserverpb.WatchProgressRequest{}}}
 	for {
 		select {
 		case <-m.wantsProgress:
-			_ = stream.Send(request) // Receiving reports a broken stream.
+			_ = stream.Send(progressRequest) // Receiving reports a broken stream.
 		case <-ctx.Done():
 			return
 		}

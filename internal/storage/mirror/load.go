@@ -75,6 +75,10 @@ func (m *Mirror) replace(loaded *btree.BTree[*Record], revision int64) {
 	for _, c := range m.collections {
 		c.evicted, c.evictedAtPlatform, c.lastChange = 0, 0, min(c.lastChange, revision)
 	}
+	if m.follower != nil {
+		m.follower.Loaded(revision, m.wasRestored)
+	}
+	m.wasRestored = false
 	m.advanceLocked(revision)
 	select {
 	case <-m.wentBack:

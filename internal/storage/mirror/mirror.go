@@ -66,12 +66,15 @@ type Mirror struct {
 	// These belong to Run. lastEvent is the revision of the last event, or else of the load.
 	lastEvent int64
 	witnesses witnesses
+	// wasRestored lasts until the next load has ended.
+	wasRestored bool
 
 	mu          sync.RWMutex
 	records     *btree.BTree[*Record]
 	collections map[string]*collection
 	history     *history
 	subscribers []*Subscriber
+	follower    Follower
 	circles     map[string]*circle
 	// circlesOf has, for each project that is in any, the keys under which their watchers are filed.
 	circlesOf map[string][]string
@@ -156,6 +159,10 @@ func (m *Mirror) HasSynced() bool { return m.Revision() > 0 }
 func (m *Mirror) Get(key string) *Record {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
+	return m.getLocked(key)
+}
+
+func (m *Mirror) getLocked(key string) *Record {
 	record, _ := m.records.Get(&Record{Key: key})
 	return record
 }

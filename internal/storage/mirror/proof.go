@@ -24,6 +24,8 @@ type proof struct {
 
 	mu sync.Mutex
 	at time.Time
+	// lastProven is at, except that a lapse does not move it.
+	lastProven time.Time
 	// lasts is nil once the proof has lapsed.
 	lasts  context.Context
 	end    context.CancelFunc
@@ -78,7 +80,7 @@ func (p *proof) renew(at time.Time, expires bool) {
 	if !at.After(p.at) {
 		return
 	}
-	p.at = at
+	p.at, p.lastProven = at, at
 	if p.lasts == nil {
 		p.lasts, p.end = context.WithCancel(context.Background())
 		metrics.MirrorCurrent.Set(1)

@@ -84,7 +84,10 @@ func WithPutCheck(ctx context.Context, check PutCheck) context.Context {
 }
 
 // checkedPuts sits between upstream's etcd store and its client.
-type checkedPuts struct{ kubernetes.Interface }
+type checkedPuts struct {
+	kubernetes.Interface
+	source Source
+}
 
 func (c checkedPuts) OptimisticPut(
 	ctx context.Context, key string, value []byte, expectedRevision int64, opts kubernetes.PutOptions,
@@ -96,5 +99,13 @@ func (c checkedPuts) OptimisticPut(
 	if err := check(ctx, Put{Key: key, Size: int64(len(value)), Replaces: expectedRevision}); err != nil {
 		return kubernetes.PutResponse{}, err
 	}
+	ctx, cancel := c.source.untilOutcome(ctx, key)
+	defer cancel()
 	return c.Interface.OptimisticPut(ctx, key, value, expectedRevision, opts)
+}
+
+func (c checkedPuts) OptimisticDelete(ctx context.Context, key string, expectedRevision int64, opts kubernetes.DeleteOptions) (kubernetes.DeleteResponse, error) {
+	ctx, cancel := c.source.untilOutcome(ctx, key)
+	defer cancel()
+	return c.Interface.OptimisticDelete(ctx, key, expectedRevision, opts)
 }

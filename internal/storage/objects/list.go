@@ -11,9 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
 
-	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
+	"github.com/tenantplane/tenantplane/internal/tenants/limits"
 )
 
 // GetList decodes only as many objects as it takes to fill the page.
@@ -192,6 +192,7 @@ func (s *Store) fillPage(ctx context.Context, snapshot mirror.Snapshot, predicat
 				return p, err
 			}
 		}
+		noteShown(ctx, record)
 		p.items, p.lastKey, heapSoFar = append(p.items, object), record.Key, heapSoFar+heap
 		if int64(len(p.items)) == predicate.Limit || heapSoFar > maxHeap {
 			p.hasMore = int64(p.examined) < snapshot.Count

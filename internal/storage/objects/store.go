@@ -31,6 +31,8 @@ type Source struct {
 	Mirror *mirror.Mirror
 	// TransformerOf decrypts a resource.
 	TransformerOf func(schema.GroupResource) value.Transformer
+	// Journal may be nil.
+	Journal Journal
 }
 
 // Config describes one resource in one version.
@@ -77,7 +79,7 @@ func NewStore(source Source, config Config) (*Store, error) {
 	if !config.IsShared {
 		codec = runtime.NewCodec(WithoutStamp(codec), codec)
 	}
-	client := &kubernetes.Client{Client: source.Etcd.Client, Kubernetes: checkedPuts{Interface: source.Etcd.Kubernetes}}
+	client := &kubernetes.Client{Client: source.Etcd.Client, Kubernetes: checkedPuts{Interface: source.Etcd.Kubernetes, source: source}}
 	writer, err := etcd3.New(client, nil, codec, config.NewObject, config.NewList, config.Prefix, config.ResourcePrefix,
 		config.GroupResource, transformer, config.LeaseManagerConfig, etcd3.NewDefaultDecoder(codec, versioner), versioner)
 	if err != nil {

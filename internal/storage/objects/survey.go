@@ -63,7 +63,7 @@ func (s Source) everything(ctx context.Context, prefix string) (mirror.Snapshot,
 
 func (s Source) describe(ctx context.Context, at keys.Location, record *mirror.Record) Stored {
 	stored, _ := record.Held()
-	described := Stored{At: at, Revision: record.Revision, Key: keyOf(stored)}
+	described := Stored{At: at, Revision: record.Revision, Key: KeyOf(stored)}
 	plain, isStale, err := s.TransformerOf(at.Resource).TransformFromStorage(ctx, stored, value.DefaultContext(record.Key))
 	if err == nil {
 		described.KeyIsStale, described.Version = isStale, versionOf(plain)
@@ -71,8 +71,8 @@ func (s Source) describe(ctx context.Context, at keys.Location, record *mirror.R
 	return described
 }
 
-// keyOf reads upstream's prefix, which is k8s:enc:PROVIDER:VERSION:NAME: .
-func keyOf(stored []byte) string {
+// KeyOf names the key of a stored value. It reads upstream's prefix, which is k8s:enc:PROVIDER:VERSION:NAME: .
+func KeyOf(stored []byte) string {
 	rest, isEncrypted := bytes.CutPrefix(stored, encryptedPrefix)
 	if !isEncrypted {
 		return NoKey

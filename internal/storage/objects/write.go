@@ -54,7 +54,9 @@ func (s *Store) Create(ctx context.Context, key string, obj, out runtime.Object,
 	if err := s.Interface.Create(ctx, key, obj, out, ttl); err != nil {
 		return err
 	}
-	s.finish(out.(metav1.Object), s.mirror.Root.Parse(span.Key))
+	at := s.mirror.Root.Parse(span.Key)
+	s.finish(out.(metav1.Object), at)
+	s.journal(ctx, Write{At: at, New: out}, out)
 	s.settle(ctx, out)
 	return nil
 }
@@ -77,11 +79,15 @@ func (s *Store) GuaranteedUpdate(
 		suggested = s.suggestion(ctx, span.Key)
 	}
 	at := s.mirror.Root.Parse(span.Key)
+	var write Write
+	var oldRevision uint64
 	onFinished := func(existing runtime.Object, response storage.ResponseMeta) (runtime.Object, *uint64, error) {
 		if err := ctx.Err(); err != nil {
 			return nil, nil, err // It may have ended while it waited for a turn, and has none.
 		}
-		if response.ResourceVersion != 0 {
+		write, oldRevision = Write{At: at, New: out}, response.ResourceVersion
+		if oldRevision != 0 {
+			write.Old, write.WasDeleting = existing, existing.(metav1.Object).GetDeletionTimestamp() != nil
 			s.finish(existing.(metav1.Object), at)
 		}
 		return tryUpdate(existing, response)
@@ -90,6 +96,9 @@ func (s *Store) GuaranteedUpdate(
 		return err
 	}
 	s.finish(out.(metav1.Object), at)
+	if revision, _ := s.Versioner().ObjectResourceVersion(out); revision != oldRevision { // Upstream has just set it.
+		s.journal(ctx, write, out)
+	}
 	s.settle(ctx, out)
 	return nil
 }
@@ -133,6 +142,7 @@ func (s *Store) Delete(
 		return err
 	}
 	s.finish(out.(metav1.Object), at)
+	s.journal(ctx, Write{At: at, Old: out, WasDeleting: out.(metav1.Object).GetDeletionTimestamp() != nil}, out)
 	s.settle(ctx, out)
 	return nil
 }
