@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/kubernetes/pkg/kubeapiserver/authorizer/modes"
@@ -32,7 +33,9 @@ const OwnContextGroup = "system:tenantplane:own-context"
 type Authorizer struct {
 	authorizer.AuthorizerFunc
 	// Guests may be set before the server runs.
-	Guests     Guests
+	Guests Guests
+	// WasOwner may be too. It reports whether a user owned an organization that has gone or, given its UID, is going.
+	WasOwner   func(ctx context.Context, u user.Info, organization string, uid types.UID) bool
 	configured *Chain
 	directory  *directory.Directory
 	resolver   *resources.Resolver
@@ -116,6 +119,12 @@ func (a *Authorizer) authorize(ctx context.Context, attrs authorizer.Attributes,
 	if decision != authorizer.DecisionNoOpinion || IsImpersonation(attrs.GetVerb()) {
 		return decision, reason, err
 	}
+	if s.Type == scope.Platform && a.isOwnOrganization(ctx, attrs) {
+		if state != nil {
+			state.IsCustomers = true
+		}
+		return authorizer.DecisionAllow, "it is the caller's own organization", nil
+	}
 	pass, why := a.Guests.Admit(ctx, s, attrs, state == nil)
 	if pass == nil {
 		return decision, cmp.Or(why, reason), err
@@ -140,8 +149,8 @@ func (a *Authorizer) askBindings(ctx context.Context, s scope.Scope, attrs autho
 		return authorizer.DecisionDeny, fmt.Sprintf("this is the context of %s", s), nil
 	}
 	switch {
-	case resource == kinds.Memberships && attrs.IsReadOnly() && !IsAnonymous(u) && kinds.Served(s, resource):
-		return authorizer.DecisionAllow, "everyone may read their own memberships", nil
+	case kinds.IsOwnAffair(resource) && (attrs.IsReadOnly() || attrs.GetSubresource() != "") && !IsAnonymous(u) && kinds.Served(s, resource):
+		return authorizer.DecisionAllow, "everyone may have their own " + resource.Resource, nil
 	case s.Type != scope.Platform && attrs.GetSubresource() == "status" && !attrs.IsReadOnly() &&
 		request.ResourcesIn(ctx, a.resolver, s).Resolve(resource.WithVersion(attrs.GetAPIVersion())).GuardsStatus:
 		if decision, reason, _ := a.askPlatform(ctx, attrs); decision == authorizer.DecisionAllow {

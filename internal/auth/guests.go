@@ -65,5 +65,5 @@ func IsOpenToAll(asked authorizer.Attributes) bool {
 		return asked.GetVerb() == "get" && (path.IsPublic() || path.IsDiscovery())
 	}
 	resource := schema.GroupResource{Group: asked.GetAPIGroup(), Resource: asked.GetResource()}
-	return asked.GetVerb() == "create" && kinds.IsSelfReview(resource) && resource != kinds.Memberships
+	return asked.GetVerb() == "create" && kinds.IsSelfReview(resource) && !kinds.IsOwnAffair(resource)
 }

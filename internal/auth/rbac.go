@@ -142,7 +142,7 @@ func (r *RBAC) tenantMayGrant(ctx context.Context, s scope.Scope, attrs authoriz
 	switch served := request.ResourcesIn(ctx, r.resolver, s); {
 	case !attrs.IsResourceRequest():
 		return false
-	case resource == kinds.ClusterRoles && attrs.GetVerb() == "bind":
+	case resource == kinds.ClusterRoles && attrs.GetVerb() == "bind", isForOrganization(s, attrs):
 		return true
 	case !served.ContextFor(resource).ServesVerb(resource, attrs.GetVerb()):
 		return false

@@ -5,6 +5,7 @@ package customers
 import (
 	"context"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -36,10 +37,11 @@ import (
 var Scheme = func() *runtime.Scheme {
 	scheme := runtime.NewScheme()
 	utilruntime.Must(tenantplane.AddToScheme(scheme))
-	scheme.AddKnownTypes(schema.GroupVersion{Group: tenantplane.GroupName, Version: runtime.APIVersionInternal},
-		&tenantplane.Plan{}, &tenantplane.PlanList{}, &tenantplane.Membership{}, &tenantplane.MembershipList{},
-		&tenantplane.Member{}, &tenantplane.MemberList{}, &tenantplane.Usage{}, &tenantplane.UsageList{},
-		&tenantplane.Provider{}, &tenantplane.ProviderList{}, &tenantplane.Enrollment{}, &tenantplane.EnrollmentList{}, &tenantplane.Offer{}, &tenantplane.OfferList{})
+	for _, known := range scheme.KnownTypes(tenantplane.SchemeGroupVersion) {
+		if known.PkgPath() == reflect.TypeFor[tenantplane.Plan]().PkgPath() {
+			scheme.AddKnownTypes(schema.GroupVersion{Group: tenantplane.GroupName, Version: runtime.APIVersionInternal}, reflect.New(known).Interface().(runtime.Object))
+		}
+	}
 	utilruntime.Must(scheme.SetVersionPriority(tenantplane.SchemeGroupVersion))
 	// Upstream looks for options, Status and discovery under a bare v1.
 	bare := schema.GroupVersion{Version: "v1"}

@@ -12,6 +12,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/warning"
@@ -89,4 +90,16 @@ func wasOwner(caller user.Info, hold *coordinationv1.Lease) bool {
 	return json.Unmarshal([]byte(hold.Annotations[ownersAnnotation]), &owners) == nil && slices.ContainsFunc(owners, func(owner rbacv1.Subject) bool {
 		return owner.Kind == rbacv1.UserKind && owner.Name == caller.GetName() || owner.Kind == rbacv1.GroupKind && slices.Contains(caller.GetGroups(), owner.Name)
 	})
+}
+
+// IsHeldForOthers reports whether a name is held for anybody but one organization.
+func (h *Holds) IsHeldForOthers(ctx context.Context, name scope.Scope, organization types.UID) (bool, error) {
+	hold, err := h.current(ctx, name)
+	return hold != nil && ptr.Deref(hold.Spec.HolderIdentity, "") != string(organization), err
+}
+
+// WasOwner reports whether a caller owned the organization that a name is held for. Given a UID, it must be that one.
+func (h *Holds) WasOwner(ctx context.Context, caller user.Info, name string, organization types.UID) bool {
+	hold, _ := h.current(ctx, scope.ForOrganization(name)) // In doubt, they did not.
+	return hold != nil && (organization == "" || ptr.Deref(hold.Spec.HolderIdentity, "") == string(organization)) && wasOwner(caller, hold)
 }

@@ -40,8 +40,8 @@ func (c *Controller) Charge(w http.ResponseWriter, req *http.Request, next reque
 func (c *Controller) charge(state *request.State, caller user.Info) bool {
 	s, r := state.Scope, state.Budget
 	switch {
-	case kinds.IsSelfReview(state.Resource.GroupResource()):
-		// These are open to everyone, as discovery is, so they prove nothing.
+	case kinds.IsSelfReview(state.Resource.GroupResource()), state.IsCustomers:
+		// These are open to everyone, or to any customer, so they prove nothing.
 		return true
 	case state.Pass != nil:
 		r.Charge(c.guestPayer(state.Pass.Account()))

@@ -14,10 +14,10 @@ import (
 	"k8s.io/apiserver/pkg/util/flowcontrol/fairqueuing"
 	flowrequest "k8s.io/apiserver/pkg/util/flowcontrol/request"
 
-	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/request/budget"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/limits"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 

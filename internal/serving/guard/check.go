@@ -90,13 +90,14 @@ func checkContext(in resources.Set, r resources.Resource, asked authorizer.Attri
 	}
 }
 
-// ungoverned are beyond policy, as RBAC is. Hiding them would stop tenants from managing their access.
-var ungoverned = []schema.GroupResource{kinds.CRDs, kinds.TokenReviews, kinds.Members, kinds.Usages, kinds.Suspensions, kinds.Enrollments, kinds.Offers}
+// ungoverned are beyond policy, as RBAC and the server's own kinds in tenantplane.io are. Hiding them would stop tenants from managing their access.
+var ungoverned = []schema.GroupResource{kinds.CRDs, kinds.TokenReviews, kinds.Suspensions}
 
 // isGoverned reports whether policy has a say. It has none over the server, which must be able to clean up.
 func (g *Guard) isGoverned(s scope.Scope, r resources.Resource, caller user.Info) bool {
 	return g.ViewOf != nil && s.Type != scope.Platform && !tenants.IsServer(caller) && !r.IsPrivate() &&
-		r.Group != kinds.RBACGroup && !kinds.IsSelfReview(r.GroupResource()) && !slices.Contains(ungoverned, r.GroupResource())
+		r.Group != kinds.RBACGroup && (r.Group != kinds.Usages.Group || kinds.IsExtension(r.GroupResource())) &&
+		!kinds.IsSelfReview(r.GroupResource()) && !slices.Contains(ungoverned, r.GroupResource())
 }
 
 // mayReachHidden lets the platform read and delete a hidden kind's objects, which would otherwise be stranded.
