@@ -55,12 +55,12 @@ func (c compressing) TransformFromStorage(ctx context.Context, stored []byte, ke
 	if err != nil || !isProjectsCRD(string(key.AuthenticatedData())) {
 		return decrypted, isStale, err
 	}
-	plain, err := Decompress(decrypted)
+	plain, err := decompress(decrypted)
 	return plain, isStale, err
 }
 
-// Decompress undoes gzip. Given the decrypted value of a project's own CRD, it returns JSON.
-func Decompress(compressed []byte) ([]byte, error) {
+// decompress undoes gzip. Given the decrypted value of a project's own CRD, it returns JSON.
+func decompress(compressed []byte) ([]byte, error) {
 	reader, err := gzip.NewReader(bytes.NewReader(compressed))
 	if err != nil {
 		return nil, err
