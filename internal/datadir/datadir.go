@@ -36,6 +36,9 @@ func (d Dir) Certs() string { return d.Join("certs") }
 // Etcd is embedded etcd's own directory.
 func (d Dir) Etcd() string { return d.Join("etcd") }
 
+// History is the database of tenants' history, unless that is kept elsewhere.
+func (d Dir) History() string { return d.Join("history.db") }
+
 // Socket is, or links to, embedded etcd's socket.
 func (d Dir) Socket() string { return d.Join("etcd.sock") }
 

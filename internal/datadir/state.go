@@ -149,8 +149,14 @@ func OpenToRestore(path string) (dir Dir, release func() error, err error) {
 // ClearEtcd removes embedded etcd's files.
 func (d Dir) ClearEtcd() error { return os.RemoveAll(d.etcdMember()) }
 
+// ClearHistory removes history's database, with its log.
+func (d Dir) ClearHistory() error {
+	return errors.Join(os.RemoveAll(d.History()), os.RemoveAll(d.History()+"-wal"), os.RemoveAll(d.History()+"-shm"))
+}
+
 // UndoRestore removes what a restore makes, and nothing else. The state goes last, so that it speaks for whatever is left.
-func (d Dir) UndoRestore(keepState bool) (err error) {
+func (d Dir) UndoRestore(keepState bool) error {
+	err := d.ClearHistory()
 	for _, path := range []string{d.Etcd(), d.PKI(), d.UnpackedSnapshot(), d.FormatFile(), d.Join(lockFile)} {
 		err = errors.Join(err, os.RemoveAll(path))
 	}

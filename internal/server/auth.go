@@ -26,7 +26,7 @@ func (a *assembly) configureAuth() error {
 		return err
 	}
 	a.authorizer = auth.NewAuthorizer(chain, a.directory, a.resolver)
-	a.authorizer.Guests = a.flat
+	a.authorizer.Guests, a.authorizer.WasOwner = a.flat, a.heldNames.WasOwner
 	a.strangers = &strangers.Strangers{
 		Authorizer: a.authorizer, RBAC: a.rbac, Bindings: a.bindings, Directory: a.directory, Policy: a.policy, Namespaces: a.namespaces.Stored,
 	}

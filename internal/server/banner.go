@@ -18,7 +18,7 @@ func (a *assembly) printBanner() {
 		filter = "on"
 	}
 	admin := displayPath(a.credentials.Kubeconfig("admin"))
-	lines := []string{"URL:               " + a.credentials.URL, "Data:              " + a.describeData(), "Discovery filter:  " + filter}
+	lines := []string{"URL:               " + a.credentials.URL, "Data:              " + a.describeData(), "History:           " + a.describeHistory(), "Discovery filter:  " + filter}
 	switch {
 	case a.credentials.ServerCA == "":
 		lines = append(lines, "Kubeconfig:        none, as --client-ca-file replaces the built-in CA",

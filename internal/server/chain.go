@@ -14,8 +14,8 @@ import (
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/controllers/garbage"
 	"github.com/tenantplane/tenantplane/internal/customers"
+	"github.com/tenantplane/tenantplane/internal/history/restore"
 	"github.com/tenantplane/tenantplane/internal/kube/stack"
-	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/providers/flat"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/serving/fairness"
@@ -23,6 +23,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/serving/lifetime"
 	"github.com/tenantplane/tenantplane/internal/serving/paging"
 	"github.com/tenantplane/tenantplane/internal/serving/tables"
+	"github.com/tenantplane/tenantplane/internal/tenants/limits"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 	"github.com/tenantplane/tenantplane/pkg/server/filters"
@@ -47,6 +48,7 @@ func (a *assembly) steps(upstream func(http.Handler) http.Handler) []request.Ste
 		{Name: "empty kind's charge", When: flat.IsForEmptyKind, Serve: a.fairness.Charge},
 		{Name: "empty kind", When: flat.IsForEmptyKind, Serve: a.flat.ServeEmpty},
 		{Name: "strangers", Serve: a.strangers.Serve},
+		{Name: "activity", Serve: a.history.Serve},
 		{Name: "guard", Serve: a.guard.Serve},
 		{Name: "same tenant", Serve: lifetime.Steps{Source: a.source}.Check},
 		{Name: "charge", Serve: a.fairness.Charge},
@@ -78,12 +80,12 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 		config := *original
 		a.fairness = a.newFairness(&config)
 		// Only by now does the authenticator know the server's own token.
-		a.streams.Authenticator, a.gate.Identify = config.Authentication.Authenticator, config.Authentication.Authenticator
+		a.streams.Authenticator, a.gate.Identify = restore.Authenticator(config.Authentication.Authenticator), config.Authentication.Authenticator
 		a.gate.ServersToken = config.LoopbackClientConfig.BearerToken
 		signIn := gate.Authenticator(a.authorizer.TiedToURL(a.streams))
 		config.Authentication.Authenticator = withGrownStack(fairness.Authenticator(a.connections.Authenticator(signIn, a.holderOf)), config.LongRunningFunc)
 		config.FlowControl = a.fairness
-		config.Authorization.Authorizer = a.fairness.Authorize(authorizer.AuthorizerFunc(a.guard.ForRequests))
+		config.Authorization.Authorizer = a.fairness.Authorize(a.history.NoteRefusals(authorizer.AuthorizerFunc(a.guard.ForRequests)))
 		return request.Chain(handler, a.steps(func(next http.Handler) http.Handler { return stock(next, &config) })...)
 	}
 }

@@ -39,6 +39,8 @@ func TestTheOrderOfSteps(t *testing.T) {
 		{first: "answer", later: []string{"upstream"}, because: "it replaces upstream's own refusals, and outlasts its timeout"},
 		{first: "upstream", later: []string{"strangers"}, because: "everything later needs the caller, after impersonation, and authorized"},
 		{first: "strangers", later: []string{"guard"}, because: "the guard would tell a stranger whether the tenant exists"},
+		{first: "activity", later: []string{"guard"}, because: "it notes the guard's refusals too"},
+		{first: "upstream", later: []string{"activity"}, because: "only an authorized request is a read of Secrets"},
 		{first: "guard", later: []string{"same tenant", "charge", "streams"}, because: "it finds the tenant and the resource"},
 		{first: "same tenant", later: []string{"charge"}, because: "an earlier tenant's member must not spend a later one's budgets"},
 		{first: "charge", later: []string{"streams", "paging", "project APIs", "typed plans"}, because: "a body is paid for before it is read, and a watch before it is open"},

@@ -49,6 +49,8 @@ import (
 	"github.com/tenantplane/tenantplane/internal/datadir/credentials"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
+	"github.com/tenantplane/tenantplane/internal/history"
+	"github.com/tenantplane/tenantplane/internal/history/database"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/projectapis/router"
@@ -121,6 +123,10 @@ type assembly struct {
 	suspensions *customers.Suspensions
 	ownAPIs     *projectapis.Index
 
+	// createHistory
+	history   *history.History
+	historyAt database.Location
+
 	// createComponents
 	catalog    *catalog.Catalog
 	resolver   *resources.Resolver
@@ -164,6 +170,9 @@ func (a *assembly) build(storageFactory *serverstorage.DefaultStorageFactory, fi
 	}
 	a.tokenGetter.Client = a.routed.CoreV1()
 	if err := a.createMirror(); err != nil {
+		return err
+	}
+	if err := a.createHistory(); err != nil {
 		return err
 	}
 	if err := a.createComponents(files); err != nil {

@@ -32,6 +32,7 @@ func (a *assembly) runControllers(ctx context.Context) {
 			}.Collect,
 			a.heldNames.RunExpiry,
 			a.aggregateRoles,
+			a.runHistoryController,
 			(&providers.Controller{Providers: a.providers, Routed: a.routedOwn}).Run,
 			platform.Roles{Resolver: a.resolver, Policy: a.policy, Client: a.platform.Kube.RbacV1().ClusterRoles()}.Run,
 			platform.PolicyStatus{Catalog: a.catalog, Policy: a.policy, Tenantplane: a.platform.Tenantplane}.Run,
@@ -42,7 +43,11 @@ func (a *assembly) runControllers(ctx context.Context) {
 	if a.migrations != nil {
 		all = append(all, migration.Migrator{
 			Migrations: *a.migrations, Source: a.source, Resolver: a.resolver, Platform: a.platform.Kube, Metadata: a.metadata, CRDs: a.crdClient,
+			Afterwards: a.history.Migrate,
 		}.Run)
+	}
+	if a.completed.Etcd.EncryptionProviderConfigFilepath != "" {
+		all = append(all, a.history.RunEncryption)
 	}
 	if a.embedded != nil {
 		controllers.Run(ctx, all) // The data directory's lock has made this the only replica.

@@ -23,9 +23,9 @@ import (
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/backends/readcache"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
-	"github.com/tenantplane/tenantplane/internal/limits"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
+	"github.com/tenantplane/tenantplane/internal/tenants/limits"
 )
 
 const defaultDataDir = ".tenantplane"
@@ -42,6 +42,7 @@ type options struct {
 	etcdQuota          resource.QuantityValue
 	assumedQuota       resource.QuantityValue
 	historyBytes       resource.QuantityValue
+	historyDatabase    secretFlag
 	limits             limits.Defaults
 	organizationFactor int64
 	stallTimeout       time.Duration
@@ -94,6 +95,8 @@ func (o *options) flags() (sections cliflag.NamedFlagSets) {
 	fs.DurationVar(&o.backups.Interval, "backup-interval", 6*time.Hour, "How often to take a backup, with --backup-dir.")
 	fs.IntVar(&o.backups.Keep, "backup-keep", 8, "How many scheduled backups to keep.")
 	fs.Var(&o.historyBytes, "watch-history-bytes", "How much memory holds recent changes, from which watches resume. The tenant that writes most loses its history first.")
+	fs.Var(&o.historyDatabase, "history-database", "A PostgreSQL database for tenants' activity and old values, which replicas share, or none. "+
+		"The password may come from PGPASSWORD. (default: with embedded etcd, a file in DATA-DIR; otherwise none)")
 	o.limits.AddFlags(fs)
 	fs.Int64Var(&o.organizationFactor, "organization-budget-factor", 4,
 		"How many times a project's requests, watches and writes an organization may use, over all its projects. For memory it is half of this.")
@@ -116,7 +119,8 @@ func (o *options) flags() (sections cliflag.NamedFlagSets) {
 
 // validate reports every mistake in the flags that upstream does not know to be one.
 func (o *options) validate() error {
-	errs := []error{o.limits.Validate(), o.validateUpstream()}
+	_, badHistory := o.historyLocation()
+	errs := []error{o.limits.Validate(), o.validateUpstream(), badHistory}
 	check := func(bad bool, format string, args ...any) {
 		if bad {
 			errs = append(errs, fmt.Errorf(format, args...))

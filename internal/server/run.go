@@ -88,5 +88,9 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 	if err := a.build(storageFactory, files); err != nil {
 		return err
 	}
+	defer a.history.Close()
+	if err := a.history.Check(ctx); err != nil {
+		return err
+	}
 	return a.serve(storage.WithCRDCleanup(ctx))
 }

@@ -20,7 +20,7 @@ func (a *assembly) serve(ctx context.Context) error {
 	server := a.aggregator.GenericAPIServer
 	server.Handler.NonGoRestfulMux.Handle(policyset.Path, a.policy)
 	server.Handler.NonGoRestfulMux.Handle(budget.TopPath, a.budgets)
-	server.Handler.NonGoRestfulMux.Handle(storage.CensusPath, storage.Census{Source: a.source})
+	server.Handler.NonGoRestfulMux.Handle(storage.CensusPath, storage.Census{Source: a.source, OldValues: a.history.Census})
 	// The parts' readiness checks must be added before PrepareRun, and OpenAPI is installed after it.
 	a.monitor = &backends.Monitor{Caller: a.caller, Client: a.apiServices, Registry: a.backends, OpenAPI: &backends.OpenAPI{CRDs: a.crds}}
 	list, err := parts.NewList(a.startOrder()...)

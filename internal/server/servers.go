@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	genericapifilters "k8s.io/apiserver/pkg/endpoints/filters"
@@ -132,17 +133,19 @@ func (a *assembly) installCustomersAPI(server *genericapiserver.GenericAPIServer
 	stored := a.completed.Etcd.StorageConfig
 	stored.Codec, stored.EncodeVersioner, stored.StorageObjectCountTracker = customers.StorageCodec(), tenantplane.SchemeGroupVersion, a.generic.StorageObjectCountTracker
 	options := a.completed.Etcd.CreateRESTOptionsGetter(&genericoptions.SimpleStorageFactory{StorageConfig: stored}, a.generic.ResourceTransformers)
-	ofProviders, err := a.providers.Storage(a.stored(options))
-	if err != nil {
+	more, providersErr := a.providers.Storage(a.stored(options))
+	ofHistory, err := a.historyStorage()
+	if err := errors.Join(providersErr, err); err != nil {
 		return err
 	}
+	maps.Copy(more, ofHistory)
 	group, err := customers.API{
 		Directory: a.directory, Resolver: a.resolver, Bindings: a.bindings, Suspensions: a.suspensions, Usage: a.usage, Mirror: a.source.Mirror,
 		ProvidersIn: a.providers.EnrolledBy,
 		IsKeptFromCaller: func(ctx context.Context, project scope.Scope, r resources.Resource) bool {
 			return a.guard.Withholds(project, r.GroupVersionResource) && a.guard.IsBoundByPolicy(ctx, project, r, "list")
 		},
-	}.Group(a.stored(options), ofProviders)
+	}.Group(a.stored(options), more)
 	if err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/datadir/credentials"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/datadir/pki"
+	"github.com/tenantplane/tenantplane/internal/history"
 	"github.com/tenantplane/tenantplane/internal/server/bootstrap"
 	"github.com/tenantplane/tenantplane/internal/server/parts"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
@@ -54,6 +55,7 @@ func (a *assembly) startOrder() []parts.Part {
 		{Name: "openapi", Run: parts.Forever(a.monitor.OpenAPI.Run)},
 		{Name: "backends", Run: parts.Forever(a.monitor.Run)},
 		{Name: "encryption", After: []string{"mirror"}, Await: a.checkEncryption},
+		{Name: "history", After: []string{"encryption"}, Run: parts.Forever(a.history.Run)},
 		{Name: "platform", After: []string{"encryption"}, Await: a.letOperatorsIn},
 		{Name: "shipped-kinds", After: []string{"platform"}, Await: a.installShipped},
 		{Name: "informers", After: []string{"shipped-kinds"}, Run: parts.Forever(a.runInformers), Await: a.awaitInformers},
@@ -92,7 +94,7 @@ func (a *assembly) renewCertificates(ctx context.Context) {
 func (a *assembly) takeBackups(ctx context.Context) {
 	a.options.backups.Origin, _ = embeddedetcd.OriginOf(a.dir) // Each backup reports this failure.
 	a.options.backups.Run(ctx, func(ctx context.Context, file string) error {
-		return embeddedetcd.Backup(ctx, a.dir, pki.Shared(cmp.Or(a.options.pkiDir, a.dir.PKI())), file)
+		return embeddedetcd.Backup(ctx, a.dir, pki.Shared(cmp.Or(a.options.pkiDir, a.dir.PKI())), history.InFile, file)
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/datadir"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/datadir/pki"
+	"github.com/tenantplane/tenantplane/internal/history"
 )
 
 // New returns backup, restore, export, init-pki and admin-kubeconfig.
@@ -43,7 +44,7 @@ func newBackup(dataDir string) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := embeddedetcd.Backup(command.Context(), dir, pki.Shared(keys), args[0]); err != nil {
+			if err := embeddedetcd.Backup(command.Context(), dir, pki.Shared(keys), history.InFile, args[0]); err != nil {
 				return err
 			}
 			command.PrintErrf("Saved %s. It holds every Secret and the server's keys, so keep it private.\n", args[0])
@@ -70,7 +71,7 @@ func newRestore(dataDir string) *cobra.Command {
 		Short: "Make a new data directory from a backup",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
-			if err := embeddedetcd.Restore(args[0], dataDir); err != nil {
+			if err := embeddedetcd.Restore(command.Context(), args[0], dataDir, history.InFile); err != nil {
 				return err
 			}
 			command.PrintErrf("Restored. Start the server with --data-dir %s\n", dataDir)

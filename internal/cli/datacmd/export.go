@@ -7,27 +7,21 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer/cbor"
-	"k8s.io/apimachinery/pkg/runtime/serializer/recognizer"
 	"k8s.io/apiserver/pkg/server/options/encryptionconfig"
 	"k8s.io/apiserver/pkg/storage/value"
-	clientscheme "k8s.io/client-go/kubernetes/scheme"
 	kubeoptions "k8s.io/kubernetes/pkg/kubeapiserver/options"
 
 	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
-	"github.com/tenantplane/tenantplane/internal/projectapis"
 	"github.com/tenantplane/tenantplane/internal/projectapis/stores"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
@@ -133,11 +127,7 @@ func (e *extraction) export(ctx context.Context, backup *embeddedetcd.Archive, s
 	}
 	m.Revision = strconv.FormatInt(revision, 10)
 	m.NoteExcluded()
-	for kind, count := range counts {
-		kind.Objects = count
-		m.Kinds = append(m.Kinds, kind)
-	}
-	slices.SortFunc(m.Kinds, func(a, b transfer.Kind) int { return cmp.Compare(a.Resource+" "+a.Version, b.Resource+" "+b.Version) })
+	m.SetKinds(counts)
 	return m, cmp.Or(err, unread.AsError("cannot read these; to go without a kind, add --exclude KIND"))
 }
 
@@ -170,45 +160,12 @@ func (e *extraction) resolveExclusions(ctx context.Context, backup *embeddedetcd
 	return err
 }
 
-// storedCodec reads whichever encoding the server was set to store.
-var storedCodec = recognizer.NewDecoder(cbor.NewSerializer(clientscheme.Scheme, clientscheme.Scheme), clientscheme.Codecs.UniversalDeserializer())
-
 // decode returns the object in the version that it is stored in. With an error, the object is empty.
 func (e *extraction) decode(ctx context.Context, at keys.Location, key string, stored []byte) (*unstructured.Unstructured, error) {
-	object := &unstructured.Unstructured{}
-	plain, _, err := e.transformers.TransformerForResource(at.Resource).TransformFromStorage(ctx, stored, value.DefaultContext(key))
+	transformer := stores.WithCompression(at.Resource, e.transformers.TransformerForResource(at.Resource))
+	plain, _, err := transformer.TransformFromStorage(ctx, stored, value.DefaultContext(key))
 	if err != nil {
-		return object, fmt.Errorf("%w: give the server's --encryption-provider-config", err)
+		return &unstructured.Unstructured{}, fmt.Errorf("%w: give the server's --encryption-provider-config", err)
 	}
-	if at.Resource == kinds.CRDs && at.IsOwn {
-		return decodeCRD(plain)
-	}
-	if kinds.IsBuiltInGroup(at.Resource.Group) && at.Resource != kinds.CRDs {
-		// Only its own type can read protobuf.
-		typed, kind, err := storedCodec.Decode(plain, nil, nil)
-		if err != nil {
-			return object, err
-		}
-		typed.GetObjectKind().SetGroupVersionKind(*kind)
-		object.Object, err = runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
-		return object, err
-	}
-	_, _, err = storedCodec.Decode(plain, nil, object)
-	return object, err
-}
-
-// decodeCRD returns a project's own CRD as v1, which is the only version that is served.
-func decodeCRD(compressed []byte) (*unstructured.Unstructured, error) {
-	object := &unstructured.Unstructured{}
-	plain, err := stores.Decompress(compressed)
-	if err != nil {
-		return object, err
-	}
-	crd, err := projectapis.DecodeCRD(plain)
-	if err != nil {
-		return object, err
-	}
-	crd.SetGroupVersionKind(apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition"))
-	object.Object, err = runtime.DefaultUnstructuredConverter.ToUnstructured(crd)
-	return object, err
+	return stores.DecodeAny(at.Resource, plain)
 }

@@ -36,7 +36,11 @@ func newStatus(localKubeconfig string) *cobra.Command {
 			if count.KeyIsStale {
 				key += " (old)"
 			}
-			table.Add(count.Resource, cmp.Or(count.Version, "unreadable"), key, strconv.FormatInt(count.Objects, 10))
+			version := cmp.Or(count.Version, "unreadable")
+			if count.IsOldValues {
+				version = "history"
+			}
+			table.Add(count.Resource, version, key, strconv.FormatInt(count.Objects, 10))
 		}
 		return output.Print(command.OutOrStdout(), counts, table)
 	}

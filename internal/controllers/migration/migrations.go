@@ -36,6 +36,8 @@ type Migrator struct {
 	// These two are routed by context.
 	Metadata metadata.Interface
 	CRDs     apiextensionsclient.CustomResourceDefinitionInterface
+	// Afterwards migrates whatever else is kept of a resource, once its objects have been.
+	Afterwards func(context.Context, schema.GroupResource) error
 }
 
 // Run is a controller.

@@ -68,7 +68,7 @@ func (r *rewrite) run(ctx context.Context) error {
 		case err != nil:
 			return err
 		case len(due) == 0:
-			return r.retireOldVersions(ctx)
+			return cmp.Or(r.Afterwards(ctx, r.resource), r.retireOldVersions(ctx))
 		case round == rounds:
 			return migrationError{describeFailures(due, failed)}
 		case round > 0:

@@ -15,8 +15,10 @@ import (
 	"path"
 	"path/filepath"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"k8s.io/client-go/util/keyutil"
+	"k8s.io/klog/v2"
 
 	"github.com/tenantplane/tenantplane/internal/datadir"
 	"github.com/tenantplane/tenantplane/internal/datadir/pki"
@@ -27,10 +29,23 @@ import (
 const (
 	formatEntry   = "format"
 	snapshotEntry = "snapshot.db"
+	// historyEntry is there only if the data directory has one.
+	historyEntry = "history.db"
 )
 
+// History is the data directory's other database, which follows etcd.
+type History interface {
+	// CopyTo fills an empty file with a copy that reaches at least to a revision.
+	CopyTo(ctx context.Context, file string, revision int64) error
+	// Resume fits a copy to a snapshot that ended at one revision, and whose etcd goes on from another.
+	Resume(ctx context.Context, ended, goesOn int64) error
+}
+
+// HistoryAt returns the History in a file.
+type HistoryAt func(file string) History
+
 // Backup writes a consistent snapshot of a running embedded etcd, and the keys, to a new file.
-func Backup(ctx context.Context, dir datadir.Dir, keys pki.Shared, file string) error {
+func Backup(ctx context.Context, dir datadir.Dir, keys pki.Shared, history HistoryAt, file string) error {
 	if _, err := os.Lstat(file); err == nil {
 		return fmt.Errorf("%s exists already", file)
 	}
@@ -55,7 +70,40 @@ func Backup(ctx context.Context, dir datadir.Dir, keys pki.Shared, file string) 
 	}
 	defer database.Close()
 
-	return datadir.WriteWhole(file, func(out io.Writer) error { return writeArchive(out, dir, keys, database) })
+	return datadir.WriteWhole(file, func(out io.Writer) error {
+		archive := zip.NewWriter(out)
+		if err := writeArchive(archive, dir, keys, database); err != nil {
+			return err
+		}
+		if _, err := os.Stat(dir.History()); errors.Is(err, fs.ErrNotExist) {
+			return archive.Close()
+		}
+		// After the snapshot, so that it has every change which that has.
+		now, err := client.KV.Get(ctx, "/", clientv3.WithCountOnly())
+		if err != nil {
+			return err
+		}
+		return errors.Join(addHistory(ctx, archive, history(dir.History()), now.Header.Revision, filepath.Dir(file)), archive.Close())
+	})
+}
+
+// addHistory leaves out one that cannot be read, which must not cost the data its backup.
+func addHistory(ctx context.Context, archive *zip.Writer, history History, revision int64, folder string) error {
+	scratch, err := os.CreateTemp(folder, datadir.PendingPattern)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(scratch.Name())
+	defer scratch.Close()
+	if err := history.CopyTo(ctx, scratch.Name(), revision); err != nil {
+		klog.FromContext(ctx).Error(err, "This backup lacks the tenants' history")
+		return ctx.Err()
+	}
+	entry, err := archive.Create(historyEntry)
+	if err == nil {
+		_, err = io.Copy(entry, scratch)
+	}
+	return err
 }
 
 // OriginOf is what a directory's backups say of where they came from, in the zip's comment. It is empty if that is not known.
@@ -76,8 +124,7 @@ func dialOnce(socket string) error {
 	return connection.Close()
 }
 
-func writeArchive(out io.Writer, dir datadir.Dir, keys pki.Shared, database io.Reader) error {
-	archive := zip.NewWriter(out)
+func writeArchive(archive *zip.Writer, dir datadir.Dir, keys pki.Shared, database io.Reader) error {
 	origin, err := OriginOf(dir)
 	if err := cmp.Or(err, archive.SetComment(origin)); err != nil {
 		return err
@@ -103,7 +150,7 @@ func writeArchive(out io.Writer, dir datadir.Dir, keys pki.Shared, database io.R
 			return err
 		}
 	}
-	return errors.Join(add(snapshotEntry, database), archive.Close())
+	return add(snapshotEntry, database)
 }
 
 func keyEntry(file string) string { return path.Join("pki", filepath.Base(file)) }
@@ -149,6 +196,9 @@ func (a *Archive) check() (err error) {
 	if err := a.checkDatabase(); err != nil {
 		return fmt.Errorf("%s: %w", snapshotEntry, err)
 	}
+	if err := copyEntry(a, historyEntry, io.Discard); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%s: %w", historyEntry, err)
+	}
 	return nil
 }
 
@@ -173,4 +223,14 @@ func (a *Archive) checkDatabase() error {
 		return errors.New("it does not match its checksum")
 	}
 	return err
+}
+
+// copyEntry also checks the zip's own checksum.
+func copyEntry(archive fs.FS, name string, out io.Writer) error {
+	entry, err := archive.Open(name)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(out, entry)
+	return errors.Join(err, entry.Close())
 }

@@ -1,6 +1,7 @@
 package embeddedetcd
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -31,7 +32,7 @@ func revisionBump(revision int64, now time.Time) uint64 {
 
 // Restore makes a new data directory from a backup. On failure it leaves nothing behind.
 // If it is killed, it leaves a directory that no server starts in, and that it can be run on again.
-func Restore(file, target string) error {
+func Restore(ctx context.Context, file, target string, history HistoryAt) error {
 	state, err := datadir.Dir(target).State()
 	if err != nil {
 		return err
@@ -45,29 +46,29 @@ func Restore(file, target string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(restoreInto(dir, file), release()); err != nil {
+	if err := errors.Join(restoreInto(ctx, dir, file, history), release()); err != nil {
 		return errors.Join(err, dir.UndoRestore(state == datadir.Restoring))
 	}
 	return nil
 }
 
-func restoreInto(dir datadir.Dir, file string) error {
+func restoreInto(ctx context.Context, dir datadir.Dir, file string, history HistoryAt) error {
 	archive, err := OpenArchive(file)
 	if err != nil {
 		return err
 	}
 	defer archive.Close()
-	if err := dir.ClearEtcd(); err != nil {
+	if err := errors.Join(dir.ClearEtcd(), dir.ClearHistory()); err != nil {
 		return err
 	}
-	if err := errors.Join(unpack(archive, dir), datadir.WriteFile(dir.FormatFile(), archive.format)); err != nil {
+	if err := errors.Join(unpack(ctx, archive, dir, history(dir.History())), datadir.WriteFile(dir.FormatFile(), archive.format)); err != nil {
 		return fmt.Errorf("backup %s: %w", file, err)
 	}
 	return dir.SetState(datadir.HasEtcd)
 }
 
 // unpack takes only the entries that it knows, so no name in the archive becomes a path.
-func unpack(archive fs.FS, dir datadir.Dir) error {
+func unpack(ctx context.Context, archive fs.FS, dir datadir.Dir, history History) error {
 	for _, file := range pki.Shared(dir.PKI()).Files() {
 		content, err := fs.ReadFile(archive, keyEntry(file))
 		if err != nil {
@@ -77,17 +78,11 @@ func unpack(archive fs.FS, dir datadir.Dir) error {
 			return err
 		}
 	}
-	database, err := archive.Open(snapshotEntry)
-	if err != nil {
-		return err
-	}
-	defer database.Close()
 	unpacked, err := os.Create(dir.UnpackedSnapshot())
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(unpacked, database)
-	if err := errors.Join(err, unpacked.Close()); err != nil {
+	if err := errors.Join(copyEntry(archive, snapshotEntry, unpacked), unpacked.Close()); err != nil {
 		return err
 	}
 	snapshots := snapshot.NewV3(zap.NewNop())
@@ -95,10 +90,20 @@ func unpack(archive fs.FS, dir datadir.Dir) error {
 	if err != nil {
 		return err
 	}
+	bump := revisionBump(status.Revision, time.Now())
 	err = snapshots.Restore(snapshot.RestoreConfig{
 		SnapshotPath: unpacked.Name(), OutputDataDir: dir.Etcd(),
 		Name: memberName, PeerURLs: []string{peerURL}, InitialCluster: memberName + "=" + peerURL,
-		RevisionBump: revisionBump(status.Revision, time.Now()), MarkCompacted: true,
+		RevisionBump: bump, MarkCompacted: true,
 	})
-	return errors.Join(err, os.Remove(unpacked.Name()))
+	if err := errors.Join(err, os.Remove(unpacked.Name())); err != nil {
+		return err
+	}
+	if _, err := fs.Stat(archive, historyEntry); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err := datadir.WriteWhole(dir.History(), func(out io.Writer) error { return copyEntry(archive, historyEntry, out) }); err != nil {
+		return err
+	}
+	return history.Resume(ctx, status.Revision, status.Revision+int64(bump))
 }
