@@ -66,6 +66,9 @@ func (t Table) Print(out io.Writer) error {
 	}
 	table := printers.GetNewTabWriter(out)
 	for _, row := range append([][]string{t.Header}, t.Rows...) {
+		if row == nil {
+			continue // These rows go on from an earlier table.
+		}
 		cells := make([]string, len(row))
 		for i, cell := range row {
 			cells[i] = printable.Line(cell)

@@ -17,6 +17,8 @@ import (
 // ExportOptions say what to export.
 type ExportOptions struct {
 	Selection
+	// At, if set, names an earlier moment of a project, as a Restore does.
+	At       string
 	Progress Progress
 }
 
@@ -25,6 +27,9 @@ var ErrTooSlow = errors.New("the server no longer has the revision that the expo
 
 // Export sends a project's objects to a sink, as they were at one revision. In an organization's context it sends the grants.
 func Export(ctx context.Context, from Client, options ExportOptions, to Sink) (Manifest, error) {
+	if options.At != "" {
+		return exportPast(ctx, from, options, to)
+	}
 	m, err := from.inventory(ctx)
 	if err != nil {
 		return m, err

@@ -5,6 +5,9 @@
 package transfer
 
 import (
+	"cmp"
+	"slices"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -56,6 +59,17 @@ func (m Manifest) Count() (objects int) {
 		objects += kind.Objects
 	}
 	return objects
+}
+
+// SetKinds is for an export that reads objects in whichever versions they are stored in, and counts them as it goes.
+func (m *Manifest) SetKinds(counts map[Kind]int) {
+	for kind, count := range counts {
+		kind.Objects = count
+		m.Kinds = append(m.Kinds, kind)
+	}
+	slices.SortFunc(m.Kinds, func(a, b Kind) int {
+		return cmp.Or(cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Version, b.Version))
+	})
 }
 
 // Sink takes each exported object.

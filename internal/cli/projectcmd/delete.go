@@ -83,7 +83,7 @@ func confirmDeletion(command *cobra.Command, client *clients.Set, name string) (
 	if project, err := client.Projects.Get(ctx, name, metav1.GetOptions{}); err == nil {
 		options.Preconditions, whose = metav1.NewUIDPreconditions(string(project.UID)), " of organization "+project.Spec.OwnerRef.Name
 	}
-	command.PrintErrf("This deletes project %s%s and everything in it, for good.\n", name, whose)
+	command.PrintErrf("This deletes project %s%s and everything in it. `kubectl project undelete` can bring it back for a while, if the server keeps history.\n", name, whose)
 	if used, err := client.In(scope.ForProject(name)).Usages.Get(ctx, name, metav1.GetOptions{}); err == nil {
 		for _, kind := range used.Resources {
 			if kind.Objects > 0 {

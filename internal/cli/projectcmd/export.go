@@ -36,13 +36,14 @@ func retryingExport(attempt func() error) error {
 }
 
 func (p *plugin) newExport() *cobra.Command {
-	var file string
+	var file, at string
 	command := &cobra.Command{
 		Use: "export (NAME | --organization ORG) --file FILE", Short: "Write everything in a project, or in an organization, to a zip of YAML files",
 		Args: cobra.MaximumNArgs(1), ValidArgsFunction: p.completeProjects,
 	}
 	selection := cli.AddSelectionFlags(command)
 	command.Flags().StringVarP(&file, "file", "f", "", "The archive to make.")
+	command.Flags().StringVar(&at, "at", "", "Write a project as it was then: "+atHelp)
 	cobra.CheckErr(command.MarkFlagRequired("file"))
 	command.RunE = func(command *cobra.Command, args []string) error {
 		switch {
@@ -52,10 +53,14 @@ func (p *plugin) newExport() *cobra.Command {
 			return errors.New("--organization cannot be used here: name a project or an organization, and not both")
 		case len(args) == 0 && p.organization == "":
 			return fmt.Errorf("usage: %s", command.UseLine())
+		case at != "" && len(args) == 0:
+			return errors.New("--at cannot be used here: it takes one project")
+		case at != "" && selection.WithEvents:
+			return errors.New("--events cannot be used here: history has no Events")
 		}
 		ctx, stop := untilInterrupted(command)
 		defer stop()
-		options := transfer.ExportOptions{Selection: *selection, Progress: cli.ProgressOn(command)}
+		options := transfer.ExportOptions{Selection: *selection, At: at, Progress: cli.ProgressOn(command)}
 		from, projects := p.transfers.In(scope.ForOrganization(p.organization)), map[string]archive.Export{}
 		if len(args) == 1 {
 			from = p.transfers.In(scope.ForProject(args[0]))

@@ -23,9 +23,13 @@ import (
 
 func (p *plugin) newList() *cobra.Command {
 	var options metav1.ListOptions
+	var showsDeleted bool
 	command := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List projects", Args: exactArgs(0)}
 	output := addListOutput(command)
 	command.RunE = func(command *cobra.Command, _ []string) error {
+		if showsDeleted {
+			return p.listDeleted(command, output)
+		}
 		projects, ifNone, err := p.listProjects(command.Context(), options)
 		if err != nil {
 			return err
@@ -38,6 +42,8 @@ func (p *plugin) newList() *cobra.Command {
 		return output.print(command, projects, table)
 	}
 	command.Flags().StringVarP(&options.LabelSelector, "selector", "l", "", "A label selector.")
+	command.Flags().BoolVar(&showsDeleted, "deleted", false, "List the projects and organizations that can be brought back.")
+	command.MarkFlagsMutuallyExclusive("deleted", "selector")
 	return command
 }
 

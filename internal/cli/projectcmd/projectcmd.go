@@ -52,6 +52,9 @@ func New(commandLine []string) *cobra.Command {
 	root.AddCommand(p.newUse(), p.newCopy())
 	root.AddCommand(p.connecting(nil, p.newGrant(), p.newRevoke(), p.newKubeconfig(), p.newRotate(), p.newRemoveMember(), p.newExport(), p.newImport())...)
 	root.AddCommand(p.connecting([]string{namespace}, p.newCreate(), p.newList(), p.newDelete(), p.newMembers(), p.newUsage())...)
+	root.AddCommand(p.connecting(nil, p.newActivity(), p.newForget())...)
+	root.AddCommand(p.connecting([]string{organization}, p.newRestore())...)
+	root.AddCommand(p.connecting([]string{namespace}, p.newUndelete())...)
 	root.AddCommand(p.connecting([]string{namespace}, p.newProviders(), p.newEnable(), p.newDisable())...)
 	root.AddCommand(p.connecting([]string{namespace, organization}, p.newCurrent(), p.newOrganizations(), p.newSuspend(), p.newResume(), p.newCreators())...)
 	if filepath.Base(commandLine[0]) == completerName {
@@ -169,7 +172,10 @@ func refuseFlags(command *cobra.Command, reason string, names ...string) error {
 
 // refuseBlankFlags keeps an unset shell variable from widening a command. `grant -n "$NAMESPACE"` must not grant in all of a project.
 func refuseBlankFlags(command *cobra.Command, _ []string) error {
-	for _, name := range []string{"namespace", "organization", "project", "provider", "kind", "exclude", "from", "from-context", "to-context", "to-name", "to-organization"} {
+	for _, name := range []string{
+		"namespace", "organization", "project", "provider", "kind", "exclude", "from", "from-context", "to-context", "to-name", "to-organization",
+		"at", "name", "actor", "since",
+	} {
 		if flag := command.Flag(name); flag != nil && flag.Changed && strings.Trim(flag.Value.String(), "[], ") == "" {
 			return fmt.Errorf("--%s is blank: give it a value, or leave it out", name)
 		}
