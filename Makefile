@@ -18,6 +18,7 @@ SLOW_FILES := budgets bounds shared neighbours longlists history readcache
 SLOW_FILES += stale whosedata damage replicas unreadable converter start flags
 SLOW_FILES += upgrade format2 move migration transfer whole whose frommilo
 SLOW_FILES += deploy monitoring garbage backendgarbage flatdifferential flatoperators providerinformer multicluster
+SLOW_FILES += pastmodel keeping undelete
 SLOW_TESTS = ^($(shell sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' $(SLOW_FILES:%=test/integration/%_test.go) | paste -s -d '|' -))$$
 
 # The integration tests run programs that Go's test cache knows nothing about.
@@ -68,7 +69,7 @@ $(GOLANGCI_LINT):
 
 # The limits' own test checks the manual's tables, so check-generated needs only generate-code.
 generate: generate-code
-	go test ./internal/limits -run=TestTheManualsTables -update
+	go test ./internal/tenants/limits -run=TestTheManualsTables -update
 
 generate-code:
 	go -C hack/tools build -o ../../bin/ sigs.k8s.io/controller-tools/cmd/controller-gen k8s.io/kube-openapi/cmd/openapi-gen

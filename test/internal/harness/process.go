@@ -198,3 +198,13 @@ func WriteFile(t testing.TB, name, content string) string {
 	require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
 	return path
 }
+
+// Program returns the path of somebody else's program. Without it the test is skipped, unless CI has said that it is installed.
+func Program(t testing.TB, name string) string {
+	path, err := exec.LookPath(name)
+	if err != nil {
+		require.NotContains(t, strings.Fields(os.Getenv("TENANTPLANE_REQUIRED_PROGRAMS")), name, "it should have been installed")
+		t.Skipf("there is no %s on PATH", name)
+	}
+	return path
+}
