@@ -41,6 +41,7 @@ spec:
             - --etcd-cafile=$(CONFIG)/etcd/ca.crt
             - --etcd-certfile=$(CONFIG)/etcd/tls.crt
             - --etcd-keyfile=$(CONFIG)/etcd/tls.key
+            - --history-database=$(HISTORY_DATABASE)
             - --feature-gates=DiscoveryContextFilter=true
             - --shutdown-delay-duration=10s
           env:
@@ -52,6 +53,13 @@ spec:
             - name: ETCD_SERVERS
               valueFrom:
                 configMapKeyRef: {name: tenantplane-settings, key: ETCD_SERVERS}
+            - name: HISTORY_DATABASE
+              valueFrom:
+                configMapKeyRef: {name: tenantplane-settings, key: HISTORY_DATABASE}
+            # Apart from the URL, which anybody who can list processes can read.
+            - name: PGPASSWORD
+              valueFrom:
+                secretKeyRef: {name: tenantplane-history, key: password, optional: true}
             - name: EXTERNAL_HOSTNAME
               valueFrom:
                 configMapKeyRef: {name: tenantplane-settings, key: EXTERNAL_HOSTNAME}

@@ -1,4 +1,4 @@
-# docs/operations.md says which two Secrets the Pods need, and how to sign in.
+# docs/operations.md says which Secrets the Pods need, and how to sign in.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: tenantplane
@@ -14,6 +14,8 @@ configMapGenerator:
   - name: tenantplane-settings
     literals:
       - ETCD_SERVERS=https://etcd.tenantplane.svc:2379
+      # Or none, to keep no history.
+      - HISTORY_DATABASE=postgres://tenantplane@postgresql.tenantplane.svc/tenantplane?sslmode=require
       - EXTERNAL_HOSTNAME=tenantplane.tenantplane.svc
   - name: tenantplane-policy
     files: [policy.yaml]

@@ -54,6 +54,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Some stored {{ $labels.resource }} cannot be decrypted, decoded or converted."
+      - alert: TenantplaneHistoryIsBehind
+        # etcd compacts after five minutes, and what a replica has not kept in memory is then lost.
+        expr: tenantplane_history_lag_seconds > 60
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has stored no history for {{ $value | humanizeDuration }}."
+      - alert: TenantplaneHistoryLost
+        expr: sum by (what) (increase(tenantplane_history_losses_total[1h]) > 0 or (tenantplane_history_losses_total > 0 unless tenantplane_history_losses_total offset 1h))
+        labels: {severity: warning}
+        annotations:
+          summary: "History has lost something: {{ $labels.what }}."
       - alert: TenantplaneShortOfMemory
         expr: increase(tenantplane_budget_refusals_total{budget="memory"}[10m]) > 0
         labels: {severity: warning}

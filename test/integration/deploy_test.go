@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 	"sigs.k8s.io/yaml"
 
+	"github.com/tenantplane/tenantplane/pkg/scope"
 	"github.com/tenantplane/tenantplane/test/internal/harness"
 )
 
@@ -80,6 +81,7 @@ func TestTheManifestsArgumentsStartTheServer(t *testing.T) {
 	environment := map[string]string{
 		"CONFIG": root, "DATA_DIR": s.Dir, "BIND_ADDRESS": "127.0.0.1", "PORT": fmt.Sprint(s.Port),
 		"EXTERNAL_HOSTNAME": "api.example.com", "ETCD_SERVERS": harness.StartEtcdWithTLS(t, etcdKeys).Endpoints[0],
+		"HISTORY_DATABASE": harness.StartPostgres(t).URL,
 	}
 	var args []string
 	for _, arg := range container.Args {
@@ -101,6 +103,7 @@ func TestTheManifestsArgumentsStartTheServer(t *testing.T) {
 	require.Zero(t, printed.Code, printed.Stderr)
 	operator := harness.FromKubeconfig(t, harness.WriteFile(t, "kubeconfig", printed.Stdout))
 	operator.Create(harness.Organizations, harness.Manifest("Organization", "acme"))
+	assert.NotEmpty(t, activityOf(operator.In(scope.ForOrganization("acme")), "verb=create"))
 	assert.Equal(t, 1, apiserver(t, "admin-kubeconfig", "--pki-dir", keys+"-mistyped", "--server", s.Admin.Config.Host).Code)
 	assert.NoDirExists(t, keys+"-mistyped")
 }

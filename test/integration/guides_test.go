@@ -27,7 +27,7 @@ func TestTheGuideToProviders(t *testing.T) {
 
 // runGuide runs a page's shell blocks, in an empty directory, with the real kubectl. The first starts the server.
 func runGuide(t *testing.T, page string, environment ...string) {
-	needProgram(t, "kubectl")
+	harness.Program(t, "kubectl")
 	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```.*?```text\n(.*?)```").FindAllStringSubmatch(readFile(t, harness.Root(page)), -1)
 	dir, programs := t.TempDir(), filepath.Dir(harness.Binary(t, "cmd/kubectl-project"))
 	harness.Binary(t, "cmd/apiserver")

@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"os"
 	"os/exec"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -17,16 +15,9 @@ import (
 	"github.com/tenantplane/tenantplane/test/internal/harness"
 )
 
-func needProgram(t *testing.T, name string) {
-	if _, err := exec.LookPath(name); err != nil {
-		require.NotContains(t, strings.Fields(os.Getenv("TENANTPLANE_REQUIRED_PROGRAMS")), name, "it should have been installed")
-		t.Skipf("there is no %s on PATH", name)
-	}
-}
-
 func TestAlertsPassPromtool(t *testing.T) {
 	t.Parallel()
-	needProgram(t, "promtool")
+	harness.Program(t, "promtool")
 	for _, args := range [][]string{
 		{"check", "rules", harness.Root("config/monitoring/alerts.yaml")},
 		{"test", "rules", "testdata/alerts_test.yaml"},
@@ -38,7 +29,7 @@ func TestAlertsPassPromtool(t *testing.T) {
 
 func TestPrometheusLoadsTheAlertsAndFillsEveryPanel(t *testing.T) {
 	t.Parallel()
-	needProgram(t, "prometheus")
+	harness.Program(t, "prometheus")
 	m := newMockBackend(t, "any")
 	s := harness.Start(t, harness.FilterOn, m.flag())
 	m.register(s, "")

@@ -20,7 +20,7 @@ import (
 
 func TestUndoingAMistakeFromABackupWithHelm(t *testing.T) {
 	t.Parallel()
-	needProgram(t, "helm")
+	harness.Program(t, "helm")
 	encryption := harness.EncryptWith(t, "key")
 	s := harness.Start(t, harness.FilterOn, encryption)
 	widgets := defineWidgets(s)

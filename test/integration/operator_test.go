@@ -75,7 +75,7 @@ func TestAProjectsCRDIsServedOnceItsWriteIsAnswered(t *testing.T) {
 
 func TestTenantsInstallOperatorsWithHelm(t *testing.T) {
 	t.Parallel()
-	needProgram(t, "helm")
+	harness.Program(t, "helm")
 	s := harness.Start(t, ownAPIsOn)
 	a, b := twoStrangers(s)
 	optedIn(s, a, b)

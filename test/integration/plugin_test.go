@@ -33,7 +33,7 @@ func (p plugin) command(line string) *exec.Cmd {
 func (p plugin) run(line string) string {
 	p.t.Helper()
 	result := harness.Run(p.t, p.command(line))
-	require.Zero(p.t, result.Code, "%s: %s", line, result.Stderr)
+	require.Zero(p.t, result.Code, "%s: %s%s", line, result.Stderr, result.Stdout)
 	return result.Stdout
 }
 

@@ -84,7 +84,7 @@ func TestRealOperatorCertManagerServesTwoHundredProjects(t *testing.T) {
 	program, source := buildCertManager(t)
 	s := harness.Start(t)
 	home := s.Organization("vendor", "carol").Project("cert-manager")
-	needProgram(t, "kubectl")
+	harness.Program(t, "kubectl")
 	installed := harness.Run(t, exec.Command("kubectl", "--kubeconfig", s.Kubeconfig(), "create", "-f", harness.Root("examples/cert-manager"), "-f", source+"/deploy/crds"))
 	require.Zero(t, installed.Code, installed.Stderr)
 	flat := harness.WriteFile(t, "kubeconfig", plugin{t: t, kubeconfig: home.Kubeconfig()}.run("kubeconfig --provider cert-manager --flat"))

@@ -24,7 +24,7 @@ type shell struct {
 }
 
 func newShell(t *testing.T, kubeconfig string) shell {
-	needProgram(t, "kubectl")
+	harness.Program(t, "kubectl")
 	return shell{t: t, kubeconfig: kubeconfig, home: t.TempDir()}
 }
 

@@ -22,12 +22,12 @@ const module = "github.com/tenantplane/tenantplane/"
 // layers go from the bottom up. A package may import only its own layer and those before it.
 // A name also stands for the packages below it that are not listed themselves.
 var layers = []struct{ job, packages string }{
-	{job: "names and formats", packages: "config featuregates pkg kube metrics limits resources/kinds storage/keys discoverypolicy/policyfile providers/flatname"},
+	{job: "names and formats", packages: "config featuregates pkg kube metrics resources/kinds storage/keys discoverypolicy/policyfile providers/flatname"},
 	{job: "what a request is about", packages: "tenants resources request"},
 	{job: "stored data", packages: "datadir storage"},
 	{job: "what users ask for", packages: "auth customers discoverypolicy backends transfer"},
 	{job: "steps and loops", packages: "serving admission controllers pkg/server/filters"},
-	{job: "features that nothing else asks about", packages: "projectapis providers"},
+	{job: "features that nothing else asks about", packages: "projectapis providers history"},
 	{job: "wiring", packages: "server cli pkg/server pkg/backend cmd test"},
 }
 

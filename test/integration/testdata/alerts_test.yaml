@@ -7,6 +7,8 @@ tests:
       - {series: 'tenantplane_backup_age_seconds{job="tenantplane", instance="a"}', values: 3600x10 50000x10}
       - {series: 'tenantplane_failed_migrations{job="tenantplane", instance="a"}', values: 0x10 1x10}
       - {series: 'tenantplane_unreadable_objects_total{job="tenantplane", instance="a", resource="secrets"}', values: 0x10 1x10}
+      - {series: 'tenantplane_history_lag_seconds{job="tenantplane", instance="a"}', values: 0x10 120x10}
+      - {series: 'tenantplane_history_losses_total{job="tenantplane", instance="a", what="gap"}', values: 0x10 1x10}
     promql_expr_test:
       - expr: count(ALERTS) or vector(0)
         eval_time: 10m
@@ -18,3 +20,5 @@ tests:
           - {labels: '{alertname="TenantplaneBackupIsOld"}', value: 1}
           - {labels: '{alertname="TenantplaneMigrationFailed"}', value: 1}
           - {labels: '{alertname="TenantplaneUnreadableObjects"}', value: 1}
+          - {labels: '{alertname="TenantplaneHistoryIsBehind"}', value: 1}
+          - {labels: '{alertname="TenantplaneHistoryLost"}', value: 1}
