@@ -35,7 +35,7 @@ var neighbourFlag = flag.String("neighbours.flag", "", "one more flag for the se
 
 // BenchmarkNeighbours times a quiet project while another organization runs each of the nuisances.
 func BenchmarkNeighbours(b *testing.B) {
-	for _, n := range slices.Concat(nuisances, ownAPINuisances) {
+	for _, n := range slices.Concat(nuisances, ownAPINuisances, historyNuisances) {
 		b.Run(n.name+"/one", func(b *testing.B) { disturb(b, n, 1) })
 		b.Run(n.name+"/many", func(b *testing.B) { disturb(b, n, manyProjects) })
 	}

@@ -27,6 +27,8 @@ type contender struct {
 	name      string
 	processes []*harness.Process
 	do        work
+	// finish, if set, waits for what the work has left the server to do.
+	finish func()
 }
 
 // compare lets the contenders take turns, and returns each one's CPU and wall time for a unit.
@@ -40,6 +42,9 @@ func compare(b *testing.B, workers, units int, contenders ...contender) (cpu, wa
 		for i, c := range contenders {
 			before, start := cpuOf(b, c.processes...), time.Now()
 			inParallel(b, workers, 0, units/rounds, c.do)
+			if c.finish != nil {
+				c.finish()
+			}
 			cpu[i] += (cpuOf(b, c.processes...) - before) / time.Duration(units)
 			wall[i] += time.Since(start) / time.Duration(units)
 		}
