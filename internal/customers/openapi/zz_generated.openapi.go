@@ -2396,7 +2396,7 @@ func schema_pkg_apis_tenantplane_v1alpha1_Restore(ref common.ReferenceCallback) 
 					},
 					"spec": {
 						SchemaProps: spec.SchemaProps{
-							Description: "Spec is empty when a deleted tenant is brought back.",
+							Description: "Spec says what to put back.",
 							Default:     map[string]interface{}{},
 							Ref:         ref(v1alpha1.RestoreSpec{}.OpenAPIModelName()),
 						},
@@ -2520,6 +2520,13 @@ func schema_pkg_apis_tenantplane_v1alpha1_RestoreSpec(ref common.ReferenceCallba
 							Format:      "",
 						},
 					},
+					"partial": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Partial is the one field for a deleted tenant. It lets that come back without the objects that are refused.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
 				},
 			},
 		},
@@ -2563,7 +2570,7 @@ func schema_pkg_apis_tenantplane_v1alpha1_RestoreStatus(ref common.ReferenceCall
 					},
 					"done": {
 						SchemaProps: spec.SchemaProps{
-							Description: "Done is how many objects it has written so far.",
+							Description: "Done is how many objects it has written so far. A crash may leave a few uncounted.",
 							Type:        []string{"integer"},
 							Format:      "int64",
 						},

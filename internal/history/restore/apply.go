@@ -135,19 +135,3 @@ func (p *plan) carryOut(ctx context.Context, w writer, s *step) error {
 func until(ctx context.Context, isSo func() bool) error {
 	return wait.PollUntilContextTimeout(ctx, pollEvery, stallFor, true, func(context.Context) (bool, error) { return isSo(), nil })
 }
-
-func (p *plan) prune(ctx context.Context, w writer, s *step) error {
-	record := p.Source.Mirror.Get(s.key)
-	if record == nil || record.Created > p.spec.PruneUpTo {
-		return nil
-	}
-	object, err := p.Source.Metadata(ctx, record)
-	if err != nil || object.DeletionTimestamp != nil {
-		return err
-	}
-	served, isServed := p.served(ctx, s.at).Stored(s.at.Resource)
-	if !isServed {
-		return errNotServed
-	}
-	return w.remove(ctx, s.at, served.Version, object.UID)
-}

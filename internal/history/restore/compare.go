@@ -11,8 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/tenantplane/tenantplane/internal/history/database"
@@ -36,10 +38,15 @@ type comparison struct {
 	wanted, present *unstructured.Unstructured
 	// ownerIsGone is set if wanted must not be stored yet.
 	ownerIsGone error
+	// isRevoked is true for a grant that must not come back with its tenant.
+	isRevoked bool
 }
 
 func (p *plan) compare(ctx context.Context, s *step) (c comparison, err error) {
 	c.wanted, err = p.Object(ctx, p.moment, s.version)
+	if err == nil && p.moment.IsOfDeleted && givesAccess(s.at.Resource) {
+		c.wanted, c.isRevoked, err = p.lastGrant(ctx, s)
+	}
 	if err != nil {
 		return c, err
 	}
@@ -67,6 +74,10 @@ func (p *plan) compare(ctx context.Context, s *step) (c comparison, err error) {
 	c.ownerIsGone = p.pointAtOwners(ctx, s, c.wanted)
 	c.wanted.SetResourceVersion("")
 	if c.action == tenantplane.ActionUpdate {
+		if protection := c.present.GetAnnotations()[tenants.ProtectAnnotation]; protection == "true" {
+			// It is there to catch mistakes, and a restore may be one.
+			c.wanted.SetAnnotations(labels.Merge(c.wanted.GetAnnotations(), labels.Set{tenants.ProtectAnnotation: protection}))
+		}
 		c.wanted.SetUID(c.present.GetUID())
 		c.wanted.SetCreationTimestamp(c.present.GetCreationTimestamp())
 		c.wanted.SetGeneration(c.present.GetGeneration())
@@ -148,6 +159,19 @@ func (p *plan) lastVersion(ctx context.Context, s *step) (*unstructured.Unstruct
 		}
 	}
 	return &unstructured.Unstructured{}, nil
+}
+
+// lastGrant returns a grant as it last was. A deletion can take long, and whoever lost access meanwhile must not get it back.
+func (p *plan) lastGrant(ctx context.Context, s *step) (_ *unstructured.Unstructured, isRevoked bool, _ error) {
+	grant, err := p.lastVersion(ctx, s)
+	if err != nil {
+		return nil, false, err
+	}
+	if grant.GetUID() == "" {
+		return nil, false, past.ErrLost
+	}
+	actor, err := p.DB.DeleterOf(ctx, p.moment.Tenant.UID, grant.GetUID(), p.moment.Revision)
+	return grant, actor != "" && actor != user.APIServerUser, err
 }
 
 // maxWritesWhileDeleting bounds how far lastVersion looks.

@@ -61,6 +61,7 @@ const (
 	needsAccess = "it gives access, which changes only if that is asked for (--access)"
 	needsPrune  = "it is newer, and is deleted only if that is asked for (--prune)"
 	wasGoing    = "it was being deleted then"
+	wasRevoked  = "it gives access, and somebody deleted it while its tenant was being deleted"
 )
 
 // newPlan takes a spec whose selection has been resolved.
@@ -74,19 +75,9 @@ func (r *Restorer) newPlan(ctx context.Context, moment *past.Moment, spec tenant
 			}
 		}
 	}
-	for _, record := range moment.Newer {
-		s := &step{key: record.Key, at: root.Parse(record.Key), action: tenantplane.ActionDelete}
-		switch {
-		case !past.Selects(spec.Selection, s.at):
-			continue
-		case !spec.Prune || record.Created > spec.PruneUpTo:
-			s.action, s.reason = tenantplane.ActionSkip, needsPrune
-		case givesAccess(s.at.Resource) && !spec.Access:
-			s.action, s.reason = tenantplane.ActionSkip, needsAccess
-		}
-		p.steps = append(p.steps, s)
-	}
 	p.order(ctx)
+	p.addNewer(ctx)
+	p.sort()
 	return p, ctx.Err()
 }
 
@@ -101,7 +92,7 @@ func (p *plan) add(ctx context.Context, version *past.Version) error {
 	switch {
 	case errors.Is(err, database.ErrAway), ctx.Err() != nil:
 		return cmp.Or(ctx.Err(), err)
-	case errors.Is(err, past.ErrLost) && version.IsLost:
+	case errors.Is(err, past.ErrLost) && (version.IsLost || givesAccess(s.at.Resource)):
 		s.action, s.reason = tenantplane.ActionSkip, err.Error()
 	case err != nil:
 		s.action, s.reason = tenantplane.ActionFail, err.Error()
@@ -111,6 +102,8 @@ func (p *plan) add(ctx context.Context, version *past.Version) error {
 		s.action, s.reason = c.action, wasGoing
 	case givesAccess(s.at.Resource) && !p.spec.Access:
 		s.action, s.reason = tenantplane.ActionSkip, needsAccess
+	case c.isRevoked:
+		s.action, s.reason = tenantplane.ActionSkip, wasRevoked
 	default:
 		s.action, s.uid, s.owners = c.action, c.wanted.GetUID(), c.wanted.GetOwnerReferences()
 	}
@@ -118,7 +111,7 @@ func (p *plan) add(ctx context.Context, version *past.Version) error {
 	if s.action != tenantplane.ActionCreate {
 		return nil
 	}
-	for _, home := range []keys.Location{{Resource: kinds.Namespaces, Segment: s.at.Segment, Name: s.at.Namespace}, s.at.Definition()} {
+	for _, home := range homesOf(s.at) {
 		if key := root.Key(home); !p.isThere(ctx, key) {
 			if err := p.add(ctx, p.moment.Versions[key]); err != nil {
 				return err
@@ -194,6 +187,9 @@ func (p *plan) order(ctx context.Context) {
 			p.steps = append(p.steps, &step{key: s.key, at: s.at, version: s.version, action: tenantplane.ActionUpdate, depth: len(byUID)})
 		}
 	}
+}
+
+func (p *plan) sort() {
 	slices.SortStableFunc(p.steps, func(a, b *step) int {
 		x, y := a.stage(), b.stage()
 		return cmp.Or(cmp.Compare(x.part, y.part), cmp.Compare(x.depth, y.depth), cmp.Compare(x.rank, y.rank))

@@ -147,7 +147,7 @@ func (r *run) carryOut(ctx context.Context) error {
 	case err != nil:
 		status.Phase, status.Message = tenantplane.RestoreFailed, database.Text(err.Error())
 	case failed > 0:
-		status.Phase, status.Message = tenantplane.RestoreFailed, fmt.Sprintf("%d objects could not be put back", failed)
+		status.Phase, status.Message = tenantplane.RestoreFailed, fmt.Sprintf("%d objects could not be put back, and the rest have been", failed)
 	default:
 		status.Phase = tenantplane.RestoreSucceeded
 	}

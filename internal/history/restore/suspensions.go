@@ -22,7 +22,7 @@ import (
 
 // A suspension is the platform's object, which the garbage collector deletes after its project. Deleting a project must not be a way out of one.
 
-func (r *run) suspensionsOf(ctx context.Context, project database.Tenant) ([]*resourcemanager.ProjectSuspension, error) {
+func (r *Restorer) suspensionsOf(ctx context.Context, project database.Tenant) ([]*resourcemanager.ProjectSuspension, error) {
 	return r.Suspensions.Naming(ctx, &tenants.Tenant{ObjectMeta: &metav1.ObjectMeta{Name: project.Name, UID: project.UID}, Scope: project.Scope()})
 }
 
@@ -53,6 +53,9 @@ func (r *run) suspendAgain(ctx context.Context, w writer, account database.Accou
 	if !account.IsProject() {
 		return nil
 	}
+	if _, err := r.Sync(ctx); err != nil {
+		return err
+	}
 	deleted, err := r.deletedSuspensions(ctx, account)
 	if err != nil {
 		return err
@@ -76,10 +79,8 @@ func (r *run) suspendAgain(ctx context.Context, w writer, account database.Accou
 	return err
 }
 
-func (r *run) deletedSuspensions(ctx context.Context, account database.Account) ([]*unstructured.Unstructured, error) {
-	if _, err := r.Sync(ctx); err != nil {
-		return nil, err
-	}
+// deletedSuspensions needs a database that is current.
+func (r *Restorer) deletedSuspensions(ctx context.Context, account database.Account) ([]*unstructured.Unstructured, error) {
 	last, isGone := map[string]*unstructured.Unstructured{}, map[string]bool{}
 	for change, err := range r.DB.Changes(ctx, account.UID, account.Ending.Revision-1, math.MaxInt64) {
 		if err != nil {
@@ -102,4 +103,17 @@ func (r *run) deletedSuspensions(ctx context.Context, account database.Account) 
 	}
 	maps.DeleteFunc(last, func(key string, _ *unstructured.Unstructured) bool { return !isGone[key] })
 	return slices.Collect(maps.Values(last)), nil
+}
+
+// WasSuspended reports whether a deleted project would come back suspended.
+func (r *Restorer) WasSuspended(ctx context.Context, account database.Account) (bool, error) {
+	left, err := r.suspensionsOf(ctx, account.Tenant)
+	if err != nil || len(left) > 0 {
+		return true, err
+	}
+	deleted, err := r.deletedSuspensions(ctx, account)
+	return slices.ContainsFunc(deleted, func(suspension *unstructured.Unstructured) bool {
+		phase, _, _ := unstructured.NestedString(suspension.Object, "status", "phase")
+		return phase != string(resourcemanager.SuspensionLifted)
+	}), err
 }

@@ -27,7 +27,7 @@ import (
 var tenantsVersion = resourcemanager.SchemeGroupVersion.Version
 
 // StartUndelete answers a request to bring a tenant back. The caller has checked that it may be.
-func (r *Restorer) StartUndelete(ctx context.Context, account database.Account, isDryRun bool) (*tenantplane.Restore, error) {
+func (r *Restorer) StartUndelete(ctx context.Context, account database.Account, spec tenantplane.RestoreSpec, isDryRun bool) (*tenantplane.Restore, error) {
 	now, err := r.Sync(ctx)
 	if err != nil {
 		return nil, err
@@ -35,7 +35,7 @@ func (r *Restorer) StartUndelete(ctx context.Context, account database.Account, 
 	if err := r.checkNameIsFree(ctx, account.Tenant); err != nil {
 		return nil, err
 	}
-	restore := tenantplane.Restore{Status: tenantplane.RestoreStatus{Phase: tenantplane.RestorePlanned, Revision: account.Ending.Revision - 1, StartRevision: now}}
+	restore := tenantplane.Restore{Spec: spec, Status: tenantplane.RestoreStatus{Phase: tenantplane.RestorePlanned, Revision: account.Ending.Revision - 1, StartRevision: now}}
 	if isDryRun {
 		return &restore, nil
 	}
@@ -115,14 +115,24 @@ func (r *run) bringBack(ctx context.Context, account database.Account, project s
 	if err := r.suspendAgain(ctx, w, account, len(suspended) > 0); err != nil {
 		return err
 	}
+	failedBefore := r.failures()
 	if err := r.putBack(ctx, tenantplane.RestoreSpec{Access: true}, server, project, func() (*past.Moment, error) { return moment, nil }); err != nil {
 		return err
+	}
+	if failed := r.failures() - failedBefore; failed > 0 && !r.job.Restore.Spec.Partial {
+		return fmt.Errorf("%s stays deleted, because %d of its objects were refused: mend the cause, or add --partial to go without them", account.Scope(), failed)
 	}
 	release := fmt.Appendf(nil, `{"metadata": {"uid": %q, "annotations": {%q: %[1]q, %[3]q: null}}}`, account.UID, tenants.InitializedAnnotation, tenants.RefillingAnnotation)
 	if err := w.patch(ctx, r.locate(account.Tenant), tenantsVersion, release); err != nil {
 		return err
 	}
 	return r.awaitReady(ctx, account.Tenant)
+}
+
+func (r *run) failures() int64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.job.Restore.Status.Counts[tenantplane.ActionFail]
 }
 
 func (r *run) create(ctx context.Context, w writer, account database.Account, own *unstructured.Unstructured) error {
@@ -145,11 +155,19 @@ func (r *run) create(ctx context.Context, w writer, account database.Account, ow
 		live = r.Live(account.Tenant)
 		return live != nil && live.IsRefilling()
 	})
-	if err != nil || !account.IsProject() {
+	if err != nil {
 		return err
 	}
-	revision, _ := strconv.ParseInt(live.ResourceVersion, 10, 64) // Storage wrote it.
-	return r.Purge(ctx, account.Name, revision)
+	return r.empty(ctx, live)
+}
+
+// empty deletes a refilling project's keys, whatever finalizers they have. Nobody is let in who could remove those.
+func (r *run) empty(ctx context.Context, tenant *tenants.Tenant) error {
+	if !tenant.Scope.IsProject() {
+		return nil
+	}
+	revision, _ := strconv.ParseInt(tenant.ResourceVersion, 10, 64) // Storage wrote it.
+	return r.Purge(ctx, tenant.Name, revision)
 }
 
 func (r *run) awaitReady(ctx context.Context, tenant database.Tenant) error {
@@ -178,9 +196,14 @@ func (r *run) abandonHalfFilled(ctx context.Context) error {
 		if tenant == nil || !tenant.IsRefilling() {
 			continue
 		}
-		if err := w.remove(ctx, r.locate(r.Of(tenant)), tenantsVersion, tenant.UID); isInterruption(ctx, err) {
+		err := r.empty(ctx, tenant)
+		if err == nil {
+			err = w.remove(ctx, r.locate(r.Of(tenant)), tenantsVersion, tenant.UID)
+		}
+		if isInterruption(ctx, err) {
 			return err
 		}
+		_ = until(ctx, func() bool { return r.Live(r.Of(tenant)) == nil }) // So that the next attempt finds its name free.
 	}
 	return nil
 }

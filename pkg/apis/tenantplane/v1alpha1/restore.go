@@ -9,7 +9,7 @@ type Restore struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// Spec is empty when a deleted tenant is brought back.
+	// Spec says what to put back.
 	// +optional
 	Spec RestoreSpec `json:"spec,omitzero"`
 	// Status is the server's.
@@ -42,6 +42,8 @@ type RestoreSpec struct {
 	PruneUpTo int64 `json:"pruneUpTo,omitempty"`
 	// Access includes roles, bindings, service accounts and enrollments, and so can bring back somebody's access.
 	Access bool `json:"access,omitempty"`
+	// Partial is the one field for a deleted tenant. It lets that come back without the objects that are refused.
+	Partial bool `json:"partial,omitempty"`
 }
 
 // RestorePhase says how far a restore has come.
@@ -83,7 +85,7 @@ type RestoreStatus struct {
 	Revision int64 `json:"revision,omitempty"`
 	// StartRevision is the one at which it was created. Going back to that undoes it.
 	StartRevision int64 `json:"startRevision,omitempty"`
-	// Done is how many objects it has written so far.
+	// Done is how many objects it has written so far. A crash may leave a few uncounted.
 	Done int64 `json:"done,omitempty"`
 	// Counts has how many objects there are for each action.
 	Counts map[RestoreAction]int64 `json:"counts,omitempty"`
