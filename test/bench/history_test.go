@@ -2,6 +2,7 @@ package bench_test
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"net/http"
 	"path/filepath"
@@ -11,9 +12,9 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"k8s.io/apimachinery/pkg/types"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	_ "modernc.org/sqlite" // It registers itself.
 
-	"github.com/tenantplane/tenantplane/internal/history/database"
 	"github.com/tenantplane/tenantplane/test/internal/harness"
 )
 
@@ -74,26 +75,16 @@ func BenchmarkHistoryCost(b *testing.B) {
 }
 
 // addEntries writes straight to a stopped server's database. One in a hundred is the project's, and the rest are 10,000 other tenants'.
-func addEntries(b *testing.B, f *fleet, project database.Tenant, count int) {
-	db, err := database.Open(database.Location{File: filepath.Join(f.Dir, "history.db")})
+func addEntries(b *testing.B, f *fleet, project metav1.PartialObjectMetadata, count int) {
+	db, err := sql.Open("sqlite", "file:"+filepath.Join(f.Dir, "history.db")+"?_pragma=journal_mode(off)&_pragma=synchronous(off)&_pragma=cache_size(-2000000)")
 	require.NoError(b, err)
 	defer db.Close()
-	require.NoError(b, db.Prepare(b.Context(), ""))
-	const batch = 50_000
-	for range count / batch {
-		entries, now := make([]*database.Entry, batch), database.TimeOf(time.Now())
-		for i := range entries {
-			tenant := database.Tenant{UID: types.UID(fmt.Sprintf("%036d", i%10_000)), Name: "other", Organization: types.UID(fmt.Sprintf("o%035d", i%1000))}
-			if i%100 == 0 {
-				tenant = project
-			}
-			entries[i] = &database.Entry{
-				Tenant: tenant, Time: now, LastTime: now, Count: 1, Verb: "update", Actor: "alice", Resource: "configmaps", Namespace: "default", Name: fmt.Sprint("o", i),
-				Details: database.Details{Client: "kubectl/v1.34.0 (linux/amd64)", Paths: []string{"data.size"}},
-			}
-		}
-		require.NoError(b, db.Write(b.Context(), func(tx *database.Tx) error { return tx.PutEntries(entries, time.Now()) }))
-	}
+	_, err = db.ExecContext(b.Context(), `WITH RECURSIVE numbers (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM numbers WHERE i + 1 < $1)
+		INSERT INTO activities SELECT
+			IIF(i % 100 = 0, $2, printf('%036d', i % 10000)), $4 + i, IIF(i % 100 = 0, $3, printf('o%035d', i % 1000)), 'p0', $4 + i, $4 + i, 1, 0, 0,
+			'update', 'alice', 'configmaps', 'default', 'o' || i, NULL, '{"client":"kubectl/v1.34.0 (linux/amd64)","paths":["data.size"]}'
+		FROM numbers`, count, string(project.UID), string(project.OwnerReferences[0].UID), time.Now().Add(-time.Hour).UnixMicro())
+	require.NoError(b, err)
 }
 
 // BenchmarkHistoryPages times a page of 100 entries, from a random place in one project's activity.
@@ -104,7 +95,7 @@ func BenchmarkHistoryPages(b *testing.B) {
 		f.grow(0, 1)
 		project := f.Admin.Get(harness.Projects + "/p0").Object()
 		require.Zero(b, f.Stop())
-		addEntries(b, f, database.Tenant{UID: project.UID, Name: "p0", Organization: project.OwnerReferences[0].UID}, entries)
+		addEntries(b, f, project, entries)
 		f.Start()
 		ids := f.project(0).Get(activities).Names()
 		require.Greater(b, len(ids), entries/100)

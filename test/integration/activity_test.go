@@ -161,6 +161,11 @@ func TestTheVendorsReadsOfSecretsAreActivity(t *testing.T) {
 		{name: "the past", read: func(p string) {
 			s.Admin.InProject(p).Create(moments, "{apiVersion: tenantplane.io/v1alpha1, kind: Moment, spec: {at: 0s, resource: secrets}}")
 		}, want: "admin list secrets"},
+		{name: "a template", read: func(p string) {
+			s.Admin.Patch(harness.Projects+"/"+p, "metadata: {labels: {tenantplane.io/template: 'true'}}")
+			s.Admin.Create("/apis/tenantplane.io/v1alpha1/plans", "{apiVersion: tenantplane.io/v1alpha1, kind: Plan, metadata: {name: peek}, spec: {template: "+p+"}}")
+			plugin{t: t, kubeconfig: s.Kubeconfig()}.run("create peek --organization vendor --labels tenantplane.io/plan=peek")
+		}, want: "system:apiserver list secrets"},
 		{name: "a provider", read: func(p string) { certs.InProject(p).Get(secrets + "/s") }, want: "controller get secrets s"},
 		{name: "a flat cluster", read: func(string) { flatClientOf(t, certs, "certs").Get("/api/v1/secrets") }, want: "controller list secrets"},
 		{name: "a watch of all projects", read: func(p string) {

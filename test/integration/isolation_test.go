@@ -123,8 +123,12 @@ func TestNothingReachesAnotherTenant(t *testing.T) {
 				for _, try := range r.attempts(namespace) {
 					response := attacker.In(in).Do(try.method, try.path, try.body)
 					// These are open to everyone, and only about the caller.
-					if r.GroupResource() == kinds.Memberships && try.method == http.MethodGet && in.Type == scope.Platform {
-						require.NotRegexp(t, `(project|organization)[-":]+theirs`, response.Body)
+					if kinds.IsOwnAffair(r.GroupResource()) && try.method == http.MethodGet && in.Type == scope.Platform {
+						require.NotRegexp(t, `(project|organization|tenant)[-":]+theirs`, response.Body)
+						continue
+					}
+					if strings.HasPrefix(r.Resource, kinds.DeletedOrganizations.Resource+"/") && in.Type == scope.Platform {
+						require.GreaterOrEqual(t, response.Code, http.StatusBadRequest, "%s: %s", try, response.Body)
 						continue
 					}
 					if kinds.IsSelfReview(r.GroupResource()) && try.method == http.MethodPost {

@@ -57,6 +57,7 @@ func TestForgettingErasesAtOnce(t *testing.T) {
 
 	awaitAdmin(s, web, "web", "bob").Want(http.StatusForbidden, http.MethodPost, erasures, "{}")
 	assert.Contains(t, alice.fails("forget web --kind secrest --yes"), "no kind named")
+	assert.Contains(t, alice.fails("forget web --kind secret --name laeked --yes"), "no such object")
 	assert.Contains(t, alice.fails("forget web --kind secret --name leaked"), "nothing was changed")
 	require.Contains(t, historyFilesOf(t, s), "leaked-value")
 	assert.Contains(t, alice.run("forget web --kind secret --name leaked --yes"), "Erased 1 old values")

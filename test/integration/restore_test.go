@@ -131,6 +131,32 @@ func TestARestoreTakesOnlyWhatIsAskedFor(t *testing.T) {
 	s.server.As(token).InProject("web").AwaitCode(http.StatusOK, configMaps)
 }
 
+func TestPruningTakesNothingThatStays(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	web := s.Organization("acme", "alice").Project("web")
+	alice := plugin{t: t, kubeconfig: web.Kubeconfig()}
+	web.Create(secrets, named("adopted"))
+	web.Create(configMaps, "{metadata: {name: precious}, data: {v: old}}")
+	line := "restore web --prune --yes --at " + now(web)
+	web.Patch(secrets+"/adopted", "metadata: {ownerReferences: ["+configMapKind.create(web, "owner", "", configMapKind.create(web, "grandparent", ""))+"]}")
+	alice.run("forget web --kind secrets --yes")
+	web.Patch(configMaps+"/precious", "{metadata: {annotations: {tenantplane.io/protect: 'true'}}, data: {v: new}}")
+	for _, name := range []string{"ci", "empty"} {
+		web.Create(namespaces, named(name))
+	}
+	web.Create(namespaces+"/ci/serviceaccounts", named("robot"))
+
+	assert.Regexp(t, `skip +namespaces ci +deleting it would also delete serviceaccounts robot`, alice.run(line))
+	web.AwaitCode(http.StatusNotFound, namespaces+"/empty")
+	awaitGarbageCollection(web)
+	assert.Nil(t, web.Get(namespaces+"/ci").Object().DeletionTimestamp)
+	assert.Equal(t, []string{"grandparent", "owner", "precious"}, web.Get(configMaps).Names())
+	web.Get(secrets + "/adopted")
+	assert.Equal(t, "old", web.Get(configMaps+"/precious").Field("data", "v"))
+	web.Want(http.StatusForbidden, http.MethodDelete, configMaps+"/precious", "")
+}
+
 func TestGrantsLimitsAndValidationHoldForARestore(t *testing.T) {
 	t.Parallel()
 	s := harness.Start(t)

@@ -121,6 +121,7 @@ func TestATenantComesBackWithItsLimitsSuspensionsAndMembers(t *testing.T) {
 			s.As(stranger).Want(http.StatusNotFound, http.MethodPost, deletedOrganizations+"/"+deleted[0]+"/undelete", "{}")
 		}
 
+		assert.Contains(t, alice.fails("forget --organization acme --deleted --yes"), "Project web is suspended")
 		alice.run("undelete --organization acme")
 		assert.Equal(t, []string{"web"}, acme.Get(harness.Projects).Names())
 		back := acme.Get(harness.Projects + "/web").Object()
@@ -137,6 +138,56 @@ func TestATenantComesBackWithItsLimitsSuspensionsAndMembers(t *testing.T) {
 		alice.run("forget earlier --deleted --yes")
 		assert.Contains(t, alice.fails("undelete earlier"), "no deleted Project earlier")
 	})
+}
+
+func TestAccessThatIsRevokedDuringADeletionStaysRevoked(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	acme := s.Organization("acme", "alice")
+	web, alice := acme.Project("web"), plugin{t: t, kubeconfig: acme.Kubeconfig()}
+	web.Create(configMaps, held("slow"))
+	web.Create(clusterRoleBindings, binding("view", "User", "bob"))
+	web.Create(clusterRoleBindings, "{metadata: {name: both}, roleRef: {kind: ClusterRole, name: view}, subjects: [{kind: User, name: carol}, {kind: User, name: user-1}]}")
+	token := accountToken(web, "robot", "view")
+	alice.run("delete web --wait=false")
+	web.AwaitBody(configMaps+"/slow", "deletionTimestamp")
+	web.Delete(clusterRoleBindings + "/view-bob")
+	web.Patch(clusterRoleBindings+"/both", "subjects: [{kind: User, name: user-1}]")
+	web.Delete(serviceAccounts + "/robot")
+	web.Patch(configMaps+"/slow", release)
+	acme.AwaitCode(http.StatusNotFound, harness.Projects+"/web")
+
+	assert.Contains(t, alice.fails("remove-member user-1 --organization acme"), "does not reach the deleted projects web")
+	assert.Contains(t, alice.warns("undelete web"), "user-1")
+	s.As("user-1").InProject("web").Get(configMaps + "/slow")
+	for _, revoked := range []string{"bob", "carol"} {
+		s.As(revoked).InProject("web").Want(http.StatusForbidden, http.MethodGet, configMaps, "")
+	}
+	s.As(token).InProject("web").AwaitCode(http.StatusUnauthorized, configMaps)
+}
+
+func TestAProjectComesBackWholeOrNotAtAll(t *testing.T) {
+	t.Parallel()
+	const plan = "/apis/tenantplane.io/v1alpha1/plans"
+	s := harness.Start(t)
+	acme := s.Organization("acme", "alice")
+	web, alice := acme.Project("web"), plugin{t: t, kubeconfig: acme.Kubeconfig()}
+	for _, name := range []string{"a", "b", "c"} {
+		web.Create(secrets, held(name))
+	}
+	alice.run("delete web --wait=false")
+	for _, name := range []string{"a", "b", "c"} {
+		web.AwaitBody(secrets+"/"+name, "deletionTimestamp")
+		web.Patch(secrets+"/"+name, release)
+	}
+	acme.AwaitCode(http.StatusNotFound, harness.Projects+"/web")
+	s.Admin.Create(plan, "{apiVersion: tenantplane.io/v1alpha1, kind: Plan, metadata: {name: tiny}, spec: {limits: {objects: {secrets: 1}}}}")
+	s.Admin.Patch(harness.Organizations+"/acme", "metadata: {labels: {tenantplane.io/plan: tiny}}")
+
+	assert.Contains(t, alice.fails("undelete web"), "stays deleted, because 2 of its objects were refused")
+	assert.Empty(t, acme.Get(harness.Projects).Names())
+	assert.Contains(t, alice.fails("undelete web --partial"), "2 objects could not be put back")
+	assert.Len(t, web.Get(secrets).Names(), 1)
 }
 
 func TestRestoresGoOnAfterACrash(t *testing.T) {

@@ -56,7 +56,8 @@ func (p *plugin) newForget() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return say(command, "Erased %d old values. The activity stays, as do objects that exist now, and earlier backups.", done.Erased)
+		return say(command, "Erased %d old values. The activity stays, as do objects that exist now, and earlier backups. "+
+			"A read at an old resourceVersion works until etcd has compacted, in about ten minutes.", done.Erased)
 	}
 	return command
 }
@@ -65,7 +66,7 @@ func (p *plugin) eraseLive(command *cobra.Command, tenant scope.Scope, asked *te
 	done, err := p.server.In(tenant).Erasures.Create(command.Context(), asked, options)
 	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
 		if exists, _ := p.transfers.In(tenant).Exists(command.Context()); !exists {
-			err = fmt.Errorf("%w\nif %s has been deleted, add --deleted", err, tenant)
+			err = fmt.Errorf("%w\nif %s has been deleted, --deleted erases all of it", err, tenant)
 		}
 	}
 	return done, err

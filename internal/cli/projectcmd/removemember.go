@@ -39,6 +39,7 @@ func (p *plugin) newRemoveMember() *cobra.Command {
 				return err
 			}
 			r := removal{organization: p.server.In(organization), user: rbacv1.Subject{Kind: rbacv1.UserKind, Name: args[0]}}
+			warnOfDeletedProjects(command, r.organization)
 			failure := r.run(command)
 			if failure == nil || errors.Is(failure, errIncomplete) || errors.Is(failure, errNoRole) {
 				failure = errors.Join(failure, sayWhatRemains(command, r.organization, r.user))

@@ -56,7 +56,10 @@ func (p *plugin) newRestore() *cobra.Command {
 		}
 		counts := planned.Status.Counts
 		if writesOf(counts) == 0 {
-			return cmp.Or(errorIf(counts[tenantplane.ActionFail] > 0, "nothing can be put back"), say(command, "There is nothing to put back."))
+			if counts[tenantplane.ActionFail] > 0 {
+				return errors.New("nothing can be put back")
+			}
+			return say(command, "There is nothing to put back.")
 		}
 		if err := say(command, "This would %s.", describeCounts(counts, "create", "update", "replace", "delete")); err != nil || isDryRun {
 			return err
@@ -84,13 +87,6 @@ func (p *plugin) newRestore() *cobra.Command {
 }
 
 const staysGone = "Backends' objects, and whatever controllers destroyed outside, do not come back."
-
-func errorIf(isSo bool, message string) error {
-	if isSo {
-		return errors.New(message)
-	}
-	return nil
-}
 
 var writingActions = []tenantplane.RestoreAction{tenantplane.ActionCreate, tenantplane.ActionUpdate, tenantplane.ActionReplace, tenantplane.ActionDelete}
 
@@ -153,8 +149,10 @@ func confirm(command *cobra.Command, isSure bool) error {
 	}
 	command.PrintErr("Go on? [y/N] ")
 	typed, _ := bufio.NewReader(command.InOrStdin()).ReadString('\n')
-	answer := strings.ToLower(strings.TrimSpace(typed))
-	return errorIf(answer != "y" && answer != "yes", "nothing was changed: answer y, or add --yes")
+	if answer := strings.ToLower(strings.TrimSpace(typed)); answer != "y" && answer != "yes" {
+		return errors.New("nothing was changed: answer y, or add --yes")
+	}
+	return nil
 }
 
 const (
@@ -184,5 +182,5 @@ func awaitRestore(command *cobra.Command, get func(context.Context) (*tenantplan
 		return status, nil
 	}
 	status.Steps = slices.DeleteFunc(status.Steps, func(s tenantplane.RestoreStep) bool { return s.Action != tenantplane.ActionFail })
-	return status, cmp.Or(printSteps(command, status), fmt.Errorf("the restore has failed, after it wrote %d objects: %s", status.Done, printable.Line(status.Message)))
+	return status, cmp.Or(printSteps(command, status), fmt.Errorf("the restore has failed: %s", printable.Line(status.Message)))
 }

@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -134,7 +136,8 @@ func (p *plugin) listDeleted(command *cobra.Command, output listOutput) error {
 }
 
 func (p *plugin) newUndelete() *cobra.Command {
-	return &cobra.Command{
+	var asked tenantplane.Restore
+	command := &cobra.Command{
 		Use: "undelete (NAME | --organization ORG)", Short: "Bring back a deleted project, or a whole organization",
 		Long: "Bring back a deleted project, or a whole organization, with its objects, labels, limits, suspensions and members.\n" + staysGone +
 			"\nOf several that had one name it takes the latest. Name an earlier project by its UID.",
@@ -151,7 +154,7 @@ func (p *plugin) newUndelete() *cobra.Command {
 			if len(found) > 1 && latest.scope.IsProject() && latest.DeletedAt.Equal(&found[len(found)-2].DeletedAt) {
 				return errors.New("two projects of that name were deleted in one second: name one by its UID, which `kubectl project list --deleted` shows")
 			}
-			if err := latest.request(http.MethodPost, "undelete").Body(&tenantplane.Restore{}).Do(command.Context()).Error(); err != nil {
+			if err := latest.request(http.MethodPost, "undelete").Body(&asked).Do(command.Context()).Error(); err != nil {
 				return err
 			}
 			done, err := awaitRestore(command, func(ctx context.Context) (*tenantplane.Restore, error) {
@@ -161,8 +164,43 @@ func (p *plugin) newUndelete() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			p.warnOfOwnMembers(command, latest.scope)
 			return cmp.Or(printSteps(command, done),
 				say(command, "%s is back as it was at %s, with %d objects. %s", latest.scope, latest.DeletedAt.UTC().Format(time.RFC3339), done.Done, staysGone))
 		},
+	}
+	command.Flags().BoolVar(&asked.Spec.Partial, "partial", false, "Bring it back even if some of its objects are refused.")
+	return command
+}
+
+// warnOfOwnMembers names the people who have a role in a project again. They may have left the organization while it was deleted.
+func (p *plugin) warnOfOwnMembers(command *cobra.Command, tenant scope.Scope) {
+	members, err := p.server.In(tenant).Members.List(command.Context(), metav1.ListOptions{})
+	if err != nil || !tenant.IsProject() {
+		return // It is only a reminder. An organization's members could not change meanwhile.
+	}
+	for _, member := range members.Items {
+		isOrganizations := slices.ContainsFunc(member.Grants, func(grant tenantplane.Grant) bool { return grant.Project == "" })
+		if !isOrganizations && member.Subject.Kind != rbacv1.ServiceAccountKind {
+			warn(command, "%s %q has a role in %s again, and none in its organization. If they have left, run `kubectl project remove-member`.",
+				member.Subject.Kind, member.Subject.Name, tenant)
+		}
+	}
+}
+
+// warnOfDeletedProjects is for a command that changes all of an organization's projects.
+func warnOfDeletedProjects(command *cobra.Command, organization *clients.Set) {
+	deleted, err := organization.DeletedProjects.List(command.Context(), metav1.ListOptions{})
+	if err != nil {
+		return // The server may keep no history.
+	}
+	var names []string
+	for _, project := range deleted.Items {
+		if project.Lost == "" {
+			names = append(names, project.Tenant)
+		}
+	}
+	if len(names) > 0 {
+		warn(command, "This does not reach the deleted projects %s. If you undelete one, run this again.", strings.Join(names, ", "))
 	}
 }

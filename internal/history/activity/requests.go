@@ -63,7 +63,12 @@ func (d *Diary) Serve(w http.ResponseWriter, req *http.Request, next request.Nex
 	state, resource, verb := request.From(ctx), resourceOf(ctx), request.Info(ctx).Verb
 	isRead := verb == "get" || verb == "list" || verb == "watch"
 	switch {
-	case resource.Resource == "", isRead && resource != kinds.Secrets, whose.IsLeftOut(resource), tenants.IsServer(state.SignedIn):
+	case resource.Resource == "", isRead && resource != kinds.Secrets, whose.IsLeftOut(resource):
+	case tenants.IsServer(state.SignedIn):
+		// The vendor chooses which project is a template, and who gets a copy.
+		if tenant := request.Tenant(ctx); verb == "list" && tenant != nil && tenant.IsTemplate() {
+			d.noteRequest(ctx, verb, false)
+		}
 	case state.Scope.IsAllProjects():
 		state.OnShow = (&reading{Diary: d, ctx: ctx}).noteShown
 	case !tenants.HasObject(state.Scope):

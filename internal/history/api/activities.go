@@ -63,6 +63,8 @@ func queryOf(ctx context.Context, selector fields.Selector) (q database.Query, _
 			// One that the server does not know may have had a definition once.
 			if resource, err := past.ResourceNamed(term.Value, request.Resources(ctx), nil); err == nil {
 				term.Value = resource.String()
+			} else {
+				warning.AddWarning(ctx, "", fmt.Sprintf("no kind that is served here is named %q, so that was taken as a full name", database.Text(term.Value)))
 			}
 			fallthrough
 		case column != "":

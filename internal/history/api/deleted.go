@@ -181,8 +181,8 @@ func (d deleted) findDeleted(ctx context.Context, uid string) (database.Account,
 }
 
 func (d deleted) undelete(ctx context.Context, uid string, asked *tenantplane.Restore, isDryRun bool) (*tenantplane.Restore, error) {
-	if asked.Spec != (tenantplane.RestoreSpec{}) {
-		return nil, apierrors.NewBadRequest("a tenant comes back whole, so the spec must be empty")
+	if asked.Spec != (tenantplane.RestoreSpec{Partial: asked.Spec.Partial}) {
+		return nil, apierrors.NewBadRequest("a tenant comes back as it last was, so the spec may have only partial")
 	}
 	account, err := d.findDeleted(ctx, uid)
 	if err != nil {
@@ -192,7 +192,7 @@ func (d deleted) undelete(ctx context.Context, uid string, asked *tenantplane.Re
 	if err := cmp.Or(err, d.checkCanComeBack(account, gaps)); err != nil {
 		return nil, err
 	}
-	return d.StartUndelete(ctx, account, isDryRun)
+	return d.StartUndelete(ctx, account, asked.Spec, isDryRun)
 }
 
 func (d deleted) lastUndelete(ctx context.Context, uid string) (*tenantplane.Restore, error) {

@@ -211,6 +211,12 @@ func (db *DB) DeletionOf(ctx context.Context, e Entry, also types.UID) (ID, erro
 	return ptr.Deref(id, 0), err
 }
 
+// DeleterOf returns who first deleted an object after a revision, or nothing if that is not known.
+func (db *DB) DeleterOf(ctx context.Context, tenant, object types.UID, after int64) (string, error) {
+	actor, err := readFirst(ctx, db, one[string], `SELECT actor FROM activities WHERE deleted = $1 AND tenant = $2 AND revision > $3 ORDER BY revision LIMIT 1`, object, tenant, after)
+	return ptr.Deref(actor, ""), err
+}
+
 // DropEntries deletes those of a tenant's that were stored before a time, a few at a time.
 func (db *DB) DropEntries(ctx context.Context, tenant types.UID, before time.Time) error {
 	for {

@@ -56,7 +56,7 @@ func orNull(value []byte) any {
 func (tx *Tx) AddChanges(changes []Change) error {
 	for i := range changes {
 		// The replicas' clocks differ, and a search by time needs an order.
-		tx.lastChange = max(tx.lastChange, changes[i].Time)
+		tx.lastChange, tx.Witness = max(tx.lastChange, changes[i].Time), Witness{Revision: changes[i].Revision, object: objectOf(changes[i].Key)}
 		if changes[i].Earliest == changes[i].Time {
 			changes[i].Earliest = tx.lastChange
 		}

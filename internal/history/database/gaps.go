@@ -19,7 +19,7 @@ func (db *DB) Gaps(ctx context.Context) ([]Gap, error) {
 // SkipTo gives up on the changes from the State's revision up to a write.
 func (tx *Tx) SkipTo(last Mark) error {
 	after := Mark{Revision: tx.Revision, Time: tx.Time}
-	tx.Revision, tx.Time = last.Revision, max(tx.Time, last.Time)
+	tx.Revision, tx.Time, tx.Witness = last.Revision, max(tx.Time, last.Time), Witness{Revision: last.Revision}
 	return tx.exec(`INSERT INTO gaps (after_revision, since, last_revision, until) VALUES ($1, $2, $3, $4)`, after.Revision, after.Time, tx.Revision, tx.Time)
 }
 
@@ -28,7 +28,7 @@ func (tx *Tx) Rewind(revision int64) error {
 	if tx.Revision <= revision {
 		return nil
 	}
-	tx.Revision = revision
+	tx.Revision, tx.Witness = revision, Witness{Revision: revision}
 	for _, statement := range []string{
 		`UPDATE tenants SET bytes = bytes - (SELECT COALESCE(SUM(size), 0) FROM changes WHERE tenant = tenants.uid AND revision > $1)`,
 		`DELETE FROM changes WHERE revision > $1`,

@@ -20,13 +20,30 @@ type State struct {
 	// Time is one that no later change was made before.
 	Time Time
 
+	// Witness is the last change that was recorded, or the end of a gap.
+	Witness Witness
+
 	lastChange   Time
 	lastActivity ID
 }
 
-const stateColumns = "revision, time, last_change, last_activity"
+// Witness is a write that etcd must have, unless it has been restored.
+type Witness struct {
+	Revision int64
+	object   int64
+}
 
-func (s *State) columns() []any { return []any{&s.Revision, &s.Time, &s.lastChange, &s.lastActivity} }
+// IsChange is false for the end of a gap.
+func (w Witness) IsChange() bool { return w.object != 0 }
+
+// IsOf reports whether it was a change to a key.
+func (w Witness) IsOf(key string) bool { return w.object == objectOf(key) }
+
+const stateColumns = "revision, time, last_change, last_activity, witness_revision, witness_object"
+
+func (s *State) columns() []any {
+	return []any{&s.Revision, &s.Time, &s.lastChange, &s.lastActivity, &s.Witness.Revision, &s.Witness.object}
+}
 
 // State reads it as it is now.
 func (db *DB) State(ctx context.Context) (State, error) {
@@ -94,7 +111,9 @@ func (db *DB) Write(ctx context.Context, change func(*Tx) error) error {
 		return err
 	}
 	if tx.State != before {
-		if err := tx.exec(`UPDATE state SET revision = $1, time = $2, last_change = $3, last_activity = $4`, tx.Revision, tx.Time, tx.lastChange, tx.lastActivity); err != nil {
+		err := tx.exec(`UPDATE state SET revision = $1, time = $2, last_change = $3, last_activity = $4, witness_revision = $5, witness_object = $6`,
+			tx.Revision, tx.Time, tx.lastChange, tx.lastActivity, tx.Witness.Revision, tx.Witness.object)
+		if err != nil {
 			return err
 		}
 	}

@@ -45,6 +45,8 @@ type Moment struct {
 	// Newer are the objects that it held at PresentRevision, and not then.
 	Newer           []*mirror.Record
 	PresentRevision int64
+	// IsOfDeleted is true if it is from just before the tenant's deletion.
+	IsOfDeleted bool
 }
 
 // Version is one object as it was. It holds no value of its own.
@@ -153,7 +155,7 @@ func (p Past) rebuild(ctx context.Context, tenant database.Tenant, revision int6
 		return nil, err
 	}
 	own := whose.KeyOf(root, tenant.Scope())
-	m := &Moment{Tenant: tenant, Revision: revision, Own: u.versions[own], Versions: u.versions, Newer: newer, PresentRevision: now.last}
+	m := &Moment{Tenant: tenant, Revision: revision, Own: u.versions[own], Versions: u.versions, Newer: newer, PresentRevision: now.last, IsOfDeleted: now.records == nil}
 	delete(m.Versions, own)
 	return m, nil
 }

@@ -3,6 +3,7 @@ package recorder
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -27,14 +28,9 @@ func (r *Recorder) connect(ctx context.Context, b batch) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()
-	isRestored := b.restores != r.restores
-	if state.Revision > b.upTo.Revision && !isRestored {
-		// Most likely another replica is just ahead of this one.
-		latest, err := r.Source.Mirror.CatchUp(ctx)
-		if err != nil {
-			return err
-		}
-		isRestored = state.Revision > latest
+	isRestored, err := r.isRestored(ctx, state, b)
+	if err != nil {
+		return err
 	}
 	switch {
 	case state.Revision == 0:
@@ -60,6 +56,32 @@ func (r *Recorder) connect(ctx context.Context, b batch) error {
 		return r.recordGap(ctx, b)
 	}
 	return err
+}
+
+// isRestored reports whether etcd has lost writes that the database has. The mirror notices only a restore that happens while it runs.
+func (r *Recorder) isRestored(ctx context.Context, state database.State, b batch) (bool, error) {
+	if b.restores != r.restores {
+		return true, nil
+	}
+	if state.Revision > b.upTo.Revision {
+		// Most likely another replica is just ahead of this one.
+		if latest, err := r.Source.Mirror.CatchUp(ctx); err != nil || state.Revision > latest {
+			return err == nil, err
+		}
+	}
+	if r.hasSeenWitness || !state.Witness.IsChange() {
+		return false, nil
+	}
+	isThere := false
+	err := r.Source.Mirror.Replay(ctx, state.Witness.Revision-1, state.Witness.Revision, func(changes []mirror.Change) error {
+		isThere = slices.ContainsFunc(changes, func(change mirror.Change) bool { return state.Witness.IsOf(change.Key()) })
+		return nil
+	})
+	if err != nil && !errors.Is(err, mirror.ErrCompacted) {
+		return false, err
+	}
+	r.hasSeenWitness = isThere || err != nil // One that has been compacted can tell nothing.
+	return !r.hasSeenWitness, nil
 }
 
 func (r *Recorder) recordRestore(ctx context.Context, b batch) error {

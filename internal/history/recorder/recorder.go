@@ -55,8 +55,9 @@ type Recorder struct {
 
 	// These belong to Run.
 	claimed sets.Set[int64]
-	// restores is how many of the inbox's have been dealt with.
-	restores int
+	// restores is how many of the inbox's have been dealt with. Any other number means that one has yet to be.
+	restores       int
+	hasSeenWitness bool
 	// workingSince is zero after a failure of the database.
 	workingSince time.Time
 }
@@ -194,7 +195,7 @@ func (r *Recorder) patience() time.Duration {
 	return 5 * storeEvery
 }
 
-var errOvertaken = errors.New("another replica has found that etcd was restored")
+var errOvertaken = errors.New("etcd has been restored")
 
 // store reports whether more entries are waiting.
 func (r *Recorder) store(ctx context.Context, b batch) (hasMore bool, _ error) {
@@ -227,6 +228,13 @@ func (r *Recorder) store(ctx context.Context, b batch) (hasMore bool, _ error) {
 
 // addChanges passes over those that another replica has added, and claims the ones among them that were made here.
 func (r *Recorder) addChanges(tx *database.Tx, rows []database.Change, upTo database.Mark) error {
+	// The database claims to cover such a change, and lacks it. So its revisions are from before a restore of etcd.
+	if slices.ContainsFunc(rows, func(row database.Change) bool {
+		return row.Revision > tx.Witness.Revision && row.Revision <= tx.Revision
+	}) {
+		r.restores = -1
+		return errOvertaken
+	}
 	rows = slices.DeleteFunc(slices.Clone(rows), func(row database.Change) bool { return row.Revision <= tx.Revision })
 	late := slices.DeleteFunc(r.claimed.UnsortedList(), func(revision int64) bool { return revision > tx.Revision })
 	if err := cmp.Or(tx.Claim(late), tx.AddChanges(rows)); err != nil {

@@ -68,14 +68,16 @@ func (k *Keeper) ForgetSome(ctx context.Context, project database.Tenant, select
 	return erased, cmp.Or(erase(), k.DB.GiveBack(ctx))
 }
 
-// Resources returns those of which a project has changes.
-func (k *Keeper) Resources(ctx context.Context, project database.Tenant) ([]schema.GroupResource, error) {
+// Resources returns those of which a project has changes, among some objects.
+func (k *Keeper) Resources(ctx context.Context, project database.Tenant, selects func(keys.Location) bool) ([]schema.GroupResource, error) {
 	found := sets.New[schema.GroupResource]()
 	for change, err := range k.DB.Changes(ctx, project.UID, 0, math.MaxInt64) {
 		if err != nil {
 			return nil, err
 		}
-		found.Insert(k.Source.Mirror.Root.Parse(change.Key).Resource)
+		if at := k.Source.Mirror.Root.Parse(change.Key); at.Scope().IsProject() && selects(at) {
+			found.Insert(at.Resource)
+		}
 	}
 	return found.UnsortedList(), nil
 }

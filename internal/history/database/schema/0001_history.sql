@@ -12,9 +12,12 @@ CREATE TABLE state (
     time BIGINT NOT NULL,
     -- The greatest time in changes, and the greatest id in activities.
     last_change BIGINT NOT NULL,
-    last_activity BIGINT NOT NULL
+    last_activity BIGINT NOT NULL,
+    -- The last change that was recorded, or with an object of 0 the end of a gap. An etcd that lacks it has been restored.
+    witness_revision BIGINT NOT NULL,
+    witness_object BIGINT NOT NULL
 );
-INSERT INTO state VALUES ('', 0, 0, 0, 0);
+INSERT INTO state VALUES ('', 0, 0, 0, 0, 0, 0);
 
 -- Changes after one revision and up to another that were never recorded. The first gap is all that came before history began.
 CREATE TABLE gaps (
