@@ -48,7 +48,7 @@ type State struct {
 	// Authorized is the context that upstream's timeout ends. The goroutine that sends the answer reads these two.
 	Authorized    atomic.Pointer[context.Context]
 	IsReadingBody atomic.Bool
-	// OnShow, if set, is told the key and the revision of each stored object that a list or a watch is about to send.
+	// OnShow, if set, is told the key of each stored object that a list or a watch is about to send, and the revision of that list or event.
 	OnShow func(key string, revision int64)
 	// Pages is set for a list that has no limit.
 	Pages *Pages

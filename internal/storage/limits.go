@@ -75,7 +75,9 @@ func (w *write) check(ctx context.Context, put objects.Put, more usage.Amount) (
 }
 
 func (w *write) checkEtcdHasRoom(ctx context.Context, put objects.Put, more usage.Amount) error {
-	write := usage.Write{Size: put.Size, Growth: more, IsOperators: request.Scope(ctx).Type == scope.Platform || tenants.IsMaster(request.Caller(ctx))}
+	isOperators := request.Scope(ctx).Type == scope.Platform || tenants.IsMaster(request.Caller(ctx))
+	// The server puts a deleted tenant back because that tenant has asked.
+	write := usage.Write{Size: put.Size, Growth: more, IsOperators: isOperators && !request.IsPutback(ctx)}
 	if tenant := request.Tenant(ctx); tenant != nil {
 		write.Organization = tenant.Organization
 	}

@@ -1,6 +1,7 @@
 package integration_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -8,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -187,6 +189,13 @@ func TestTheVendorsReadsOfSecretsAreActivity(t *testing.T) {
 		}
 	}
 	assert.Equal(t, "certs", activityOf(acme, "verb=watch")[0].Actor.Provider)
+
+	gone := acme.Project("gone")
+	revision := gone.Create(secrets, named("s")).Object().ResourceVersion
+	acme.Delete(harness.Projects + "/gone")
+	acme.AwaitCode(http.StatusNotFound, harness.Projects+"/gone")
+	s.Admin.In(scope.ForAllProjects()).Get("/api/v1/secrets?resourceVersionMatch=Exact&resourceVersion=" + revision)
+	assert.Len(t, activityOf(acme, "project=gone,verb=list"), 1)
 }
 
 func TestADiffIsOnlyForThoseWhoMayReadItAndHasNoSecret(t *testing.T) {
@@ -273,4 +282,29 @@ func TestAServerWithNoHistorySaysSo(t *testing.T) {
 		assert.Contains(t, refusal, "--history-database: it must be")
 		assert.NotContains(t, refusal, "hunter2")
 	}
+}
+
+func TestChangesInABackendAreActivity(t *testing.T) {
+	t.Parallel()
+	s, _ := harness.StartWithExampleBackend(t)
+	web := s.Organization("acme", "alice").Project("web")
+	noteKind.create(web, "memo", "")
+	web.Patch(harness.Notes+"/memo?dryRun=All", "metadata: {labels: {a: b}}")
+	web.Want(http.StatusOK, http.MethodDelete, harness.Notes+"/memo?dryRun=All", "{}")
+	assert.Equal(t, []string{"alice create notes.notes.example.com", "alice delete notes.notes.example.com memo"}, linesOf(activityOf(web, "target.resource=notes")))
+}
+
+func TestAClientThatHangsUpStillHasItsNameOnTheChange(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	web := s.Organization("acme", "alice").Project("web")
+	for i := range 400 {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i%40)*200*time.Microsecond)
+		web.DoContext(ctx, http.MethodPost, configMaps, named(fmt.Sprint("o", i)))
+		cancel()
+	}
+	web.Create(configMaps, named("last"))
+	harness.Eventually(t, func(c *assert.CollectT) {
+		assert.Len(c, activityOf(web, "actor=alice,verb=create,target.resource=configmaps"), len(web.Get(configMaps).Names()))
+	})
 }

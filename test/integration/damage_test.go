@@ -121,6 +121,7 @@ func TestAFullDiskRefusesWritesUntilThereIsRoom(t *testing.T) {
 	require.Error(t, os.WriteFile(other, make([]byte, 200<<20), 0o600))
 	a.Want(http.StatusInsufficientStorage, http.MethodPost, secrets, named("x"))
 	a.Get(configMaps + "/o1")
+	harness.Until(t, "history to give way, and say so", func() bool { return s.Admin.Metric("tenantplane_history_lag_seconds") > 0.5 })
 
 	require.NoError(t, errors.Join(os.Remove(other), exec.Command("mount", "-o", "remount,size=500m", disk).Run()))
 	a.Create(secrets, named("x"))

@@ -56,7 +56,7 @@ func TestForgettingErasesAtOnce(t *testing.T) {
 	web.Patch(secrets+"/leaked", "stringData: {k: new}")
 
 	awaitAdmin(s, web, "web", "bob").Want(http.StatusForbidden, http.MethodPost, erasures, "{}")
-	assert.Contains(t, alice.fails("forget web --kind secrest --yes"), "no kind named")
+	assert.Contains(t, alice.fails("forget web --kind secrt --yes"), "no kind named")
 	assert.Contains(t, alice.fails("forget web --kind secret --name laeked --yes"), "no such object")
 	assert.Contains(t, alice.fails("forget web --kind secret --name leaked"), "nothing was changed")
 	require.Contains(t, historyFilesOf(t, s), "leaked-value")

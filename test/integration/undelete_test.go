@@ -186,6 +186,8 @@ func TestAProjectComesBackWholeOrNotAtAll(t *testing.T) {
 
 	assert.Contains(t, alice.fails("undelete web"), "stays deleted, because 2 of its objects were refused")
 	assert.Empty(t, acme.Get(harness.Projects).Names())
+	// The values of each Secret, before and while it was being deleted, and no second copies.
+	assert.Regexp(t, `secrets +history +none +6\n`, apiserver(t, "storage", "status", "--kubeconfig", s.Kubeconfig()).Stdout)
 	assert.Contains(t, alice.fails("undelete web --partial"), "2 objects could not be put back")
 	assert.Len(t, web.Get(secrets).Names(), 1)
 }

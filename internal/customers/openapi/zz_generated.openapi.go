@@ -154,7 +154,7 @@ func schema_pkg_apis_tenantplane_v1alpha1_Activity(ref common.ReferenceCallback)
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "Paths are the fields that an update changed. If there are more than 20, the last item is \"...\".",
+							Description: "Paths are the fields that an update changed. A list that has been cut, at 20 or sooner, ends in \"...\".",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{

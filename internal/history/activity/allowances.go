@@ -17,6 +17,8 @@ const (
 	projectsPerOrganization = 4
 	// perActor is what each actor has after the allowance is used up.
 	perActor = 1000
+	// An entry counts once more for each bytesPerEntry of its texts.
+	bytesPerEntry = 400
 )
 
 // level is how much an entry leaves out.
@@ -62,34 +64,34 @@ type overflow struct {
 }
 
 // spend takes an entry that repeats none.
-func (a *allowances) spend(e *database.Entry, perDay int64, now time.Time) level {
+func (a *allowances) spend(e *database.Entry, bytes int, perDay int64, now time.Time) level {
 	if day := now.Truncate(24 * time.Hour); !day.Equal(a.day) {
 		*a = allowances{day: day, byTenant: map[types.UID]int64{}, byOrganization: map[types.UID]*overflow{}}
 	}
-	o := a.byOrganization[e.Tenant.Organization]
+	o, cost := a.byOrganization[e.Tenant.Organization], int64(1+bytes/bytesPerEntry)
 	if o == nil {
 		o = &overflow{}
 		a.byOrganization[e.Tenant.Organization] = o
 	}
 	if a.byTenant[e.Tenant.UID] < perDay && o.all/projectsPerOrganization < perDay {
-		a.byTenant[e.Tenant.UID]++
-		o.all++
+		a.byTenant[e.Tenant.UID] += cost
+		o.all += cost
 		return inFull
 	}
-	return o.spend(e, max(perDay, perActor))
+	return o.spend(e, cost, max(perDay, perActor))
 }
 
 // spend takes an entry past the allowance. A tenant can make any number of service accounts, so those share one more allowance.
-func (o *overflow) spend(e *database.Entry, shared int64) level {
+func (o *overflow) spend(e *database.Entry, cost, shared int64) level {
 	if o.byActor == nil {
 		o.byActor, o.kinds = map[string]int64{}, map[[2]string]bool{}
 	}
 	isAccount, kind := isServiceAccount(e.Actor), [2]string{e.Actor, e.Resource}
 	switch {
 	case o.byActor[e.Actor] < perActor && (!isAccount || o.past < shared):
-		o.byActor[e.Actor]++
+		o.byActor[e.Actor] += cost
 		if isAccount {
-			o.past++
+			o.past += cost
 		}
 		return inFull
 	case o.kinds[kind] || len(o.kinds) < perActor:

@@ -78,7 +78,7 @@ func (b *Book) add(e database.Entry, perDay int64, now time.Time) {
 			return
 		}
 	}
-	level := b.allowances.spend(&e, perDay, now)
+	level := b.allowances.spend(&e, len(seen.text), perDay, now)
 	if len(b.waiting) >= summarizeWaiting {
 		level = max(level, byKind)
 	}
@@ -96,6 +96,14 @@ func (b *Book) add(e database.Entry, perDay int64, now time.Time) {
 	}
 	b.recent[seen] = &line{Entry: e, listed: listed}
 	b.touchLocked(b.recent[seen], e.LastRevision)
+}
+
+// addInFull neither counts an entry as a repeat nor summarizes it. Something else must bound how many there are.
+func (b *Book) addInFull(e database.Entry, now time.Time) {
+	e.Time, e.LastTime, e.Count = database.TimeOf(now), database.TimeOf(now), 1
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.touchLocked(&line{Entry: e}, e.LastRevision)
 }
 
 func (b *Book) turnLocked(now time.Time) {

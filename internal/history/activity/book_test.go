@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -111,4 +112,14 @@ func TestEntriesWaitUntilTheyAreStored(t *testing.T) {
 		return nil
 	}))
 	assert.Empty(t, drain(t, &b))
+}
+
+func TestALargeEntryCountsForSeveral(t *testing.T) {
+	var b Book
+	for i := range 2000 {
+		e := changeBy("alice", Update, fmt.Sprint(i))
+		e.Details.Paths = []string{strings.Repeat("x", 2*bytesPerEntry)}
+		b.add(e, 100, time.Now())
+	}
+	assert.InDelta(t, (100+perActor)/3, len(drain(t, &b)), 3)
 }

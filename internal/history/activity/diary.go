@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/authentication/user"
 
@@ -86,6 +87,13 @@ func (d *Diary) Note(ctx context.Context, e database.Entry) {
 	details.Cause.UID = types.UID(database.Text(string(details.Cause.UID)))
 	if e.Revision == 0 {
 		e.Revision = d.Source.Mirror.Revision() + 1
+	}
+	if e.Deleted != "" && e.Actor != user.APIServerUser && whose.GivesAccess(schema.ParseGroupResource(e.Resource)) {
+		// An undelete goes by this entry, to leave the access revoked. A tenant that is going takes no new objects, so there are few.
+		if live := d.Live(e.Tenant); live != nil && live.Phase.IsDeleting() {
+			d.Book.addInFull(e, time.Now())
+			return
+		}
 	}
 	tenant := request.Tenant(ctx)
 	if tenant == nil || tenant.UID != e.Tenant.UID || !e.Tenant.IsProject() {

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	maxListed = 20
+	maxListed, maxListBytes = 20, 600
 	// more ends a list that has been cut.
 	more     = "..."
 	maxDepth = 6
@@ -35,15 +35,17 @@ func changedPaths(before, after runtime.Object) []string {
 	return shortened(c.paths)
 }
 
-func shortened(list []string) []string {
+// shortened sorts a list, and bounds both its items and its bytes.
+func shortened(list []string) (short []string) {
 	slices.Sort(list)
-	if len(list) > maxListed {
-		list = append(slices.Clone(list[:maxListed]), more)
+	bytes := 0
+	for _, item := range list {
+		if len(short) == maxListed || bytes > maxListBytes {
+			return append(short, more)
+		}
+		short, bytes = append(short, database.Text(item)), bytes+len(item)
 	}
-	for i, item := range list {
-		list[i] = database.Text(item)
-	}
-	return list
+	return short
 }
 
 type comparison struct{ paths []string }

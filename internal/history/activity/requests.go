@@ -110,18 +110,26 @@ func (d *Diary) serveWrite(w http.ResponseWriter, req *http.Request, next reques
 		}()
 	}
 	answer := &codeRecorder{ResponseWriter: w}
-	next.ServeHTTP(responsewriter.WrapForHTTP1Or2(answer), req)
+	// The proxy panics if its client hangs up.
+	defer func() { d.noteAnswer(req, answer.code) }()
+	return next(responsewriter.WrapForHTTP1Or2(answer), req)
+}
+
+func (d *Diary) noteAnswer(req *http.Request, code int) {
+	ctx := req.Context()
+	info := request.Info(ctx)
+	// A delete takes its options from its body, if it has one, so its URL proves nothing.
+	isDryRun := req.Method != http.MethodDelete && req.URL.Query().Get("dryRun") != ""
 	switch {
-	case answer.code == http.StatusForbidden:
+	case code == http.StatusForbidden:
 		d.noteRequest(ctx, info.Verb, true)
-	case answer.code >= http.StatusMultipleChoices && ctx.Err() == nil:
+	case code >= http.StatusMultipleChoices && ctx.Err() == nil:
 		// Whether a backend has acted on a request whose client has left, nobody knows. So that one is noted.
 	case resourceOf(ctx) == kinds.ServiceAccounts && info.Subresource == "token":
 		d.noteRequest(ctx, Create, false) // Upstream issues one even to a dry run.
-	case request.From(ctx).Resource.Origin == resources.Backend && !req.URL.Query().Has("dryRun"):
+	case request.From(ctx).Resource.Origin == resources.Backend && !isDryRun:
 		d.noteRequest(ctx, cmp.Or(asChange[info.Verb], info.Verb), false)
 	}
-	return nil
 }
 
 var asChange = map[string]string{"patch": Update, "deletecollection": Delete}
@@ -159,7 +167,6 @@ func (r *reading) noteShown(key string, revision int64) {
 	if now := r.Source.Mirror.Get(key); now != nil && now.Revision == revision {
 		revision = r.Source.Mirror.Revision() // After a move, a Secret may seem older than its project.
 	}
-	// It fails for a project that has just gone.
 	if tenant, err := r.At(r.ctx, project, revision); err == nil {
 		r.last, r.lastTime = project.Name, time.Now()
 		r.Note(r.ctx, database.Entry{Tenant: tenant, Verb: request.Info(r.ctx).Verb, Resource: kinds.Secrets.String()})

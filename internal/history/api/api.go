@@ -58,11 +58,11 @@ func (a *API) Storage() map[string]rest.Storage {
 		kinds.Erasures.Resource: onlyCreated(a, &tenantplane.Erasure{}, a.erase),
 		kinds.Restores.Resource: struct {
 			kind
-			creater[*tenantplane.Restore]
+			creator[*tenantplane.Restore]
 			getter[*tenantplane.Restore]
 			lister[*tenantplane.RestoreList]
 		}{
-			kind: kindOf(&tenantplane.Restore{}), creater: creater[*tenantplane.Restore]{api: a, act: a.createRestore},
+			kind: kindOf(&tenantplane.Restore{}), creator: creator[*tenantplane.Restore]{api: a, act: a.createRestore},
 			getter: getter[*tenantplane.Restore]{api: a, get: a.getRestore},
 			lister: lister[*tenantplane.RestoreList]{api: a, empty: &tenantplane.RestoreList{}, list: a.listRestores, TableConvertor: restoresTable},
 		},
@@ -74,8 +74,8 @@ func (a *API) Storage() map[string]rest.Storage {
 func onlyCreated[T runtime.Object](a *API, empty T, act action[T]) rest.Storage {
 	return struct {
 		kind
-		creater[T]
-	}{kind: kindOf(empty), creater: creater[T]{api: a, act: act}}
+		creator[T]
+	}{kind: kindOf(empty), creator: creator[T]{api: a, act: act}}
 }
 
 // tenant returns that of a request. The platform serves every kind, and has no history of its own.

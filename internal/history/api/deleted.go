@@ -55,16 +55,16 @@ func (a *API) addDeleted(to map[string]rest.Storage) {
 	for _, d := range []deleted{projects, organizations} {
 		to[d.resource.Resource+"/undelete"] = struct {
 			kind
-			namedCreater[*tenantplane.Restore]
+			namedCreator[*tenantplane.Restore]
 			getter[*tenantplane.Restore]
 		}{
-			kind: kindOf(&tenantplane.Restore{}), namedCreater: namedCreater[*tenantplane.Restore]{api: a, act: d.undelete},
+			kind: kindOf(&tenantplane.Restore{}), namedCreator: namedCreator[*tenantplane.Restore]{api: a, act: d.undelete},
 			getter: getter[*tenantplane.Restore]{api: a, get: d.lastUndelete},
 		}
 		to[d.resource.Resource+"/forget"] = struct {
 			kind
-			namedCreater[*tenantplane.Erasure]
-		}{kind: kindOf(&tenantplane.Erasure{}), namedCreater: namedCreater[*tenantplane.Erasure]{api: a, act: d.forget}}
+			namedCreator[*tenantplane.Erasure]
+		}{kind: kindOf(&tenantplane.Erasure{}), namedCreator: namedCreator[*tenantplane.Erasure]{api: a, act: d.forget}}
 	}
 }
 

@@ -74,13 +74,13 @@ func (l lister[L]) List(ctx context.Context, options *metainternalversion.ListOp
 // action carries out what a client has sent. name is empty except for a subresource.
 type action[T runtime.Object] func(ctx context.Context, name string, sent T, isDryRun bool) (T, error)
 
-// namedCreater is for a subresource.
-type namedCreater[T runtime.Object] struct {
+// namedCreator is for a subresource.
+type namedCreator[T runtime.Object] struct {
 	api *API
 	act action[T]
 }
 
-func (c namedCreater[T]) Create(
+func (c namedCreator[T]) Create(
 	ctx context.Context, name string, sent runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions,
 ) (runtime.Object, error) {
 	return answer(ctx, c.api, func() (none T, _ error) {
@@ -91,10 +91,10 @@ func (c namedCreater[T]) Create(
 	})
 }
 
-type creater[T runtime.Object] namedCreater[T]
+type creator[T runtime.Object] namedCreator[T]
 
-func (c creater[T]) Create(ctx context.Context, sent runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
-	return namedCreater[T](c).Create(ctx, "", sent, admit, options)
+func (c creator[T]) Create(ctx context.Context, sent runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
+	return namedCreator[T](c).Create(ctx, "", sent, admit, options)
 }
 
 // matching applies a list's selectors to items that have no labels, and only their names as fields.

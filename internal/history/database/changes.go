@@ -32,6 +32,8 @@ type Change struct {
 	OldValue []byte
 	Sealing  string
 	Event    Event
+	// IsQuiet is true if it needs no entry, as a change to a suspension does not.
+	IsQuiet bool
 
 	object int64
 }

@@ -52,7 +52,7 @@ func TestStoringEntriesAgainAddsNone(t *testing.T) {
 	db, failure := open(t), errors.New("the commit failed")
 	entries := []*Entry{{Tenant: web, Time: 1, Count: 1}}
 	for _, outcome := range []error{failure, nil, nil} {
-		assert.ErrorIs(t, db.Write(t.Context(), func(tx *Tx) error { return cmp.Or(tx.PutEntries(entries, time.Now()), outcome) }), outcome)
+		require.ErrorIs(t, db.Write(t.Context(), func(tx *Tx) error { return cmp.Or(tx.PutEntries(entries, time.Now()), outcome) }), outcome)
 		entries[0].Count++
 	}
 	stored, _, err := db.Entries(t.Context(), Query{Tenant: web, Limit: 10})

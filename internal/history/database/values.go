@@ -52,8 +52,11 @@ func Text(sent string) string {
 
 // asJSON takes a type that always encodes.
 func asJSON[T any](value T) string {
-	encoded, _ := json.Marshal(value)
-	return string(encoded)
+	var encoded strings.Builder
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false) // That would make six bytes of one.
+	_ = encoder.Encode(value)
+	return encoded.String()
 }
 
 // fromJSON scans a column into a value.

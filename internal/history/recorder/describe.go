@@ -40,6 +40,7 @@ func (r *Recorder) describe(ctx context.Context, changes []heard) (rows []databa
 		row := database.Change{Revision: h.Revision, Key: h.Key(), Earliest: h.earliest, Time: h.time, IsDeletion: h.New == nil}
 		err := d.findTenant(ctx, &row, at, h)
 		if err == nil && row.Tenant.UID != "" {
+			row.IsQuiet = h.tenant == nil || !whose.IsTenant(at) && d.isUndoneRefill(ctx, h)
 			err = d.keepOldValue(ctx, &row, at, h)
 			rows = append(rows, row)
 		}
@@ -89,6 +90,16 @@ func (d *describer) isLeftOver(ctx context.Context, h heard) bool {
 	}
 	tenant, err := d.Source.Metadata(ctx, h.tenant)
 	return err != nil || !tenants.IsRecorded(tenant)
+}
+
+// isUndoneRefill is true for a deletion by which a failed undelete is taken back. History has those values already,
+// and second copies would push the first ones out.
+func (d *describer) isUndoneRefill(ctx context.Context, h heard) bool {
+	if h.New != nil || !objects.MayContain(h.tenant, []byte(tenants.RefillingAnnotation)) {
+		return false
+	}
+	tenant, err := mirror.Share(h.tenant, tenants.RefillingAnnotation, func() (*metav1.ObjectMeta, error) { return d.Source.Metadata(ctx, h.tenant) })
+	return err == nil && tenant.Annotations[tenants.RefillingAnnotation] == string(tenant.UID)
 }
 
 // projectOfSuspension goes by its owner, since it is deleted after its project.
@@ -157,6 +168,9 @@ func (d *describer) keepOldValue(ctx context.Context, row *database.Change, at k
 		return nil
 	}
 	row.OldRevision = h.Old.Revision
+	if row.IsQuiet && h.tenant != nil {
+		return nil
+	}
 	old, err := d.Source.Mirror.WithValue(ctx, h.Old, h.Revision-1)
 	if err != nil {
 		return err
@@ -165,8 +179,8 @@ func (d *describer) keepOldValue(ctx context.Context, row *database.Change, at k
 	return d.sealer.Keep(ctx, row, at, stored)
 }
 
-// unclaimedOf returns the entry that a change gets if no replica has noted it. A suspension has none.
-func unclaimedOf(root keys.Root, c database.Change) (database.Unclaimed, bool) {
+// unclaimedOf returns the entry that a change gets if no replica has noted it.
+func unclaimedOf(root keys.Root, c database.Change) database.Unclaimed {
 	at := root.Parse(c.Key)
 	e := database.Entry{
 		Tenant: c.Tenant, Time: c.Time, LastTime: c.Time, Count: 1, Revision: c.Revision, LastRevision: c.Revision, Verb: activity.Update,
@@ -177,6 +191,5 @@ func unclaimedOf(root keys.Root, c database.Change) (database.Unclaimed, bool) {
 	} else if c.IsDeletion || c.Event.Ending != nil {
 		e.Verb = activity.Delete
 	}
-	_, hasEntry := whose.HolderOf(at)
-	return database.Unclaimed{Key: c.Key, Entry: e}, hasEntry
+	return database.Unclaimed{Key: c.Key, Entry: e}
 }

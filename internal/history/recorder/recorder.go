@@ -242,11 +242,8 @@ func (r *Recorder) addChanges(tx *database.Tx, rows []database.Change, upTo data
 	}
 	var unclaimed []database.Unclaimed
 	for _, row := range rows {
-		if r.claimed.Has(row.Revision) {
-			continue
-		}
-		if change, hasEntry := unclaimedOf(r.Source.Mirror.Root, row); hasEntry {
-			unclaimed = append(unclaimed, change)
+		if !row.IsQuiet && !r.claimed.Has(row.Revision) {
+			unclaimed = append(unclaimed, unclaimedOf(r.Source.Mirror.Root, row))
 		}
 	}
 	if upTo.Revision >= tx.Revision {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/history/database"
 	"github.com/tenantplane/tenantplane/internal/history/past"
+	"github.com/tenantplane/tenantplane/internal/history/whose"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
@@ -44,7 +45,7 @@ type comparison struct {
 
 func (p *plan) compare(ctx context.Context, s *step) (c comparison, err error) {
 	c.wanted, err = p.Object(ctx, p.moment, s.version)
-	if err == nil && p.moment.IsOfDeleted && givesAccess(s.at.Resource) {
+	if err == nil && p.moment.IsOfDeleted && whose.GivesAccess(s.at.Resource) {
 		c.wanted, c.isRevoked, err = p.lastGrant(ctx, s)
 	}
 	if err != nil {
@@ -92,7 +93,10 @@ func (p *plan) compare(ctx context.Context, s *step) (c comparison, err error) {
 // replaces reports whether a newer object that has taken an old one's name is deleted. Otherwise it is updated, and keeps its own UID.
 func (p *plan) replaces(at keys.Location, newer *mirror.Record) bool {
 	holdsOthers := at.Resource == kinds.Namespaces || at.Resource == kinds.CRDs
-	return p.spec.Prune && newer.Created <= p.spec.PruneUpTo && past.Selects(p.spec.Selection, at) && !holdsOthers && (p.spec.Access || !givesAccess(at.Resource))
+	if s := p.byKey[newer.Key]; s != nil && s.keepsNewer {
+		return false
+	}
+	return p.spec.Prune && newer.Created <= p.spec.PruneUpTo && past.Selects(p.spec.Selection, at) && !holdsOthers && (p.spec.Access || !whose.GivesAccess(at.Resource))
 }
 
 // isSame passes over what the server keeps up itself in its own kinds.

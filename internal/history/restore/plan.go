@@ -14,6 +14,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/history/database"
 	"github.com/tenantplane/tenantplane/internal/history/past"
+	"github.com/tenantplane/tenantplane/internal/history/whose"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
@@ -45,15 +46,12 @@ type step struct {
 	// depth is how many owners must come before it. withoutOwners breaks a cycle of them, and a later step adds them.
 	depth         int
 	withoutOwners bool
+	// keepsNewer is true if a newer object of its name owns one that stays, and so must not be replaced.
+	keepsNewer bool
 }
 
 func (s *step) writes() bool {
 	return s.action == tenantplane.ActionCreate || s.action == tenantplane.ActionUpdate || s.action == tenantplane.ActionReplace
-}
-
-// givesAccess is true of a service account too, whose old tokens work again once it has its old UID.
-func givesAccess(resource schema.GroupResource) bool {
-	return resource.Group == kinds.RBACGroup || resource == kinds.ServiceAccounts || resource == kinds.Enrollments
 }
 
 // The reasons for a step to be skipped.
@@ -92,7 +90,7 @@ func (p *plan) add(ctx context.Context, version *past.Version) error {
 	switch {
 	case errors.Is(err, database.ErrAway), ctx.Err() != nil:
 		return cmp.Or(ctx.Err(), err)
-	case errors.Is(err, past.ErrLost) && (version.IsLost || givesAccess(s.at.Resource)):
+	case errors.Is(err, past.ErrLost) && (version.IsLost || whose.GivesAccess(s.at.Resource)):
 		s.action, s.reason = tenantplane.ActionSkip, err.Error()
 	case err != nil:
 		s.action, s.reason = tenantplane.ActionFail, err.Error()
@@ -100,7 +98,7 @@ func (p *plan) add(ctx context.Context, version *past.Version) error {
 		return nil
 	case c.action == tenantplane.ActionSkip:
 		s.action, s.reason = c.action, wasGoing
-	case givesAccess(s.at.Resource) && !p.spec.Access:
+	case whose.GivesAccess(s.at.Resource) && !p.spec.Access:
 		s.action, s.reason = tenantplane.ActionSkip, needsAccess
 	case c.isRevoked:
 		s.action, s.reason = tenantplane.ActionSkip, wasRevoked

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenantplane/tenantplane/internal/history/past"
+	"github.com/tenantplane/tenantplane/internal/history/whose"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
@@ -29,7 +30,7 @@ func (p *plan) addNewer(ctx context.Context) {
 		switch {
 		case !p.spec.Prune || record.Created > p.spec.PruneUpTo:
 			s.reason = needsPrune
-		case givesAccess(s.at.Resource) && !p.spec.Access:
+		case whose.GivesAccess(s.at.Resource) && !p.spec.Access:
 			s.reason = needsAccess
 		}
 		if s.reason != "" {
@@ -47,11 +48,22 @@ func (p *plan) addNewer(ctx context.Context) {
 			}
 		}
 	}
-	for len(doomed) > 0 && len(staying) > 0 {
+	for _, s := range p.byKey {
+		if record := p.Source.Mirror.Get(s.key); s.action == tenantplane.ActionReplace && record != nil {
+			if newer, err := p.Source.Metadata(ctx, record); err == nil {
+				byUID[newer.UID] = s
+			}
+		}
+	}
+	for len(doomed)+len(byUID) > 0 && len(staying) > 0 {
 		key := staying[len(staying)-1]
 		staying = staying[:len(staying)-1]
 		for _, holder := range p.holdersOf(ctx, key, doomed, byUID) {
-			if holder != nil && holder.action == tenantplane.ActionDelete {
+			switch {
+			case holder == nil:
+			case holder.action == tenantplane.ActionReplace:
+				holder.action, holder.keepsNewer = tenantplane.ActionUpdate, true
+			case holder.action == tenantplane.ActionDelete:
 				at := root.Parse(key)
 				holder.action, holder.reason = tenantplane.ActionSkip, fmt.Sprintf("deleting it would also delete %s %s, which stays", at.Resource, at.Name)
 				staying = append(staying, holder.key)

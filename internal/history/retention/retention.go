@@ -250,7 +250,11 @@ func (k *Keeper) Expire(ctx context.Context, now time.Time) error {
 func (k *Keeper) expire(ctx context.Context, account database.Account, now time.Time) error {
 	own := k.LimitsOf(account.Tenant, account.Terms)
 	// An entry may go on counting repeats after it is stored.
-	if err := k.DB.DropEntries(ctx, account.UID, now.Add(-Days(own.Limit(limits.ActivityDays))-database.MaxSpan)); err != nil {
+	expired := now.Add(-Days(own.Limit(limits.ActivityDays)) - database.MaxSpan)
+	if ending := account.Ending.Time.Go(); account.IsDeleted() && account.Bytes > 0 && ending.Before(expired) {
+		expired = ending // An undelete needs to know whose access was revoked after that.
+	}
+	if err := k.DB.DropEntries(ctx, account.UID, expired); err != nil {
 		return err
 	}
 	if account.Bytes == 0 && k.Live(account.Tenant) == nil {

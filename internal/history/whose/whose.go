@@ -113,11 +113,15 @@ func (f Finder) OfRecord(ctx context.Context, holder scope.Scope, record *mirror
 	return f.OfObject(holder, object), nil
 }
 
-// At returns the tenant that had a name at a revision, if it has the name still.
-func (f Finder) At(ctx context.Context, holder scope.Scope, revision int64) (database.Tenant, error) {
-	record := f.Source.Mirror.Get(KeyOf(f.Source.Mirror.Root, holder))
-	if record != nil && record.Created > revision {
-		record = nil
+// At returns the tenant that had a name at a revision. It asks etcd about one that has gone since.
+func (f Finder) At(ctx context.Context, holder scope.Scope, revision int64) (_ database.Tenant, err error) {
+	key := KeyOf(f.Source.Mirror.Root, holder)
+	record := f.Source.Mirror.Get(key)
+	if record == nil || record.Created > revision {
+		record, _, err = f.Source.Mirror.GetFromEtcd(ctx, key, revision)
+	}
+	if err != nil {
+		return database.Tenant{}, err
 	}
 	return f.OfRecord(ctx, holder, record)
 }
@@ -158,4 +162,9 @@ func (f Finder) liveOrAsItWas(tenant database.Tenant, terms database.Terms) *ten
 	}
 	f.Directory.AddPlans(gone)
 	return gone
+}
+
+// GivesAccess is true of a service account too, whose old tokens work again once it has its old UID.
+func GivesAccess(resource schema.GroupResource) bool {
+	return resource.Group == kinds.RBACGroup || resource == kinds.ServiceAccounts || resource == kinds.Enrollments
 }

@@ -119,7 +119,7 @@ func (w *stream) event(ctx context.Context, kind watch.EventType, v version, rev
 		setRevision(v.object.(metav1.Object), revision)
 		return watch.Event{Type: kind, Object: v.object}
 	}
-	noteShown(w.request, v.record)
+	noteShown(w.request, v.record, revision)
 	return watch.Event{Type: kind, Object: &eventObject{
 		ctx: w.request, decoder: w.decoder, record: v.record, edit: w.editOf(ctx, v.record), revision: revision, live: live,
 	}}

@@ -53,8 +53,8 @@ func (s Source) untilOutcome(ctx context.Context, key string) (context.Context, 
 	return context.WithTimeout(context.WithoutCancel(ctx), outcomeTimeout)
 }
 
-func noteShown(ctx context.Context, record *mirror.Record) {
+func noteShown(ctx context.Context, record *mirror.Record, revision int64) {
 	if state := request.From(ctx); state != nil && state.OnShow != nil {
-		state.OnShow(record.Key, record.Revision)
+		state.OnShow(record.Key, revision)
 	}
 }

@@ -192,7 +192,7 @@ func (s *Store) fillPage(ctx context.Context, snapshot mirror.Snapshot, predicat
 				return p, err
 			}
 		}
-		noteShown(ctx, record)
+		noteShown(ctx, record, snapshot.Revision)
 		p.items, p.lastKey, heapSoFar = append(p.items, object), record.Key, heapSoFar+heap
 		if int64(len(p.items)) == predicate.Limit || heapSoFar > maxHeap {
 			p.hasMore = int64(p.examined) < snapshot.Count

@@ -33,7 +33,7 @@ type Activity struct {
 	// Actor is absent if the server stopped before it had recorded who made a change.
 	Actor *Actor `json:"actor,omitempty"`
 
-	// Paths are the fields that an update changed. If there are more than 20, the last item is "...".
+	// Paths are the fields that an update changed. A list that has been cut, at 20 or sooner, ends in "...".
 	// +listType=atomic
 	Paths []string `json:"paths,omitempty"`
 	// Grant is set for a change of membership.
