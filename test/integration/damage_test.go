@@ -116,6 +116,9 @@ func TestAFullDiskRefusesWritesUntilThereIsRoom(t *testing.T) {
 	require.Contains(t, last.Body, "disk is full")
 	a.Delete(configMaps + "/o0")
 
+	// etcd writes its database a moment after it answers, and stops if it cannot. A snapshot has it do that now.
+	require.Zero(t, apiserver(t, "backup", "--data-dir", s.Dir, filepath.Join(t.TempDir(), "backup.zip")).Code)
+
 	// Something else takes every byte that is left.
 	other := filepath.Join(disk, "other")
 	require.Error(t, os.WriteFile(other, make([]byte, 200<<20), 0o600))
