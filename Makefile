@@ -38,7 +38,7 @@ test-unit:
 # Every package's own tests, and the integration tests that do the most at once, on a server built with -race.
 # A test in test/rules checks that each name still matches one.
 RACE_TESTS := AgainstAModel|GarbageCollection$$|ConverterRefuses|ProjectDeletion|RacesADeletion|PolicyFilesReload|ReadCacheAnswers|HiddenResources|ETags|BackendsOpenAPI
-RACE_TESTS := $(RACE_TESTS)|ParallelWrites|OpenWatchesAreCapped|WatchesEndWith|NoChoiceOfLabels|TwoProjectsDefineOneName|OwnKindsAreCleanedUp|ListOfManyPages|Suspension$$
+RACE_TESTS := $(RACE_TESTS)|ParallelWrites|OpenWatchesAreCapped|WatchesEndWith|NoChoiceOfLabels|TwoProjectsDefineOneName|OwnKindsAreCleanedUp|ListOfManyPages|RestoreTakesOnly|Suspension$$
 test-race:
 	go test -count=1 -timeout=30m -race ./internal/... ./pkg/...
 	go test -count=1 -timeout=30m -race -run='$(RACE_TESTS)' ./test/integration

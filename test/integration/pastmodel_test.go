@@ -66,7 +66,7 @@ func (m *pastModel) project() *harness.Client {
 
 // change may be refused, as when its object does not exist. The exports are the judge of what happened.
 func (m *pastModel) change() {
-	c, namespace, name := m.project(), fmt.Sprint("n", m.random.IntN(2)), fmt.Sprint("o", m.random.IntN(4))
+	c, namespace, name := m.project(), []string{"default", "n0", "n1"}[m.random.IntN(3)], fmt.Sprint("o", m.random.IntN(4))
 	kind := []ownerKind{configMapKind, secretKind, {apiVersion: "example.com/v1", kind: "Widget", path: m.widgets}}[m.random.IntN(3)]
 	collection := strings.Replace(kind.path, "default", namespace, 1)
 	switch choice := m.random.IntN(30); {
@@ -116,6 +116,8 @@ func (m *pastModel) work() {
 	for range 10 {
 		m.change()
 	}
+	// All of those may have been refused, and a fault must have something to lose.
+	m.project().Patch(namespaces+"/default", fmt.Sprintf("metadata: {labels: {v: v%d}}", m.random.Uint32()))
 }
 
 // killAll loses the times of whatever is not stored. Those changes come after the last so many snapshots, or just before them.
