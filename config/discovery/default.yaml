@@ -9,6 +9,9 @@ spec:
     # Leader election and heartbeats need Leases.
     - {group: coordination.k8s.io, resources: [leases], contexts: [Platform, Project]}
 
+    # Terraform reads a kind's CRD to plan its objects. A project is given only the CRDs of the kinds that it is shown.
+    - {group: apiextensions.k8s.io, resources: ["*"], contexts: [Platform, Project]}
+
     # Webhooks and controllers find access reviews through discovery.
     - {group: authorization.k8s.io, resources: ["*"], contexts: [Platform, Organization, Project, User]}
 
@@ -18,7 +21,6 @@ spec:
 
     # The administrative groups.
     - {group: admissionregistration.k8s.io, resources: ["*"], contexts: [Platform]}
-    - {group: apiextensions.k8s.io, resources: ["*"], contexts: [Platform]}
     - {group: apiregistration.k8s.io, resources: ["*"], contexts: [Platform]}
     - {group: authentication.k8s.io, resources: ["*"], contexts: [Platform]}
     - {group: discovery.miloapis.com, resources: ["*"], contexts: [Platform]}

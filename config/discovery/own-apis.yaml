@@ -8,7 +8,6 @@ spec:
     matchLabels:
       tenantplane.io/own-apis: "true"
   rules:
-    - {group: apiextensions.k8s.io, resources: ["*"], contexts: [Platform, Project]}
     - {group: authentication.k8s.io, resources: ["*"], contexts: [Platform, Project]}
     - {group: rbac.authorization.k8s.io, resources: ["*"], contexts: [Platform, Project]}
     - group: admissionregistration.k8s.io

@@ -51,6 +51,7 @@ var essentials = []struct {
 	{resource: kinds.Events, breaks: "controllers cannot record Events, and kubectl cannot list them"},
 	{resource: kinds.EventsV1, breaks: "controllers cannot record Events, and kubectl cannot list them"},
 	{resource: kinds.Namespaces, breaks: "kubectl, Helm and controllers cannot create or list Namespaces"},
+	{resource: kinds.CRDs, breaks: "Terraform and OpenTofu cannot plan a custom resource"},
 }
 
 // Check returns what is wrong with one of the set's policies, given the resources that exist.

@@ -79,13 +79,17 @@ func applyRoles(ctx context.Context, roles rbacclient.ClusterRoleInterface) (err
 	enroller := rbacapply.ClusterRole("tenantplane:enrollments-writer").WithLabels(labels.Set{rbacv1.GroupName + "/aggregate-to-admin": "true"}).
 		WithRules(rbacapply.PolicyRule().WithAPIGroups(kinds.Enrollments.Group).WithResources(kinds.Enrollments.Resource).
 			WithVerbs("watch", "create", "update", "patch", "delete", "deletecollection"))
+	// In a project, that gives only the CRDs of the kinds which the project is shown.
+	schemas := rbacapply.ClusterRole("tenantplane:crds-reader").WithLabels(labels.Set{rbacv1.GroupName + "/aggregate-to-view": "true"}).
+		WithRules(rbacapply.PolicyRule().WithAPIGroups(kinds.CRDs.Group).WithResources(kinds.CRDs.Resource).WithVerbs("get", "list", "watch"))
 	// Erasing old values, and bringing a tenant back, are left to owners.
 	historian := rbacapply.ClusterRole("tenantplane:history").WithLabels(labels.Set{rbacv1.GroupName + "/aggregate-to-admin": "true"}).WithRules(
 		rbacapply.PolicyRule().WithAPIGroups(kinds.Activities.Group).WithVerbs("get", "list").
 			WithResources(kinds.Activities.Resource, kinds.Activities.Resource+"/diff", kinds.Restores.Resource, kinds.DeletedProjects.Resource),
 		rbacapply.PolicyRule().WithAPIGroups(kinds.Activities.Group).WithVerbs("create").WithResources(kinds.Moments.Resource, kinds.Restores.Resource))
 	for _, role := range []*rbacapply.ClusterRoleApplyConfiguration{
-		owner, enroller, historian, reader(kinds.Usages, "view"), reader(kinds.Members, "admin"), reader(kinds.Offers, "view"), reader(kinds.Enrollments, "view"),
+		owner, enroller, schemas, historian,
+		reader(kinds.Usages, "view"), reader(kinds.Members, "admin"), reader(kinds.Offers, "view"), reader(kinds.Enrollments, "view"),
 	} {
 		_, failure := roles.Apply(ctx, role, controllers.Apply)
 		err = errors.Join(err, failure)
