@@ -23,9 +23,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/livepolicy"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
-	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage"
-	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 )
 
@@ -81,6 +79,7 @@ func NewChain(d Dependencies, p Plugins) Chain {
 			{Name: "protection", Plugin: p.Protection},
 			{Name: "held names", Plugin: p.HeldNames},
 			{Name: "platform's", Plugin: p.Platform, SparesPutbacks: true},
+			{Name: "unstamp", Check: unstamp},
 		},
 		Validating: []Step{
 			{Name: "putback", Check: showPutback},
@@ -107,8 +106,10 @@ func NewChain(d Dependencies, p Plugins) Chain {
 			{Name: "providers", Plugin: p.Providers},
 			{Name: "protection", Plugin: p.Protection},
 			{Name: "held names", Plugin: p.HeldNames},
+			{Name: "stamp", Check: stamp},
 			{Name: "platform's", Plugin: p.Platform},
 			{Name: "project's policies", Plugin: p.ProjectPolicies},
+			{Name: "unstamp", Check: unstamp},
 			{Name: "dry run", Check: d.limitDryRun},
 		},
 	}
@@ -160,15 +161,6 @@ func takeTurn(ctx context.Context, _ admission.Attributes) error {
 	request.Yield(ctx)
 	if ctx.Err() != nil {
 		return apierrors.NewTimeoutError("the request ended before it was admitted", 0)
-	}
-	return nil
-}
-
-// stamp shows webhooks and dry runs the annotation that storage will set.
-func stamp(ctx context.Context, a admission.Attributes) error {
-	object, ok := a.GetObject().(metav1.Object)
-	if ok && a.GetSubresource() == "" && kinds.ClassOf(a.GetResource().GroupResource()) == kinds.PerProject {
-		objects.Stamp(object, request.Scope(ctx))
 	}
 	return nil
 }

@@ -21,13 +21,16 @@ func TestTheOrderOfSteps(t *testing.T) {
 	require.Len(t, sets.New(names...), len(names), "each step needs a name of its own")
 	assert.Equal(t, "mutate turn", names[0], "a write yields between its managed fields and its policies")
 	assert.Equal(t, "mutate project's policies", names[1], "what a tenant's policy writes is judged as the tenant's own input")
-	assert.Equal(t, "mutate platform's", names[len(chain.Mutating)-1], "the platform may set what a tenant may not, and has the last word on what is stored")
-	assert.Equal(t, []string{"validate platform's", "validate project's policies", "validate dry run"}, names[len(names)-3:],
+	assert.Equal(t, "mutate platform's", names[len(chain.Mutating)-2], "the platform may set what a tenant may not, and has the last word on what is stored")
+	assert.Equal(t, []string{"validate platform's", "validate project's policies", "validate unstamp", "validate dry run"}, names[len(names)-4:],
 		"no webhook is called for a write that we refuse, and a dry run meets the limits last, as a real write does")
 
 	for _, rule := range []struct{ first, later, because string }{
 		{first: "mutate suspended", later: "mutate project's definitions", because: "a suspended project compiles nothing"},
 		{first: "mutate tenant", later: "mutate protection", because: "it puts back the annotations that a replaced manifest lacks"},
+		{first: "mutate project's policies", later: "mutate stamp", because: "a tenant's policy must not tell a webhook that an object is another's"},
+		{first: "mutate platform's", later: "mutate unstamp", because: "a dry run's answer has no stamp, as a real one has none"},
+		{first: "validate stamp", later: "validate platform's", because: "a mutating webhook may have changed it"},
 		{first: "validate putback", later: "validate depth", because: "every check must see the object as it will be stored"},
 		{first: "mutate size of roles", later: "validate depth", because: "upstream's escalation check, which multiplies rules out, comes between the lists"},
 		{first: "validate tenant", later: "validate held names", because: "a name must be valid before it is looked up"},

@@ -97,6 +97,9 @@ func (h heldRules) GetRoleReferenceRules(ctx context.Context, ref rbacv1.RoleRef
 		return found.Rules, nil
 	}
 	found, err := h.stores.client.ClusterRoles().Get(ctx, ref.Name, metav1.GetOptions{})
+	if s.Type == scope.Project && err == nil {
+		return found.Rules, nil
+	}
 	if s.Type == scope.Project && apierrors.IsNotFound(err) {
 		found, err = h.stores.client.ClusterRoles().Get(atPlatform, ref.Name, metav1.GetOptions{})
 	}

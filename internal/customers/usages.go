@@ -15,6 +15,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
+	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/storage/usage"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/internal/tenants/limits"
@@ -74,12 +75,14 @@ func (a API) usages(ctx context.Context, name string) (found []*tenantplane.Usag
 		used := &tenantplane.Usage{
 			ObjectMeta: metav1.ObjectMeta{
 				Name: project.Name, UID: project.UID, Labels: project.EffectiveLabels(), CreationTimestamp: project.CreationTimestamp,
-				Annotations: map[string]string{scope.ProjectAnnotation: project.Name},
 			},
 			Organization: project.Organization, Plan: project.Plan(), State: state,
 			BytesLimit:   project.Limit(limits.Bytes).Value,
 			ObjectsLimit: project.Limit(limits.Objects).Value,
 			Resources:    []tenantplane.ResourceUsage{},
+		}
+		if request.SpansProjects(ctx) {
+			objects.Stamp(used, project.Scope)
 		}
 		// An export records these UIDs, and a member may read neither the Project nor the Organization.
 		if organization := a.Directory.Cached(scope.ForOrganization(project.Organization)); organization != nil {

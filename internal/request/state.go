@@ -26,6 +26,8 @@ import (
 // State is in the order in which it is filled in. Each field is written before the steps that read it have begun.
 type State struct {
 	Scope scope.Scope
+	// SpansProjects is true if the client sees several projects side by side, even if this request is in one.
+	SpansProjects bool
 	// Putback is set for a write that stores an earlier version of an object again.
 	Putback      Putback
 	AsksForTable bool
@@ -86,7 +88,7 @@ type stateKey struct{}
 // Open returns the context of a request that has a scope. It looks nothing up.
 func (s Sources) Open(ctx context.Context) context.Context {
 	putback, _ := ctx.Value(putbackKey{}).(Putback)
-	return context.WithValue(ctx, stateKey{}, &State{Scope: Scope(ctx), Putback: putback, sources: s})
+	return context.WithValue(ctx, stateKey{}, &State{Scope: Scope(ctx), SpansProjects: Scope(ctx).IsAllProjects(), Putback: putback, sources: s})
 }
 
 // Serve is the step that opens each request's State.
@@ -150,6 +152,12 @@ func ResourcesIn(ctx context.Context, resolver *resources.Resolver, s scope.Scop
 func Scope(ctx context.Context) scope.Scope {
 	s, _ := scope.From(ctx)
 	return s
+}
+
+// SpansProjects reports whether each object must say which project it is in.
+func SpansProjects(ctx context.Context) bool {
+	state := From(ctx)
+	return state != nil && state.SpansProjects || Scope(ctx).IsAllProjects()
 }
 
 // Caller returns the user, after any impersonation, or nil.

@@ -2,10 +2,7 @@ package storage_test
 
 import (
 	"context"
-	"maps"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -17,7 +14,7 @@ import (
 )
 
 // asTenant presents one tenant's storage to upstream's suite, which makes its own
-// contexts and compares objects exactly. It removes the stamp only if it is the tenant's.
+// contexts.
 type asTenant struct {
 	upstream.Interface
 	tenant scope.Scope
@@ -31,50 +28,23 @@ func requestIn(ctx context.Context, tenant scope.Scope) context.Context {
 	return request.Sources{FindTenant: none}.Open(scope.WithScope(ctx, tenant))
 }
 
-func (s asTenant) unstamp(obj runtime.Object) {
-	object, ok := obj.(metav1.Object)
-	if !ok {
-		return
-	}
-	if stamp, stamped := object.GetAnnotations()[scope.ProjectAnnotation]; !stamped || stamp != s.tenant.Name {
-		return
-	}
-	annotations := maps.Clone(object.GetAnnotations())
-	delete(annotations, scope.ProjectAnnotation)
-	if len(annotations) == 0 {
-		annotations = nil
-	}
-	object.SetAnnotations(annotations)
-}
-
 func (s asTenant) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {
-	defer s.unstamp(obj)
-	defer s.unstamp(out)
 	return s.Interface.Create(s.in(ctx), key, obj, out, ttl)
 }
 
 func (s asTenant) Get(ctx context.Context, key string, opts upstream.GetOptions, out runtime.Object) error {
-	defer s.unstamp(out)
 	return s.Interface.Get(s.in(ctx), key, opts, out)
 }
 
 func (s asTenant) GetList(ctx context.Context, key string, opts upstream.ListOptions, list runtime.Object) error {
-	if err := s.Interface.GetList(s.in(ctx), key, opts, list); err != nil {
-		return err
-	}
-	return meta.EachListItem(list, func(item runtime.Object) error {
-		s.unstamp(item)
-		return nil
-	})
+	return s.Interface.GetList(s.in(ctx), key, opts, list)
 }
 
 func (s asTenant) GuaranteedUpdate(
 	ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
 	preconditions *upstream.Preconditions, tryUpdate upstream.UpdateFunc, cached runtime.Object,
 ) error {
-	defer s.unstamp(out)
 	onCopies := func(existing runtime.Object, response upstream.ResponseMeta) (runtime.Object, *uint64, error) {
-		s.unstamp(existing)
 		updated, ttl, err := tryUpdate(existing, response)
 		if err != nil {
 			return nil, nil, err
@@ -88,12 +58,7 @@ func (s asTenant) Delete(
 	ctx context.Context, key string, out runtime.Object, preconditions *upstream.Preconditions,
 	validate upstream.ValidateObjectFunc, cached runtime.Object, opts upstream.DeleteOptions,
 ) error {
-	defer s.unstamp(out)
-	onUnstamped := func(ctx context.Context, existing runtime.Object) error {
-		s.unstamp(existing)
-		return validate(ctx, existing)
-	}
-	return s.Interface.Delete(s.in(ctx), key, out, preconditions, onUnstamped, cached, opts)
+	return s.Interface.Delete(s.in(ctx), key, out, preconditions, validate, cached, opts)
 }
 
 func (s asTenant) Watch(ctx context.Context, key string, opts upstream.ListOptions) (watch.Interface, error) {
@@ -105,7 +70,6 @@ func (s asTenant) Watch(ctx context.Context, key string, opts upstream.ListOptio
 		if cached, ok := event.Object.(runtime.CacheableObject); ok {
 			event.Object = cached.GetObject()
 		}
-		s.unstamp(event.Object)
 		return event, true
 	}), nil
 }

@@ -3,6 +3,7 @@ package storage_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -218,12 +219,18 @@ func TestAWriteOutsideARequestIsRefusedAndNotUnlimited(t *testing.T) {
 	assert.ErrorIs(t, err, request.ErrNoState)
 }
 
-func TestTheStampIsShownAndNeverStored(t *testing.T) {
+func TestTheStampIsShownOnlyAcrossProjectsAndNeverStored(t *testing.T) {
 	f := newFixture(t, setups["in a project"])
 	ctx, created := requestIn(t.Context(), f.tenant), &example.Pod{}
 	pod := &example.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "test-ns", Name: "bar", Annotations: map[string]string{scope.ProjectAnnotation: "forged"}}}
 	require.NoError(t, f.Interface.Create(ctx, "/pods/test-ns/bar", pod, created, 0))
-	assert.Equal(t, f.tenant.Name, created.Annotations[scope.ProjectAnnotation])
+	assert.Empty(t, created.Annotations)
+
+	var everywhere example.PodList
+	all := upstream.ListOptions{Recursive: true, Predicate: upstream.Everything}
+	require.NoError(t, f.Interface.GetList(requestIn(t.Context(), scope.ForAllProjects()), "/pods", all, &everywhere))
+	require.NotEmpty(t, everywhere.Items)
+	assert.True(t, slices.ContainsFunc(everywhere.Items, func(pod example.Pod) bool { return pod.Annotations[scope.ProjectAnnotation] == f.tenant.Name }))
 
 	var unchanged example.Pod
 	require.NoError(t, f.Interface.GuaranteedUpdate(ctx, "/pods/test-ns/bar", &unchanged, false, nil,

@@ -74,6 +74,7 @@ func (s *Store) locate(ctx context.Context, key string, recursive bool) (Folder,
 	if err != nil || folder.Store == nil {
 		return folder, "", cmp.Or(err, fmt.Errorf("refusing to touch %s outside a project", s.resource))
 	}
+	folder.Store = folder.For(ctx)
 	return folder, folder.PrefixOf(in) + rest, in.Validate()
 }
 
@@ -110,7 +111,7 @@ func (s *Store) locateMany(ctx context.Context, key string, opts *storage.ListOp
 		namespace, name = "", ""
 	}
 	opts.Recursive = true
-	return s.projects.Where(func(at keys.Location, _ *mirror.Record) bool {
+	return s.projects.For(ctx).Where(func(at keys.Location, _ *mirror.Record) bool {
 		return at.Scope().IsProject() && at.Resource == s.resource && (namespace == "" || at.Namespace == namespace) && (name == "" || at.Name == name)
 	}), s.projects.Prefix, nil
 }

@@ -15,8 +15,8 @@ const (
 	User         Type = "User"
 )
 
-// ProjectAnnotation names the project that holds an object, and is empty on the
-// platform's own objects. The server sets it, whatever the client sent.
+// ProjectAnnotation names the project that holds an object. The server sets it, whatever the client sent: across projects, on a project's
+// own CRDs, and for webhooks and admission policies, to which it is empty for the platform's own objects.
 const ProjectAnnotation = "tenantplane.io/project"
 
 const allProjectsName = "-"

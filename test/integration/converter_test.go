@@ -224,10 +224,12 @@ func TestAConverterCannotMoveAnObjectToAnotherProject(t *testing.T) {
 		} {
 			name := write.project + "-" + version
 			created := write.client.Create(collection, thing(version, name, write.spec)).Object()
-			for _, seen := range []metav1.PartialObjectMetadata{created, write.watch.Next().Object, watchAll.Next().Object} {
+			for _, seen := range []metav1.PartialObjectMetadata{created, write.watch.Next().Object} {
 				assert.Equal(t, name, seen.Name)
-				assert.Equal(t, write.project, seen.Annotations[scope.ProjectAnnotation])
+				assert.NotContains(t, seen.Annotations, scope.ProjectAnnotation)
 			}
+			seen := watchAll.Next().Object
+			assert.Equal(t, write.project+"/"+name, seen.Annotations[scope.ProjectAnnotation]+"/"+seen.Name)
 		}
 	}
 	for _, collection := range []string{thingsV1, thingsV2} {

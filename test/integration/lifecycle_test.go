@@ -192,7 +192,7 @@ func TestDeletingACRDDeletesItsObjectsEverywhere(t *testing.T) {
 			assert.Contains(t, s.Admin.Want(http.StatusForbidden, http.MethodDelete, path, "").Field("message"), "(3 in 2 projects)")
 		}
 		deleteWithProjectsObjects(s, harness.CRDs+"/widgets.example.com")
-		assert.Equal(t, "a", tenants[0].AwaitBody(collection+"/held", "deletionTimestamp").Object().Annotations[scope.ProjectAnnotation])
+		tenants[0].AwaitBody(collection+"/held", "deletionTimestamp")
 		tenants[0].Patch(collection+"/held", release)
 		s.Admin.AwaitCode(http.StatusNotFound, harness.CRDs+"/widgets.example.com")
 

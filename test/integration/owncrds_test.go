@@ -102,9 +102,10 @@ func TestTwoProjectsDefineOneNameDifferently(t *testing.T) {
 		"metadata: {", "metadata: {resourceVersion: '"+a.Get(gizmoCRD).Object().ResourceVersion+"', ", 1))
 	assert.Empty(t, watch.Rest(), "it would go on with the old schema")
 	assert.Equal(t, "map[colour:blue]", a.Patch(gizmos+"/x", "spec: {colour: blue}").Field("spec"))
+	own := b.Get(gizmos + "/x").Object().UID
 	b.Delete(gizmos + "/x")
 	deleted := bystander.Next()
-	assert.Equal(t, "DELETED b", deleted.Type+" "+deleted.Object.Annotations[scope.ProjectAnnotation], "the two now share a handler")
+	assert.Equal(t, "DELETED "+string(own), deleted.Type+" "+string(deleted.Object.UID), "the two now share a handler")
 }
 
 func TestWhatAProjectsCRDMayNotDo(t *testing.T) {

@@ -33,7 +33,7 @@ func TestSameNamesStayApart(t *testing.T) {
 	}
 	isOwn := func(project string, object harness.Event) {
 		assert.Equal(t, project, object.Object.Labels["owner"])
-		assert.Equal(t, project, object.Object.Annotations[scope.ProjectAnnotation])
+		assert.Empty(t, object.Object.Annotations)
 	}
 	pagedNames := func(project, collection string) (names []string) {
 		for next, more := "", true; more; more = next != "" {

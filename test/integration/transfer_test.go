@@ -48,7 +48,8 @@ func stateOf(t *testing.T, c *harness.Client, collections ...string) map[string]
 			for _, field := range []string{"uid", "resourceVersion", "creationTimestamp", "generation"} {
 				delete(metadata, field)
 			}
-			delete(metadata["annotations"].(map[string]any), scope.ProjectAnnotation)
+			annotations, _ := metadata["annotations"].(map[string]any)
+			delete(annotations, scope.ProjectAnnotation) // A project's own CRD has it.
 			managers, _ := metadata["managedFields"].([]any)
 			for _, manager := range managers {
 				delete(manager.(map[string]any), "time")

@@ -15,7 +15,6 @@ import (
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
-	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 // maxRepeats bounds the changes that are read to show an entry's repeats as one.
@@ -126,7 +125,7 @@ func shown(at keys.Location, before, after *unstructured.Unstructured) (_, _ *ru
 		if object == nil {
 			continue
 		}
-		for _, field := range [][]string{{"managedFields"}, {"resourceVersion"}, {"generation"}, {"annotations", scope.ProjectAnnotation}} {
+		for _, field := range [][]string{{"managedFields"}, {"resourceVersion"}, {"generation"}} {
 			unstructured.RemoveNestedField(object.Object, append([]string{"metadata"}, field...)...)
 		}
 		if len(object.GetAnnotations()) == 0 {

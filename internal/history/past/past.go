@@ -207,8 +207,6 @@ func (p Past) decode(ctx context.Context, key string, revision int64, stored []b
 		return nil, fmt.Errorf("%s cannot be read: %s", at, err.Error())
 	}
 	object.SetResourceVersion(strconv.FormatInt(revision, 10))
-	if at.Segment != "" {
-		objects.Stamp(object, at.Scope())
-	}
+	objects.AsInItsProject(object, at)
 	return object, nil
 }

@@ -21,6 +21,7 @@ import (
 
 // TranslateAnswer is the step that gives flat names to the answer to a write, and to any error.
 func TranslateAnswer(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	request.From(req.Context()).SpansProjects = true
 	v := visitOf(req.Context())
 	if !v.in.IsProject() {
 		return next(w, req)

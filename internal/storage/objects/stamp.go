@@ -1,17 +1,21 @@
 package objects
 
 import (
+	"context"
 	"io"
 	"maps"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/tenantplane/tenantplane/internal/request"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-// An object's project is in its key. Readers are shown it as an annotation, the stamp, which is never stored.
+// An object's project is in its key. Those who meet several projects' objects are shown it as an annotation, the stamp, which is never stored.
+// Nobody else is, since a client such as Terraform expects back what it wrote.
 
 // Stamp marks obj as belonging to the project of s, or else to the platform.
 func Stamp(obj metav1.Object, s scope.Scope) {
@@ -30,11 +34,43 @@ func Stamp(obj metav1.Object, s scope.Scope) {
 	obj.SetAnnotations(stamped)
 }
 
+// Unstamp undoes Stamp.
+func Unstamp(obj metav1.Object) {
+	annotations := obj.GetAnnotations()
+	if _, isStamped := annotations[scope.ProjectAnnotation]; !isStamped {
+		return
+	}
+	var others map[string]string
+	if len(annotations) > 1 {
+		others = maps.Clone(annotations)
+		delete(others, scope.ProjectAnnotation)
+	}
+	obj.SetAnnotations(others)
+}
+
 // stampFromKey overrules whatever the stored object, or a converter, says of its project.
 func stampFromKey(obj metav1.Object, at keys.Location) {
 	if at.Segment != "" {
 		Stamp(obj, at.Scope())
 	}
+}
+
+// AsInItsProject leaves the stamp only on a project's own CRD, which is listed among the platform's.
+func AsInItsProject(obj metav1.Object, at keys.Location) {
+	switch {
+	case at.IsOwn && at.Resource == kinds.CRDs:
+		Stamp(obj, at.Scope())
+	case at.Segment != "":
+		Unstamp(obj)
+	}
+}
+
+// For returns the view that gives a request its objects with the stamp, or without.
+func (s *Store) For(ctx context.Context) *Store {
+	if request.SpansProjects(ctx) {
+		return s.stamping
+	}
+	return s
 }
 
 // WithoutStamp encodes objects for storing. It changes each for a moment, as upstream's store does with the resourceVersion.
@@ -46,12 +82,7 @@ func (u unstamping) Encode(obj runtime.Object, out io.Writer) error {
 	object := obj.(metav1.Object)
 	stamped := object.GetAnnotations()
 	if _, isStamped := stamped[scope.ProjectAnnotation]; isStamped {
-		var others map[string]string
-		if len(stamped) > 1 {
-			others = maps.Clone(stamped)
-			delete(others, scope.ProjectAnnotation)
-		}
-		object.SetAnnotations(others)
+		Unstamp(object)
 		defer object.SetAnnotations(stamped)
 	}
 	return u.Encoder.Encode(obj, out)

@@ -42,7 +42,7 @@ type Config struct {
 	NewObject, NewList func() runtime.Object
 	// Alive ends when the store is destroyed, as it is whenever its CRD changes. That ends its watches.
 	Alive context.Context
-	// IsShared is true if one set of objects serves all tenants. Those of any other store are stamped with their project.
+	// IsShared is true if one set of objects serves all tenants.
 	IsShared bool
 	// Weigh, if set, corrects the estimate of the memory that a record takes in the answer to a request.
 	Weigh func(ctx context.Context, record *mirror.Record, heap int64) int64
@@ -71,6 +71,8 @@ type Store struct {
 	// also are further keys that watches follow. The mirror must hold their values.
 	also  []mirror.Span
 	alive context.Context
+	// stamping is the view for a request that spans projects.
+	stamping *Store
 }
 
 // NewStore starts nothing.
@@ -89,16 +91,18 @@ func NewStore(source Source, config Config) (*Store, error) {
 	collection := path.Join(prefix, config.ResourcePrefix) + "/"
 	// A series that starts at zero lets an alert see the first one.
 	metrics.UnreadableObjects.WithLabelValues(config.GroupResource.Group, config.GroupResource.Resource).Add(0)
-	return &Store{
+	store := &Store{
 		Interface: writer,
 		decoder: &decoder{
 			mirror: source.Mirror, resource: config.GroupResource, transformer: transformer, codec: codec, weigh: config.Weigh,
-			newObject: config.NewObject, finish: stampFromKey,
+			newObject: config.NewObject, finish: AsInItsProject,
 		},
 		source: source, prefix: prefix, resourcePrefix: config.ResourcePrefix + "/",
 		held:  source.Mirror.Holds(source.Mirror.Root.Parse(collection).CollectionResource()),
 		treat: config.Treat, alive: config.Alive,
-	}, nil
+	}
+	store.stamping = store.Editing(stampFromKey)
+	return store, nil
 }
 
 // NoEncryption refuses a value that is encrypted, as upstream's does.
