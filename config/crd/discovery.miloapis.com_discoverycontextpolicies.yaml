@@ -138,6 +138,16 @@ spec:
                       minItems: 1
                       type: array
                       x-kubernetes-list-type: atomic
+                    versions:
+                      description: Versions limit the rule to some versions of the
+                        resources, such as v2. With none, or "*", it holds for all.
+                      items:
+                        pattern: ^(\*|[a-z]([-a-z0-9]*[a-z0-9])?)$
+                        type: string
+                      maxItems: 100
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: atomic
                   required:
                   - contexts
                   - resources

@@ -164,7 +164,7 @@ func (v View) formatOf(kind string, path apipath.Path, served Served) (runtime.O
 
 func (v View) filterAggregatedGroup(group *apidiscoveryv2.APIGroupDiscovery) bool {
 	if len(group.Versions) == 0 {
-		return !v.hidesWholly(schema.GroupVersion{Group: group.Name})
+		return !v.hidesGroupWholly(group.Name)
 	}
 	group.Versions = keep(group.Versions, func(version *apidiscoveryv2.APIVersionDiscovery) bool {
 		kept := v.keepsVersion(group.Name, *version)

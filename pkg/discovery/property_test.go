@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -29,6 +30,7 @@ func randomPolicies(random *rand.Rand) (policies []discovery.Policy) {
 		policies = append(policies, policy(fmt.Sprint("p", i), pick(random, nil, nil, beta, map[string]string{"tier": "free"}),
 			pick(random, append(someGroups, "*")...), pick(random, append(someResources, "*")...),
 			pick(random, someContexts...), pick(random, someContexts...)))
+		policies[i].Spec.Rules[0].Versions = pick(random, nil, nil, []string{"v1"}, []string{"v2"}, []string{"v1", "v2"}, []string{"*"})
 	}
 	return policies
 }
@@ -96,4 +98,62 @@ func TestFilteringProperties(t *testing.T) {
 		}
 	}
 	require.Greater(t, hiddenSomething, 100, "the generator should exercise the filter")
+}
+
+// legacyFormOf returns /apis as a client that does not ask for the aggregated form gets it, unfiltered.
+func legacyFormOf(t *testing.T, source apidiscoveryv2.APIGroupDiscoveryList) []byte {
+	list := metav1.APIGroupList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "APIGroupList"}}
+	for _, group := range source.Items {
+		legacy := metav1.APIGroup{Name: group.Name}
+		for _, version := range slices.Backward(group.Versions) {
+			legacy.Versions = append(legacy.Versions, metav1.GroupVersionForDiscovery{GroupVersion: group.Name + "/" + version.Version, Version: version.Version})
+		}
+		legacy.PreferredVersion = legacy.Versions[0]
+		list.Groups = append(list.Groups, legacy)
+	}
+	body, err := json.Marshal(list)
+	require.NoError(t, err)
+	return body
+}
+
+func TestEverySurfaceShowsTheSameVersions(t *testing.T) {
+	fellBack := 0
+	for seed := range uint64(500) {
+		random := rand.New(rand.NewPCG(seed, 2))
+		policies, source := randomPolicies(random), randomDiscovery(random)
+		view, served := discovery.NewResolver(policies, nil).View(scope.ForProject("p"), pick(random, nil, beta)), discovery.Served{Groups: source.Items}
+
+		shown, best := sets.New[string](), map[string]string{}
+		for _, group := range source.Items {
+			for _, version := range group.Versions {
+				gv, hasAny := schema.GroupVersion{Group: group.Name, Version: version.Version}, false
+				for _, r := range version.Resources {
+					isShown := view.Shows(gv.WithResource(r.Resource))
+					hasAny = hasAny || isShown
+					require.Equal(t, isShown, view.ShowsPath("/apis/"+gv.String()+"/namespaces/{namespace}/"+r.Resource, served), "seed %d", seed)
+					require.Equal(t, isShown, view.Explain(gv.WithResource(r.Resource)).Visible, "seed %d", seed)
+				}
+				require.Equal(t, hasAny, view.ShowsPath("/apis/"+gv.String(), served), "seed %d: %s", seed, gv)
+				require.Equal(t, hasAny, view.ShowsPath("/openapi/v3/apis/"+gv.String(), served), "seed %d: %s", seed, gv)
+				if hasAny {
+					shown.Insert(gv.String())
+					best[group.Name] = version.Version
+					require.True(t, view.ShowsPath("/apis/"+group.Name, discovery.Served{}), "seed %d: a group whose backend is away must stay", seed)
+				}
+			}
+			if len(group.Versions) == 2 && best[group.Name] == "v1" {
+				fellBack++
+			}
+		}
+
+		filtered, err := view.Filter(discovery.Document{Path: "/apis", Body: legacyFormOf(t, source)}, served)
+		require.NoError(t, err)
+		var legacy metav1.APIGroupList
+		require.NoError(t, json.Unmarshal(filtered, &legacy))
+		require.ElementsMatch(t, sets.List(shown), metav1.ExtractGroupVersions(&legacy), "seed %d", seed)
+		for _, group := range legacy.Groups {
+			require.Equal(t, best[group.Name], group.PreferredVersion.Version, "seed %d", seed)
+		}
+	}
+	require.Greater(t, fellBack, 20, "the generator should hide some preferred versions")
 }

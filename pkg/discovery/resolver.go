@@ -47,13 +47,14 @@ type Rule struct {
 	// File is empty for an API object.
 	File string `json:"file,omitempty"`
 	// Index is the rule's place in spec.rules.
-	Index    int          `json:"index"`
-	Group    string       `json:"group"`
-	Resource string       `json:"resource"`
+	Index    int    `json:"index"`
+	Group    string `json:"group"`
+	Resource string `json:"resource"`
+	// Versions is empty for a rule about all of them.
+	Versions []string     `json:"versions,omitempty"`
 	Contexts []scope.Type `json:"contexts"`
 
-	version  string // Set for an APIService, which speaks of one version only.
-	selector int    // Index into Resolver.selectors, or noSelector.
+	selector int // Index into Resolver.selectors, or noSelector.
 	rank     int
 }
 
@@ -77,13 +78,15 @@ type Resolver struct {
 	rules     map[schema.GroupResource][]*Rule
 	selectors []labels.Selector
 	remote    map[schema.GroupVersion]bool
+	// versions has those that rules name, by the group that they name.
+	versions map[string][]string
 }
 
 // NewResolver combines the operator's policies with annotations and the shipped policy.
 // The order of its arguments does not matter. A policy whose selector is invalid, which Load
 // and the server both refuse, holds in no project.
 func NewResolver(policies []Policy, extensions []Extension) *Resolver {
-	r := &Resolver{rules: map[schema.GroupResource][]*Rule{}, remote: map[schema.GroupVersion]bool{}}
+	r := &Resolver{rules: map[schema.GroupResource][]*Rule{}, remote: map[schema.GroupVersion]bool{}, versions: map[string][]string{}}
 	var rules []*Rule
 	for _, policy := range shippedPolicies() {
 		rules = append(rules, r.rulesOf(policy, FromShipped)...)
@@ -104,6 +107,11 @@ func NewResolver(policies []Policy, extensions []Extension) *Resolver {
 		rule.rank = rank
 		named := schema.GroupResource{Group: rule.Group, Resource: rule.Resource}
 		r.rules[named] = append(r.rules[named], rule)
+		for _, version := range rule.Versions {
+			if !slices.Contains(r.versions[rule.Group], version) {
+				r.versions[rule.Group] = append(r.versions[rule.Group], version)
+			}
+		}
 	}
 	return r
 }
@@ -125,7 +133,7 @@ func (r *Resolver) rulesOf(policy Policy, origin Origin) []*Rule {
 		for _, resource := range slices.Compact(slices.Sorted(slices.Values(rule.Resources))) {
 			rules = append(rules, &Rule{
 				Origin: origin, Name: policy.Name, File: policy.File, Index: index,
-				Group: rule.Group, Resource: resource, Contexts: rule.Contexts, selector: selector,
+				Group: rule.Group, Resource: resource, Versions: rule.OnlyVersions(), Contexts: rule.Contexts, selector: selector,
 			})
 		}
 	}
@@ -138,7 +146,7 @@ func annotationRule(extension Extension, contexts []scope.Type) *Rule {
 		rule.Origin, rule.Name, rule.Resource = FromCRD, extension.Resource+"."+extension.Group, extension.Resource
 	} else {
 		rule.Origin, rule.Name, rule.Resource = FromAPIService, extension.Version+"."+extension.Group, wildcard
-		rule.version = extension.Version
+		rule.Versions = []string{extension.Version}
 	}
 	return rule
 }
@@ -148,11 +156,17 @@ func byPrecedence(a, b *Rule) int {
 	return cmp.Or(
 		cmp.Compare(slices.Index(origins, a.Origin), slices.Index(origins, b.Origin)),
 		cmp.Compare(count(a.selector == noSelector), count(b.selector == noSelector)),
-		cmp.Compare(count(a.Group == wildcard, a.Resource == wildcard), count(b.Group == wildcard, b.Resource == wildcard)),
+		cmp.Compare(a.wildcards(), b.wildcards()),
+		cmp.Compare(count(len(a.Versions) == 0), count(len(b.Versions) == 0)),
 		cmp.Compare(a.Name, b.Name),
 		cmp.Compare(count(a.File == ""), count(b.File == "")),
 		cmp.Compare(a.Index, b.Index),
 	)
+}
+
+// wildcards counts one for a rule that names no versions.
+func (r *Rule) wildcards() int {
+	return count(r.Group == wildcard, r.Resource == wildcard, len(r.Versions) == 0)
 }
 
 func count(conditions ...bool) (n int) {

@@ -82,3 +82,24 @@ func TestPolicyCannotShowWhatIsNotServed(t *testing.T) {
 	assert.False(t, verdict.Visible)
 	assert.False(t, verdict.Served)
 }
+
+func TestARuleThatNamesVersionsIsTheMoreSpecific(t *testing.T) {
+	inVersions := func(p discovery.Policy, versions ...string) discovery.Policy {
+		p.Spec.Rules[0].Versions = versions
+		return p
+	}
+	showAll := policy("a", nil, widgets.Group, widgets.Resource, scope.Project)
+	for name, test := range map[string]struct {
+		other      discovery.Policy
+		wantsOther bool
+	}{
+		"the same resource":       {other: inVersions(policy("b", nil, widgets.Group, widgets.Resource, scope.Platform), "v2"), wantsOther: true},
+		"the whole group":         {other: inVersions(policy("b", nil, widgets.Group, "*", scope.Platform), "v2"), wantsOther: true},
+		"every group":             {other: inVersions(policy("b", nil, "*", "*", scope.Platform), "v2")},
+		"a star names no version": {other: inVersions(policy("b", nil, widgets.Group, widgets.Resource, scope.Platform), "*")},
+	} {
+		view := discovery.NewResolver([]discovery.Policy{showAll, test.other}, nil).View(scope.ForProject("p"), nil)
+		assert.True(t, view.Shows(widgets.GroupResource().WithVersion("v1")), name)
+		assert.Equal(t, test.wantsOther, !view.Shows(widgets.GroupResource().WithVersion("v2")), name)
+	}
+}

@@ -48,7 +48,7 @@ func (v View) ShowsPath(path string, served Served) bool {
 func (v View) showsGroup(group string, served Served) bool {
 	versions := served.versionsOf(group)
 	if len(versions) == 0 {
-		return !v.hidesWholly(schema.GroupVersion{Group: group})
+		return !v.hidesGroupWholly(group)
 	}
 	return slices.ContainsFunc(versions, func(version apidiscoveryv2.APIVersionDiscovery) bool {
 		return v.keepsVersion(group, version)

@@ -66,7 +66,7 @@ type Verdict struct {
 	Rules []Rule `json:"rules"`
 }
 
-// Shows reports whether the view shows a resource, and so its subresources.
+// Shows reports whether the view shows one version of a resource, and so its subresources. An empty version is one that no rule names.
 func (v View) Shows(resource schema.GroupVersionResource) bool {
 	return v.serves(resource) && v.policyShows(resource)
 }
@@ -108,7 +108,7 @@ func (v View) eachRule(resource schema.GroupVersionResource, visit func(*Rule)) 
 		for _, name := range [...]string{resource.Resource, wildcard} {
 			for _, rule := range v.resolver.rules[schema.GroupResource{Group: group, Resource: name}] {
 				selected := rule.selector == noSelector || v.matched != "" && v.matched[rule.selector] == '1'
-				if selected && (rule.version == "" || rule.version == resource.Version) {
+				if selected && (len(rule.Versions) == 0 || slices.Contains(rule.Versions, resource.Version)) {
 					visit(rule)
 				}
 			}
@@ -132,4 +132,10 @@ func (v View) hidesWholly(gv schema.GroupVersion) bool {
 		}
 	}
 	return true
+}
+
+// hidesGroupWholly is hidesWholly for a group whose versions are not known.
+func (v View) hidesGroupWholly(group string) bool {
+	versions := slices.Concat([]string{""}, v.resolver.versions[group], v.resolver.versions[wildcard])
+	return !slices.ContainsFunc(versions, func(version string) bool { return !v.hidesWholly(schema.GroupVersion{Group: group, Version: version}) })
 }

@@ -101,9 +101,16 @@ func (p *Policy) ViewOf(s scope.Scope) discovery.View {
 	return p.Resolver().View(s, effective)
 }
 
-// Sees reports whether the tenant of a request finds a custom resource in its discovery.
-func (p *Policy) Sees(ctx context.Context, resource schema.GroupResource) bool {
-	return kinds.IsExtension(resource) && !kinds.IsShipped(resource) && p.View(ctx).Shows(resource.WithVersion(""))
+// Sees reports whether the tenant of a request finds one version of a custom resource in its discovery.
+func (p *Policy) Sees(ctx context.Context, resource schema.GroupVersionResource) bool {
+	return kinds.IsExtension(resource.GroupResource()) && !kinds.IsShipped(resource.GroupResource()) && p.View(ctx).Shows(resource)
+}
+
+// MayHideVersions reports whether any rule in force is limited to some versions.
+func (p *Policy) MayHideVersions() bool {
+	return slices.ContainsFunc(p.Set().Policies, func(policy discovery.Policy) bool {
+		return slices.ContainsFunc(policy.Spec.Rules, func(rule v1alpha1.Rule) bool { return rule.OnlyVersions() != nil })
+	})
 }
 
 // ProjectLabels returns the labels of every project, inherited ones included.

@@ -6,14 +6,15 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/tenantplane/tenantplane/pkg/apis/discovery/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-// maxItems caps a policy's rules and a rule's resources, as the CRD does.
-const maxItems = 1000
+// maxItems caps a policy's rules and a rule's resources, and maxVersions a rule's versions, as the CRD does.
+const maxItems, maxVersions = 1000, 100
 
 // Contexts are the values that a rule may list.
 var Contexts = []scope.Type{scope.Platform, scope.Organization, scope.Project, scope.User}
@@ -62,6 +63,7 @@ func validateRule(rule v1alpha1.Rule, path *field.Path) field.ErrorList {
 			errs = append(errs, validateName(resource, resources.Index(i))...)
 		}
 	}
+	errs = append(errs, validateVersions(rule.Versions, path.Child("versions"))...)
 	if len(rule.Contexts) == 0 {
 		errs = append(errs, field.Required(path.Child("contexts"), "write [Platform] to hide the resources from every tenant"))
 	}
@@ -79,4 +81,19 @@ func validateName(name string, path *field.Path) field.ErrorList {
 		return field.ErrorList{field.Invalid(path, name, "must be ASCII, with no spaces")}
 	}
 	return nil
+}
+
+func validateVersions(versions []string, path *field.Path) (errs field.ErrorList) {
+	switch {
+	case versions != nil && len(versions) == 0:
+		return field.ErrorList{field.Required(path, "list some, or leave the field out to mean all")}
+	case len(versions) > maxVersions:
+		return field.ErrorList{field.TooMany(path, len(versions), maxVersions)}
+	}
+	for i, version := range versions {
+		if version != "*" && len(validation.IsDNS1035Label(version)) > 0 {
+			errs = append(errs, field.Invalid(path.Index(i), version, `must be one version in lower case, such as v2 or v1beta1, with no group, or "*"`))
+		}
+	}
+	return errs
 }

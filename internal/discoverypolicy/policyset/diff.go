@@ -2,12 +2,12 @@ package policyset
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
@@ -20,10 +20,15 @@ type Change struct {
 	// Selector is set if the change is only for the projects that it matches.
 	Selector string `json:"selector,omitempty"`
 	Resource string `json:"resource"`
-	Appears  bool   `json:"appears"`
+	// Version is set if the resource's other versions do not change with it.
+	Version string `json:"version,omitempty"`
+	Appears bool   `json:"appears"`
 	// Projects is how many projects see the change. It is known only with a server.
 	Projects *int `json:"projects,omitempty"`
 }
+
+// otherVersions stands for those that no rule names.
+const otherVersions = "other versions"
 
 type viewPair struct{ before, after discovery.View }
 
@@ -43,41 +48,54 @@ func Diff(before, after Set, known []catalog.Resource, projects []labels.Set) []
 		changes = append(changes, changesBySelector(before, after, resources)...)
 	}
 	slices.SortStableFunc(changes, func(a, b Change) int {
-		return cmp.Or(cmp.Compare(a.Context, b.Context), cmp.Compare(a.Selector, b.Selector), cmp.Compare(a.Resource, b.Resource))
+		return cmp.Or(cmp.Compare(a.Context, b.Context), cmp.Compare(a.Selector, b.Selector), cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Version, b.Version))
 	})
 	return slices.Compact(changes)
 }
 
-// resourcesToCompare adds what the policies name but nothing serves, so that a diff
-// with no server still speaks of custom resources.
-func resourcesToCompare(known []catalog.Resource, policies []discovery.Policy) []schema.GroupVersionResource {
-	resources := map[schema.GroupResource]schema.GroupVersionResource{}
-	for _, r := range slices.Backward(known) {
-		resources[r.GroupResource()] = r.GroupVersionResource
+// versionsByResource has an empty version for those that no rule names, of a resource that nothing serves.
+type versionsByResource map[schema.GroupResource]sets.Set[string]
+
+// resourcesToCompare adds what the policies name but nothing serves, so that a diff speaks of
+// custom resources with no server, and of a version that has yet to be added.
+func resourcesToCompare(known []catalog.Resource, policies []discovery.Policy) versionsByResource {
+	resources := versionsByResource{}
+	for _, r := range known {
+		resources[r.GroupResource()] = sets.New(r.Version).Union(resources[r.GroupResource()])
 	}
 	for _, policy := range policies {
 		for _, rule := range policy.Spec.Rules {
 			for _, resource := range rule.Resources {
-				if named := (schema.GroupResource{Group: rule.Group, Resource: resource}); !slices.ContainsFunc(known, matcher(named)) {
-					resources[named] = named.WithVersion("")
+				named := schema.GroupResource{Group: rule.Group, Resource: resource}
+				if !slices.ContainsFunc(known, matcher(named)) {
+					resources[named] = sets.New("").Union(resources[named])
+				}
+				if resources[named] != nil {
+					resources[named].Insert(rule.OnlyVersions()...)
 				}
 			}
 		}
 	}
-	return slices.Collect(maps.Values(resources))
+	return resources
 }
 
-func (p viewPair) changes(context scope.Type, resources []schema.GroupVersionResource) []Change {
-	var changes []Change
-	for _, resource := range resources {
-		if shown := p.after.Shows(resource); shown != p.before.Shows(resource) {
-			changes = append(changes, Change{Context: context, Resource: resource.GroupResource().String(), Appears: shown})
+func (p viewPair) changes(context scope.Type, resources versionsByResource) (changes []Change) {
+	for resource, versions := range resources {
+		var changed []Change
+		for version := range versions {
+			if shown := p.after.Shows(resource.WithVersion(version)); shown != p.before.Shows(resource.WithVersion(version)) {
+				changed = append(changed, Change{Context: context, Resource: resource.String(), Version: cmp.Or(version, otherVersions), Appears: shown})
+			}
 		}
+		if len(changed) == len(versions) && !slices.ContainsFunc(changed, func(c Change) bool { return c.Appears != changed[0].Appears }) {
+			changed = []Change{{Context: context, Resource: resource.String(), Appears: changed[0].Appears}}
+		}
+		changes = append(changes, changed...)
 	}
 	return changes
 }
 
-func countedChanges(from, to *discovery.Resolver, resources []schema.GroupVersionResource, projects []labels.Set) []Change {
+func countedChanges(from, to *discovery.Resolver, resources versionsByResource, projects []labels.Set) []Change {
 	pairs := map[viewPair]int{}
 	for _, projectLabels := range projects {
 		pairs[viewPair{before: from.View(anyProject, projectLabels), after: to.View(anyProject, projectLabels)}]++
@@ -96,7 +114,7 @@ func countedChanges(from, to *discovery.Resolver, resources []schema.GroupVersio
 	return changes
 }
 
-func changesBySelector(before, after Set, resources []schema.GroupVersionResource) []Change {
+func changesBySelector(before, after Set, resources versionsByResource) []Change {
 	general := viewPair{before: before.projectView(nil), after: after.projectView(nil)}.changes(scope.Project, resources)
 	changes := slices.Clone(general)
 	for _, policy := range slices.Concat(before.Policies, after.Policies) {

@@ -70,6 +70,12 @@ func (s Set) Check(policy discovery.Policy, known []catalog.Resource) []Finding 
 		for _, resource := range rule.Resources {
 			named := schema.GroupResource{Group: rule.Group, Resource: resource}
 			if slices.ContainsFunc(known, matcher(named)) {
+				// That is only a warning, because the rule that hides a version has to come before the version does.
+				for _, version := range rule.OnlyVersions() {
+					if !slices.ContainsFunc(known, matcher(named, version)) {
+						report(Warning, i, fmt.Sprintf("%s has no version %s yet", describe(named), version))
+					}
+				}
 				continue
 			}
 			if meant, ok := Suggest(named, known); ok {
@@ -115,7 +121,7 @@ func (s Set) EffectOf(policy discovery.Policy, known []catalog.Resource) Effect 
 			named := schema.GroupResource{Group: rule.Group, Resource: resource}
 			var winner *discovery.Rule
 			decides := slices.ContainsFunc(known, func(r catalog.Resource) bool {
-				if !matcher(named)(r) {
+				if !matcher(named, rule.OnlyVersions()...)(r) {
 					return false
 				}
 				rules := view.Explain(r.GroupVersionResource).Rules
@@ -142,9 +148,11 @@ func (s Set) EffectOf(policy discovery.Policy, known []catalog.Resource) Effect 
 	return effect
 }
 
-func matcher(named schema.GroupResource) func(catalog.Resource) bool {
+// matcher takes any version if it is given none.
+func matcher(named schema.GroupResource, versions ...string) func(catalog.Resource) bool {
 	return func(r catalog.Resource) bool {
-		return (named.Group == wildcard || named.Group == r.Group) && (named.Resource == wildcard || named.Resource == r.Resource)
+		return (named.Group == wildcard || named.Group == r.Group) && (named.Resource == wildcard || named.Resource == r.Resource) &&
+			(len(versions) == 0 || slices.Contains(versions, r.Version))
 	}
 }
 

@@ -1,6 +1,8 @@
 package v1alpha1
 
 import (
+	"slices"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -51,6 +53,13 @@ type Rule struct {
 	// +kubebuilder:validation:MaxItems=1000
 	// +listType=atomic
 	Resources []string `json:"resources"`
+	// Versions limit the rule to some versions of the resources, such as v2. With none, or "*", it holds for all.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=100
+	// +kubebuilder:validation:items:Pattern=`^(\*|[a-z]([-a-z0-9]*[a-z0-9])?)$`
+	// +listType=atomic
+	// +optional
+	Versions []string `json:"versions,omitempty"`
 	// Contexts show the resources. The Platform context shows everything, listed or not.
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:items:Enum=Platform;Organization;Project;User
@@ -77,4 +86,12 @@ type DiscoveryContextPolicyList struct {
 	metav1.TypeMeta `json:",inline"`
 	metav1.ListMeta `json:"metadata,omitempty"`
 	Items           []DiscoveryContextPolicy `json:"items"`
+}
+
+// OnlyVersions returns the versions that the rule is limited to, or nil if it holds for all.
+func (r Rule) OnlyVersions() []string {
+	if slices.Contains(r.Versions, "*") {
+		return nil
+	}
+	return r.Versions
 }
