@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -49,7 +50,7 @@ Exits 0 if nothing changes, 1 if something does, and 2 on trouble.`,
 				if change.Appears {
 					verb = "appears"
 				}
-				table.Add(string(change.Context), change.Resource, verb, reach(change, len(projects)))
+				table.Add(string(change.Context), inVersions(change.Resource, change.Version), verb, reach(change, len(projects)))
 			}
 			if err := c.output.Print(command.OutOrStdout(), diffResult{Changes: changes}, table); err != nil || len(changes) == 0 {
 				return err
@@ -70,4 +71,12 @@ func reach(change policyset.Change, projects int) string {
 	default:
 		return cmp.Or(change.Selector, "any")
 	}
+}
+
+// inVersions is the bare name if no version is given.
+func inVersions(resource string, versions ...string) string {
+	if named := strings.Join(versions, ","); named != "" {
+		return resource + " (" + named + ")"
+	}
+	return resource
 }

@@ -1,10 +1,8 @@
 package policycmd
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -14,7 +12,6 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/cli"
 	"github.com/tenantplane/tenantplane/internal/discoverypolicy/policyset"
-	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/discovery"
 	"github.com/tenantplane/tenantplane/pkg/scope"
@@ -24,7 +21,11 @@ type explanation struct {
 	Resource string     `json:"resource"`
 	Context  scope.Type `json:"context"`
 	Name     string     `json:"name,omitempty"`
+	// Version is the one that the verdict is about: that which was asked for, or else the best that is shown.
+	Version string `json:"version,omitempty"`
 	discovery.Verdict
+	// HiddenVersions is set if only some of the resource's versions are shown.
+	HiddenVersions []string `json:"hiddenVersions,omitempty"`
 	// Override says why a label of the project's has no effect.
 	Override string `json:"override,omitempty"`
 	// Offer says what a provider's offer of the group means here.
@@ -33,6 +34,7 @@ type explanation struct {
 
 type explainOptions struct {
 	project, organization, user string
+	version                     string
 	labels                      map[string]string
 	paths                       []string
 }
@@ -50,7 +52,7 @@ func (c *common) newExplain() *cobra.Command {
 			if err := errors.Join(loadErr, worldErr); err != nil {
 				return err
 			}
-			resource, err := w.resolve(args[0])
+			versions, err := w.versionsOf(args[0], o.version)
 			if err != nil {
 				return err
 			}
@@ -72,8 +74,8 @@ func (c *common) newExplain() *cobra.Command {
 			if !w.set.Filtering {
 				command.PrintErrln("The server's DiscoveryContextFilter gate is off, so for now policy hides nothing.")
 			}
-			verdict := w.set.With(policies...).Resolver().View(s, o.labels).Explain(resource)
-			e := explanation{Resource: resource.GroupResource().String(), Context: s.Type, Name: s.Name, Verdict: verdict}
+			resource, verdict, hidden := explainBest(w.set.With(policies...).Resolver().View(s, o.labels), versions)
+			e := explanation{Resource: resource.GroupResource().String(), Context: s.Type, Name: s.Name, Version: resource.Version, Verdict: verdict, HiddenVersions: hidden}
 			if s.Type == scope.Project {
 				e.Override = policyset.OverrideOfLabel(resource, o.labels, verdict)
 			}
@@ -91,6 +93,7 @@ func (c *common) newExplain() *cobra.Command {
 	flags := command.Flags()
 	flags.StringVar(&o.project, "project", "", "The project. With a server, its labels are read from there.")
 	flags.StringVar(&o.organization, "organization", "", "Explain an organization's context instead.")
+	flags.StringVar(&o.version, "version", "", "One version of the resource. The default is the best that is shown.")
 	flags.StringVar(&o.user, "user", "", "Explain a user's context instead.")
 	flags.StringToStringVar(&o.labels, "labels", nil, "Labels to suppose that the project has.")
 	flags.StringArrayVar(&o.paths, "discovery-policy", nil, "Policy files to use, in place of the server's of the same names. May repeat.")
@@ -109,25 +112,6 @@ func (o explainOptions) scope() scope.Scope {
 	}
 }
 
-// resolve takes a name as kubectl does.
-func (w *world) resolve(name string) (schema.GroupVersionResource, error) {
-	named := schema.ParseGroupResource(strings.ToLower(name))
-	matches := catalog.Named(name, w.resources)
-	switch meant, nearMiss := policyset.Suggest(schema.GroupResource{Group: cmp.Or(named.Group, "*"), Resource: named.Resource}, w.resources); {
-	case len(matches) == 1:
-		preferred := slices.IndexFunc(w.resources, func(r catalog.Resource) bool { return r.GroupResource() == matches[0] })
-		return w.resources[preferred].GroupVersionResource, nil
-	case len(matches) > 1:
-		return named.WithVersion(""), fmt.Errorf("%q could be %s or %s: add the group", name, matches[0], matches[1])
-	case nearMiss:
-		return named.WithVersion(""), fmt.Errorf("there is no resource %q; did you mean %s?", name, meant)
-	case w.client == nil && named.Group != "":
-		return named.WithVersion(""), nil // With no server, a custom resource is taken on trust.
-	default:
-		return named.WithVersion(""), fmt.Errorf("there is no resource %q; write a custom one as PLURAL.GROUP", name)
-	}
-}
-
 func (c *common) printExplanation(command *cobra.Command, e explanation) error {
 	table := cli.Table{Header: []string{"EFFECT", "RULE", "CONTEXTS", "SOURCE"}, Empty: "No rule speaks of it."}
 	for i, rule := range e.Rules {
@@ -136,7 +120,7 @@ func (c *common) printExplanation(command *cobra.Command, e explanation) error {
 			effect = "decides"
 		}
 		contexts := strings.ReplaceAll(strings.Trim(fmt.Sprint(rule.Contexts), "[]"), " ", ",")
-		table.Add(effect, schema.GroupResource{Group: rule.Group, Resource: rule.Resource}.String(), contexts, rule.String())
+		table.Add(effect, inVersions(schema.GroupResource{Group: rule.Group, Resource: rule.Resource}.String(), rule.Versions...), contexts, rule.String())
 	}
 	if !c.output.IsJSON() {
 		verdict, place := "hidden", strings.TrimSpace(string(e.Context)+" "+e.Name)
@@ -144,6 +128,9 @@ func (c *common) printExplanation(command *cobra.Command, e explanation) error {
 			verdict = "visible"
 		} else if !e.Served {
 			verdict = "never served, whatever policy says,"
+		}
+		if len(e.HiddenVersions) > 0 {
+			place += fmt.Sprintf(" as %s, and hidden as %s (add --version to see why)", e.Version, strings.Join(e.HiddenVersions, " and "))
 		}
 		if e.Override != "" {
 			place += ", and " + e.Override
