@@ -96,6 +96,8 @@ type API struct {
 	Usage       *usage.Ledger
 	// ProvidersIn returns the names of those that a project has enrolled with.
 	ProvidersIn func(context.Context, scope.Scope) []string
+	// IsShown reports whether a project finds one of the platform's resources in its discovery.
+	IsShown func(scope.Scope, schema.GroupVersionResource) bool
 	// IsKeptFromCaller is true for a kind that an enforced policy does not let the caller list in a project.
 	IsKeptFromCaller func(context.Context, scope.Scope, resources.Resource) bool
 }

@@ -103,6 +103,19 @@ func asServed(r resources.Resource) tenantplane.ServedResource {
 	return tenantplane.ServedResource{Resource: r.GroupResource().String(), Version: r.Version, Kind: r.Kind}
 }
 
+// inShownVersion returns another version of a resource, if policy hides this one from the project and shows that.
+func (a API) inShownVersion(served resources.Set, r resources.Resource) resources.Resource {
+	if r.IsPrivate() || a.IsShown(served.Scope, r.GroupVersionResource) {
+		return r
+	}
+	for _, listed := range a.Resolver.Catalog.Current().VersionsOf(r.GroupResource()) {
+		if a.IsShown(served.Scope, listed.GroupVersionResource) {
+			return served.Resolve(listed.GroupVersionResource)
+		}
+	}
+	return r
+}
+
 // inBackends returns the kinds that a project may hold in backends.
 func (a API) inBackends(ctx context.Context, served resources.Set) (found []tenantplane.ServedResource) {
 	listed, unknown := served.InBackends("list", "create")
@@ -110,7 +123,7 @@ func (a API) inBackends(ctx context.Context, served resources.Set) (found []tena
 		listed = append(listed, served.Resolve(gv.WithResource("*")))
 	}
 	for _, r := range listed {
-		if !a.IsKeptFromCaller(ctx, served.Scope, r) {
+		if r := a.inShownVersion(served, r); !a.IsKeptFromCaller(ctx, served.Scope, r) {
 			found = append(found, asServed(r))
 		}
 	}
@@ -136,7 +149,7 @@ func (a API) count(project *tenants.Tenant, served resources.Set, into *tenantpl
 		if listed := served.Resolve(resource.WithVersion("")); !stored.IsListed && listed.IsListed && listed.Origin != resources.Backend {
 			stored = listed
 		}
-		where := asServed(stored)
+		where := asServed(a.inShownVersion(served, stored))
 		where.Resource = resource.String()
 		if resource != kinds.Events { // They have room of their own.
 			into.Bytes += amount.Bytes

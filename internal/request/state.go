@@ -52,6 +52,8 @@ type State struct {
 	IsReadingBody atomic.Bool
 	// OnShow, if set, is told the key of each stored object that a list or a watch is about to send, and the revision of that list or event.
 	OnShow func(key string, revision int64)
+	// Outdated, if set, is closed when what a watch has sent no longer holds, though no object has changed.
+	Outdated chan struct{}
 	// Pages is set for a list that has no limit.
 	Pages *Pages
 

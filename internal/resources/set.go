@@ -26,14 +26,14 @@ type Set struct {
 
 func (s Set) isDefinedHere(group string) bool { return s.Defined != nil && s.Defined.Owns(group) }
 
-// isAnyVersion is true of what an access review may ask about.
-func isAnyVersion(version string) bool { return version == "" || version == "*" }
+// IsAnyVersion is true of what an access review may ask about.
+func IsAnyVersion(version string) bool { return version == "" || version == "*" }
 
 // Resolve says what a name means. With no version, it takes the preferred one.
 func (s Set) Resolve(asked schema.GroupVersionResource) Resource {
 	r := Resource{Listing: Listing{GroupVersionResource: asked}}
 	isWanted := func(listed Listing) bool {
-		return listed.Version == asked.Version || isAnyVersion(asked.Version)
+		return listed.Version == asked.Version || IsAnyVersion(asked.Version)
 	}
 	if s.isDefinedHere(asked.Group) {
 		r.Origin = Project
@@ -79,7 +79,7 @@ func (r *Resolver) findDefinition(into *Resource) {
 }
 
 func (r *Resolver) backendsOf(gv schema.GroupVersion) []*apiregistrationv1.APIService {
-	if isAnyVersion(gv.Version) {
+	if IsAnyVersion(gv.Version) {
 		return slices.DeleteFunc(r.Backends(), func(service *apiregistrationv1.APIService) bool { return service.Spec.Group != gv.Group })
 	}
 	if service := r.Backend(gv); service != nil {

@@ -46,5 +46,5 @@ func (a *assembly) newProjectPolicies() *policies.Plugin {
 }
 
 func (a *assembly) projectStores() stores.Stores {
-	return stores.Stores{Tenancy: a.tenancy, Index: a.ownAPIs, Sees: a.policy.Sees}
+	return stores.Stores{Tenancy: a.tenancy, Index: a.ownAPIs, Sees: a.policy.Sees, MayHideVersions: a.policy.MayHideVersions}
 }

@@ -53,6 +53,7 @@ func (a Access) Check(ctx context.Context, verb string, at keys.Location) error 
 	if decision, _, _ := a.Authorizer.Authorize(ctx, asked); decision != authorizer.DecisionAllow {
 		return apierrors.NewForbidden(at.Resource, at.Name, fmt.Errorf("you may not %s them in %s", verb, request.Scope(ctx)))
 	}
+	asked.APIVersion = "*" // The past is kept in one version, which need not be the one that the project is shown.
 	if at.Scope().IsProject() && a.CheckServed(ctx, asked) != nil {
 		return apierrors.NewForbidden(at.Resource, at.Name, fmt.Errorf("%s does not serve them now", request.Scope(ctx)))
 	}

@@ -61,7 +61,7 @@ func (s visibleCRDs) ownSpan(ctx context.Context, key string, recursive bool) mi
 // showsPlatforms reports whether the project is shown the platform's CRD of a name, which is PLURAL.GROUP.
 func (s visibleCRDs) showsPlatforms(ctx context.Context, name string) bool {
 	resource := schema.ParseGroupResource(name)
-	return s.Sees(ctx, resource) && !s.Index.Of(ctx, request.Scope(ctx)).Owns(resource.Group) && s.Tenancy.Source.Mirror.Get(s.ownSpan(ctx, name, false).Key) == nil
+	return s.seesAnyVersion(ctx, resource) && !s.Index.Of(ctx, request.Scope(ctx)).Owns(resource.Group) && s.Tenancy.Source.Mirror.Get(s.ownSpan(ctx, name, false).Key) == nil
 }
 
 // meansPlatforms reports whether a project's request for one key is about the platform's CRD.
@@ -70,13 +70,13 @@ func (s visibleCRDs) meansPlatforms(ctx context.Context, key string) bool {
 }
 
 func (s visibleCRDs) shown(ctx context.Context) *objects.Store {
-	return s.ofPlatform.Where(func(at keys.Location, _ *mirror.Record) bool { return at.IsOwn || s.showsPlatforms(ctx, at.Name) })
+	return s.inShownVersions(ctx).Where(func(at keys.Location, _ *mirror.Record) bool { return at.IsOwn || s.showsPlatforms(ctx, at.Name) })
 }
 
 func (s visibleCRDs) Get(ctx context.Context, key string, opts upstream.GetOptions, out runtime.Object) error {
 	if s.meansPlatforms(ctx, key) {
 		// If the platform has none, another replica may have just stored the project's.
-		if err := s.ofPlatform.Get(ctx, key, opts, out); !upstream.IsNotFound(err) {
+		if err := s.inShownVersions(ctx).Get(ctx, key, opts, out); !upstream.IsNotFound(err) {
 			return err
 		}
 	}

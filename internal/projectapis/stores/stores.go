@@ -29,8 +29,10 @@ const heapPerDefaultedByte = 8
 type Stores struct {
 	Tenancy *storage.Tenancy
 	Index   *projectapis.Index
-	// Sees reports whether the tenant of a request is shown one of the platform's custom resources.
-	Sees func(context.Context, schema.GroupResource) bool
+	// Sees reports whether the tenant of a request is shown a version of one of the platform's custom resources.
+	Sees func(context.Context, schema.GroupVersionResource) bool
+	// MayHideVersions is false while no policy names any.
+	MayHideVersions func() bool
 }
 
 // Open takes the place of the usual Opener, and sends a project's requests for definitions to its own.

@@ -56,7 +56,7 @@ func (g *Guard) Check(ctx context.Context, asked authorizer.Attributes) Decision
 		if g.IsKeptFrom != nil && !d.Resource.IsPrivate() && g.IsKeptFrom(ctx, asked.GetAPIGroup()) {
 			return Decision{Resource: d.Resource, Reason: NotOffered, Refusal: errNoSuchKind}
 		}
-		d.IsHidden = g.isGoverned(in.Scope, d.Resource, asked.GetUser()) && !g.ViewOf(in.Scope).Shows(d.Resource.GroupVersionResource)
+		d.IsHidden = g.isGoverned(in.Scope, d.Resource, asked.GetUser()) && g.hides(ctx, d.Resource, asked.GetAPIVersion())
 	}
 	if refusal := checkContext(in, d.Resource, asked); refusal != nil {
 		d.Reason, d.Refusal = NotInContext, refusal
@@ -64,6 +64,19 @@ func (g *Guard) Check(ctx context.Context, asked authorizer.Attributes) Decision
 		d.Reason, d.Refusal = Hidden, errNoSuchKind
 	}
 	return d
+}
+
+// hides is about the resource in every version for a question that names none, and for a restore, which writes whichever version was stored.
+func (g *Guard) hides(ctx context.Context, r resources.Resource, version string) bool {
+	in := request.Resources(ctx)
+	view := g.ViewOf(in.Scope)
+	if view.Shows(r.GroupVersionResource) {
+		return false
+	}
+	isShown := func(listed resources.Listing) bool {
+		return listed.GroupResource() == r.GroupResource() && view.Shows(listed.GroupVersionResource)
+	}
+	return !resources.IsAnyVersion(version) && !request.IsPutback(ctx) || !slices.ContainsFunc(in.Listed(), isShown)
 }
 
 func checkContext(in resources.Set, r resources.Resource, asked authorizer.Attributes) error {
@@ -105,9 +118,14 @@ func (g *Guard) mayReachHidden(ctx context.Context, asked authorizer.Attributes)
 	return slices.Contains([]string{"get", "list", "watch", "delete", "deletecollection"}, asked.GetVerb()) && g.Authorizer.IsPlatformGranted(ctx, asked)
 }
 
+// Shows reports whether policy leaves one of the platform's resources in a tenant's discovery.
+func (g *Guard) Shows(s scope.Scope, resource schema.GroupVersionResource) bool {
+	return g.ViewOf == nil || g.ViewOf(s).Shows(resource)
+}
+
 // Withholds reports whether an enforced policy hides one of the platform's resources from a tenant.
 func (g *Guard) Withholds(s scope.Scope, resource schema.GroupVersionResource) bool {
-	return g.IsEnforced && !g.ViewOf(s).Shows(resource)
+	return g.IsEnforced && !g.Shows(s, resource)
 }
 
 // IsBoundByPolicy reports whether the caller of a request would be refused a resource that its tenant is not shown.

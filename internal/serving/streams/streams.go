@@ -16,6 +16,7 @@ import (
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/tenantplane/tenantplane/internal/request"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/serving/guard"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/internal/tenants/directory"
@@ -42,9 +43,11 @@ type stream struct {
 
 	tenant          *tenants.Tenant
 	isBoundByPolicy bool
-	grants          []authorizer.Attributes
-	timer           *time.Timer
-	rounds          atomic.Int64
+	// checkView is set for a watch of CRDs, which a project is shown only as far as it is shown their kinds.
+	checkView func()
+	grants    []authorizer.Attributes
+	timer     *time.Timer
+	rounds    atomic.Int64
 }
 
 // Serve is the step that follows a long-running request while it is served.
@@ -59,6 +62,7 @@ func (t *Streams) Serve(w http.ResponseWriter, req *http.Request, next request.N
 		Streams: t, State: state, ctx: ctx, end: end, tenant: request.Tenant(ctx),
 		isBoundByPolicy: t.Guard.IsBoundByPolicy(ctx, state.Scope, state.Resource, request.Info(ctx).Verb),
 	}
+	s.followView()
 	t.add(s)
 	defer t.remove(s)
 	s.checkTenant() // The change that should end it may have come just before it was added.
@@ -106,7 +110,7 @@ func (t *Streams) Count(s scope.Scope, resource schema.GroupResource) (n int) {
 // OrganizationChanged rechecks the streams of an organization and of its projects, which inherit its labels.
 func (t *Streams) OrganizationChanged(name string) {
 	t.TenantChanged(scope.ForOrganization(name))
-	if t.Guard.IsEnforced {
+	if t.Guard.ViewOf != nil {
 		for _, project := range t.Directory.ProjectsOf(name) {
 			t.TenantChanged(project.Scope)
 		}
@@ -138,5 +142,21 @@ func (s *stream) checkTenant() {
 	hasGone := s.tenant != nil && (now == nil || now.UID != s.tenant.UID)
 	if hasGone || s.isBoundByPolicy && s.Guard.Withholds(s.Scope, s.Resource.GroupVersionResource) {
 		s.end()
+	}
+	if s.checkView != nil {
+		s.checkView()
+	}
+}
+
+func (s *stream) followView() {
+	if s.Guard.ViewOf == nil || !s.Scope.IsProject() || s.Resource.GroupResource() != kinds.CRDs {
+		return
+	}
+	s.Outdated = make(chan struct{})
+	first, outdate := s.Guard.ViewOf(s.Scope), sync.OnceFunc(func() { close(s.Outdated) })
+	s.checkView = func() {
+		if s.Guard.ViewOf(s.Scope) != first {
+			outdate()
+		}
 	}
 }

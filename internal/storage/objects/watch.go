@@ -180,6 +180,10 @@ func (w *stream) follow(ctx context.Context, changes *mirror.Watcher, started fu
 	bookmarkDue, latest, toReplay := w.nextBookmark(ctx), changes.Since, changes.Replayed
 	crowdedOut := request.Budget(ctx).CrowdedOut()
 	var endDue <-chan time.Time
+	var outdated <-chan struct{}
+	if state := request.From(ctx); state != nil {
+		outdated = state.Outdated
+	}
 	for {
 		if w.starting && toReplay <= 0 {
 			w.starting = false
@@ -191,6 +195,8 @@ func (w *stream) follow(ctx context.Context, changes *mirror.Watcher, started fu
 			crowdedOut, endDue = nil, time.After(shortestWatch)
 		case <-endDue:
 			return mirror.ErrTooSlow
+		case <-outdated:
+			return errOtherTerms
 		case <-changes.Ready():
 		case <-bookmarkDue:
 			wantsBookmark, bookmarkDue = true, w.nextBookmark(ctx)
