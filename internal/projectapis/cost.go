@@ -162,7 +162,7 @@ func (m *measurer) stepsOf(pattern string) int64 {
 	}
 	rules := rulesInText(pattern)
 	if m.rules.Count+rules <= m.rules.Limit {
-		rules = max(rules, (compiledSize(pattern)+ruleSteps-1)/ruleSteps)
+		rules = max(rules, (CompiledSize(pattern)+ruleSteps-1)/ruleSteps)
 	}
 	m.patterns[pattern], m.rules.Count = rules, m.rules.Count+rules
 	return rules * ruleSteps

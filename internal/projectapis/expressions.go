@@ -18,8 +18,9 @@ const (
 	runesPerInstruction = 32
 )
 
-var errComputedPattern = errors.New("the pattern given to matches, find or findAll must be a string literal in a project, " +
-	"because the cost of one that is computed cannot be limited")
+// ErrComputedPattern is for a CRD, whose rules upstream compiles with no bound on such a pattern.
+var ErrComputedPattern = errors.New("the pattern given to matches, find or findAll must be a string literal in a project's CRD, " +
+	"because the cost of one that is computed cannot be limited there")
 
 // patternFunctions are those of CEL that compile a regular expression.
 var patternFunctions = []string{"matches", "find", "findAll"}
@@ -33,7 +34,7 @@ type Rules struct {
 
 func rulesInText(text string) int64 { return int64(len(text)+ruleBytes-1) / ruleBytes }
 
-// AddExpression counts a CEL expression, which need not be valid. It returns the steps that its patterns take for each byte.
+// AddExpression counts a CEL expression, which need not be valid. It returns the steps that its literal patterns take for each byte.
 func (r *Rules) AddExpression(expression string) (steps int64, _ error) {
 	r.Count += rulesInText(expression)
 	if r.Count > r.Limit || !slices.ContainsFunc(patternFunctions, func(name string) bool { return strings.Contains(expression, name) }) {
@@ -41,14 +42,14 @@ func (r *Rules) AddExpression(expression string) (steps int64, _ error) {
 	}
 	patterns, err := patternsIn(expression)
 	for _, pattern := range patterns {
-		steps += compiledSize(pattern)
+		steps += CompiledSize(pattern)
 	}
 	r.Count += steps / ruleSteps
 	return steps, err
 }
 
 // patternsIn finds none in an expression that does not parse, which upstream then refuses.
-func patternsIn(expression string) (patterns []string, _ error) {
+func patternsIn(expression string) (patterns []string, computed error) {
 	cel, err := parser.NewParser(parser.EnableOptionalSyntax(true), parser.EnableIdentEscapeSyntax(true))
 	if err != nil {
 		return nil, err
@@ -67,17 +68,18 @@ func patternsIn(expression string) (patterns []string, _ error) {
 			continue
 		}
 		if arguments[0].Kind() != ast.LiteralKind {
-			return nil, errComputedPattern
+			computed = ErrComputedPattern
+			continue
 		}
 		if pattern, isText := arguments[0].AsLiteral().Value().(string); isText {
 			patterns = append(patterns, pattern)
 		}
 	}
-	return patterns, nil
+	return patterns, computed
 }
 
-// compiledSize is about how many instructions a pattern compiles to, and zero for one that is not valid.
-func compiledSize(pattern string) int64 {
+// CompiledSize is about how many instructions a pattern compiles to, and zero for one that is not valid.
+func CompiledSize(pattern string) int64 {
 	parsed, err := syntax.Parse(pattern, syntax.Perl)
 	if err != nil {
 		return 0

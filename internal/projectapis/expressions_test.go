@@ -17,9 +17,10 @@ func TestPatternsInAnExpression(t *testing.T) {
 		`{'k': [self.?a.orValue('').matches('a')]}`:       {patterns: []string{"a"}},
 		`self.matches == 'x.matches(y)'`:                  {},
 		`self.matches(`:                                   {},
-		`self.matches(self)`:                              {err: errComputedPattern},
-		`.matches('a', self)`:                             {err: errComputedPattern},
-		"self.find // a comment\n ('a' + 'b')":            {err: errComputedPattern},
+		`self.matches(self)`:                              {err: ErrComputedPattern},
+		`self.matches(self) && self.matches('a')`:         {patterns: []string{"a"}, err: ErrComputedPattern},
+		`.matches('a', self)`:                             {err: ErrComputedPattern},
+		"self.find // a comment\n ('a' + 'b')":            {err: ErrComputedPattern},
 	} {
 		t.Run(expression, func(t *testing.T) {
 			patterns, err := patternsIn(expression)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
@@ -36,11 +37,13 @@ const (
 // CheckCost refuses a policy that would be costly to compile. It takes a policy or a binding as admission has it.
 func CheckCost(object runtime.Object) error {
 	rules := projectapis.Rules{Limit: maxRules}
-	var unbounded error
+	var failure error
 	add := func(expressions ...string) {
 		for _, expression := range expressions {
-			_, err := rules.AddExpression(expression)
-			unbounded = cmp.Or(unbounded, err)
+			// A computed pattern is bounded when it runs.
+			if _, err := rules.AddExpression(expression); !errors.Is(err, projectapis.ErrComputedPattern) {
+				failure = cmp.Or(failure, err)
+			}
 		}
 	}
 	addShared := func(matched *admissionregistration.MatchResources, conditions []admissionregistration.MatchCondition, variables []admissionregistration.Variable) {
@@ -72,7 +75,7 @@ func CheckCost(object runtime.Object) error {
 		return fmt.Errorf("it has %d rules (one for each 100 bytes of an expression, 100 instructions of a pattern, and %d resources that it names), "+
 			"and the limit for one policy is %d", rules.Count, resourcesPerRule, maxRules)
 	}
-	return unbounded
+	return failure
 }
 
 func resourcesIn(matched *admissionregistration.MatchResources) (count int64) {

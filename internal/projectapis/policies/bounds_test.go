@@ -35,7 +35,7 @@ func TestCheckCost(t *testing.T) {
 		"a binding":               {policy: &admissionregistration.ValidatingAdmissionPolicyBinding{}},
 		"a message":               {policy: checks(checking{Validations: []admissionregistration.Validation{{Expression: long, MessageExpression: "x"}}}), isRefused: true},
 		"a large pattern":         {policy: checks(checking{Validations: []admissionregistration.Validation{{Expression: "''.matches('(" + long[:100] + "){1000}')"}}}), isRefused: true},
-		"a computed pattern":      {policy: checks(checking{Validations: []admissionregistration.Validation{{Expression: "''.matches(params.pattern)"}}}), isRefused: true},
+		"a computed pattern":      {policy: checks(checking{Validations: []admissionregistration.Validation{{Expression: "''.matches(params.pattern)"}}})},
 		"a variable":              {policy: checks(checking{Variables: []admissionregistration.Variable{{Expression: long + "x"}}}), isRefused: true},
 		"an annotation":           {policy: checks(checking{AuditAnnotations: []admissionregistration.AuditAnnotation{{ValueExpression: long + "x"}}}), isRefused: true},
 		"resources that multiply": {policy: checks(checking{MatchConstraints: wide}), isRefused: true},

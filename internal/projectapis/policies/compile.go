@@ -24,8 +24,8 @@ type compiler struct {
 	declared plugincel.OptionalVariableDeclarations
 }
 
-func newCompiler(parameters *admissionv1.ParamKind, variables []admissionv1.Variable) (compiler, error) {
-	composited, err := plugincel.NewCompositedCompiler(baseEnvironment())
+func newCompiler(base *environment.EnvSet, parameters *admissionv1.ParamKind, variables []admissionv1.Variable) (compiler, error) {
+	composited, err := plugincel.NewCompositedCompiler(base)
 	if err != nil {
 		return compiler{}, err
 	}
@@ -57,7 +57,7 @@ const anyProjectsPolicy = "project.tenantplane.io"
 
 func compileValidating(policy *validating.Policy) validating.Validator {
 	spec := policy.Spec
-	c, err := newCompiler(spec.ParamKind, spec.Variables)
+	c, err := newCompiler(projectsEnvironment(), spec.ParamKind, spec.Variables)
 	if err != nil {
 		return validating.NewValidator(nil, nil, nil, nil, spec.FailurePolicy, err)
 	}
@@ -80,16 +80,16 @@ func compileValidating(policy *validating.Policy) validating.Validator {
 }
 
 func compileMutating(policy *mutating.Policy) mutating.PolicyEvaluator {
-	return compileMutatingAs(policy, anyProjectsPolicy)
+	return compileMutatingAs(projectsEnvironment(), policy, anyProjectsPolicy)
 }
 
 func compilePlatformsMutating(policy *mutating.Policy) mutating.PolicyEvaluator {
-	return compileMutatingAs(policy, policy.Name)
+	return compileMutatingAs(baseEnvironment(), policy, policy.Name)
 }
 
-func compileMutatingAs(policy *mutating.Policy, nameInMetrics string) mutating.PolicyEvaluator {
+func compileMutatingAs(base *environment.EnvSet, policy *mutating.Policy, nameInMetrics string) mutating.PolicyEvaluator {
 	spec := policy.Spec
-	c, err := newCompiler(spec.ParamKind, spec.Variables)
+	c, err := newCompiler(base, spec.ParamKind, spec.Variables)
 	if err != nil {
 		return mutating.PolicyEvaluator{Error: err}
 	}
