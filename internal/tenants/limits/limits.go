@@ -67,7 +67,7 @@ var (
 		Table: Definitions, Of: "rules (CEL expressions, fields, patterns and versions) in a project's CRDs; one CRD may have a quarter of these",
 	})
 	AdmissionPolicies = add(Limit{
-		Name: "max-admission-policies", Flag: "max-admission-policies-per-project", PlanField: "admissionPolicies", Default: 50,
+		Name: "max-admission-policies", Flag: "max-admission-policies-per-project", PlanField: "admissionPolicies", Default: 200,
 		Table: Definitions, Of: "admission policies of each kind in a project; it may have twice as many bindings",
 	})
 
