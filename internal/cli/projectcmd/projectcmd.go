@@ -49,7 +49,7 @@ func New(commandLine []string) *cobra.Command {
 	p.flags.AddFlags(root.PersistentFlags())
 	root.PersistentFlags().StringVar(&p.organization, "organization", "", "The organization. The default is the one that you are in, if any.")
 	const namespace, organization = "namespace", "organization"
-	root.AddCommand(p.newUse(), p.newCopy())
+	root.AddCommand(p.newUse(), p.newCopy(), newAPIOnly())
 	root.AddCommand(p.connecting(nil, p.newGrant(), p.newRevoke(), p.newKubeconfig(), p.newRotate(), p.newRemoveMember(), p.newExport(), p.newImport())...)
 	root.AddCommand(p.connecting([]string{namespace}, p.newCreate(), p.newList(), p.newDelete(), p.newMembers(), p.newUsage())...)
 	root.AddCommand(p.connecting(nil, p.newActivity(), p.newForget())...)
