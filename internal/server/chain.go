@@ -57,6 +57,7 @@ func (a *assembly) steps(upstream func(http.Handler) http.Handler) []request.Ste
 		{Name: "paging", Serve: paging.Serve},
 		{Name: "project APIs", Serve: a.router.Serve},
 		{Name: "discovery filter", Wrap: a.filterDiscovery},
+		{Name: "issuer", When: a.namesOwnKeys, Serve: auth.PointAtProjectsKeys},
 		{Name: "typed plans", Serve: customers.CheckTypedPlans},
 		{Name: "shipped CRDs", Serve: admission.ForceShippedCRDs},
 		{Name: "project column", When: func(req *http.Request) bool { return !flat.IsVisit(req) }, Serve: tables.AddProjectColumn},
@@ -94,6 +95,11 @@ func (a *assembly) handlerChain(stock buildChain) buildChain {
 func (a *assembly) filterDiscovery(next http.Handler) http.Handler {
 	everything := func() discovery.View { return a.policy.Resolver().View(scope.ForPlatform(), nil) }
 	return filters.DiscoveryContextFilter(next, flat.OpenAPI{DiscoverySource: a.strangers, Cluster: a.flat, Everything: everything})
+}
+
+// namesOwnKeys is false if the operator has published the keys elsewhere.
+func (a *assembly) namesOwnKeys(req *http.Request) bool {
+	return auth.IsForIssuerInProject(req) && a.completed.Authentication.ServiceAccounts.JWKSURI == ""
 }
 
 func (a *assembly) mayBeCached(req *http.Request) bool {

@@ -2,6 +2,7 @@
 package apipath
 
 import (
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -12,16 +13,18 @@ type Kind int
 
 // The kinds of path.
 const (
-	Other          Kind = iota
-	Version             // /version
-	Health              // /healthz, /livez, /readyz and their checks
-	Root                // /api, /apis
-	Group               // /apis/GROUP
-	GroupVersion        // /api/VERSION, /apis/GROUP/VERSION
-	Resource            // anything below a GroupVersion
-	OpenAPIV2           // /openapi/v2
-	OpenAPIV3Index      // /openapi/v3
-	OpenAPIV3           // /openapi/v3/PATH
+	Other             Kind = iota
+	Version                // /version
+	Health                 // /healthz, /livez, /readyz and their checks
+	Root                   // /api, /apis
+	Group                  // /apis/GROUP
+	GroupVersion           // /api/VERSION, /apis/GROUP/VERSION
+	Resource               // anything below a GroupVersion
+	OpenAPIV2              // /openapi/v2
+	OpenAPIV3Index         // /openapi/v3
+	OpenAPIV3              // /openapi/v3/PATH
+	IssuerDescription      // /.well-known/openid-configuration
+	IssuerKeys             // /openid/v1/jwks
 )
 
 // Path is a parsed path. As much of the group, version and resource is set as it names.
@@ -36,8 +39,11 @@ type Path struct {
 
 // IsDiscovery reports whether p leads to a discovery or OpenAPI document.
 func (p Path) IsDiscovery() bool {
-	return p.Kind != Other && p.Kind != Version && p.Kind != Health && p.Kind != Resource
+	return p.Kind != Other && p.Kind != Version && p.Kind != Health && p.Kind != Resource && !p.IsOfIssuer()
 }
+
+// IsOfIssuer reports whether p leads to what it takes to verify a service account's token.
+func (p Path) IsOfIssuer() bool { return p.Kind == IssuerDescription || p.Kind == IssuerKeys }
 
 // IsPublic reports whether p is answered to anyone, under every prefix.
 func (p Path) IsPublic() bool { return p.Kind == Version || p.Kind == Health }
@@ -51,6 +57,10 @@ func Parse(path string) Path {
 		return Path{Kind: Version}
 	case first == "healthz", first == "livez", first == "readyz":
 		return Path{Kind: Health}
+	case first == ".well-known" && slices.Equal(rest, []string{"openid-configuration"}):
+		return Path{Kind: IssuerDescription}
+	case first == "openid" && slices.Equal(rest, []string{"v1", "jwks"}):
+		return Path{Kind: IssuerKeys}
 	case first == "openapi":
 		return parseOpenAPI(rest)
 	case (first == "api" || first == "apis") && len(rest) == 0:

@@ -86,7 +86,7 @@ func checkContext(in resources.Set, r resources.Resource, asked authorizer.Attri
 		return nil
 	case s.IsAllProjects() && (r.Origin == resources.Backend || in.Resolve(path.GroupVersionResource).Origin == resources.Backend && path.Version != ""):
 		return apistatus.Errorf(http.StatusNotFound, "backends are not served for all projects at once")
-	case !asked.IsResourceRequest() && (path.IsPublic() || path.IsDiscovery()):
+	case !asked.IsResourceRequest() && (path.IsPublic() || path.IsDiscovery() || path.IsOfIssuer() && s.IsProject()):
 		return nil
 	case !asked.IsResourceRequest():
 		return apistatus.Errorf(http.StatusNotFound, "this path is not served in the context of %s", s)
