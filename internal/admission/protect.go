@@ -65,9 +65,6 @@ func boundRoles(ctx context.Context, a admission.Attributes) error {
 	case *rbac.Role:
 		rules = role.Rules
 	case *rbac.ClusterRole:
-		if role.AggregationRule != nil {
-			return forbidden(a, "aggregationRule works only at the platform; list the rules instead")
-		}
 		rules = role.Rules
 	}
 	permissions := 0.0 // The product can overflow an integer.

@@ -63,7 +63,7 @@ func TestATenantsRolesStayCheap(t *testing.T) {
 		"URLs count too":             {in: projectA, role: &rbac.ClusterRole{Rules: []rbac.PolicyRule{{Verbs: some(200), NonResourceURLs: some(101)}}}, refusal: tooMany},
 		"more than an integer holds": {in: projectA, role: &rbac.Role{Rules: []rbac.PolicyRule{{Verbs: huge, APIGroups: huge, Resources: huge, ResourceNames: huge}}}, refusal: tooMany},
 		"the platform has no limit":  {in: platform, role: &rbac.ClusterRole{Rules: overLimit}},
-		"a project cannot aggregate": {in: projectA, role: aggregating, refusal: "aggregationRule works only at the platform"},
+		"a project can aggregate":    {in: projectA, role: aggregating},
 		"the platform can":           {in: platform, role: aggregating},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"k8s.io/kubernetes/pkg/controller/clusterroleaggregation"
 
 	"github.com/tenantplane/tenantplane/internal/controllers"
+	"github.com/tenantplane/tenantplane/internal/controllers/aggregation"
 	"github.com/tenantplane/tenantplane/internal/controllers/deletion"
 	"github.com/tenantplane/tenantplane/internal/controllers/garbage"
 	"github.com/tenantplane/tenantplane/internal/controllers/lifecycle"
@@ -32,6 +33,7 @@ func (a *assembly) runControllers(ctx context.Context) {
 			}.Collect,
 			a.heldNames.RunExpiry,
 			a.aggregateRoles,
+			aggregation.Controller{Source: a.source, Directory: a.directory, Routed: a.routed.RbacV1().ClusterRoles()}.Run,
 			a.runHistoryController,
 			(&providers.Controller{Providers: a.providers, Routed: a.routedOwn}).Run,
 			platform.Roles{Resolver: a.resolver, Policy: a.policy, Client: a.platform.Kube.RbacV1().ClusterRoles()}.Run,

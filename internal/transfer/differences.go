@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/utils/ptr"
+
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 )
 
 // part is what a difference is in. Each is written in its own way, and others have their own rights to change it.
@@ -120,6 +122,11 @@ func comparableForm(object *unstructured.Unstructured) map[string]any {
 		}
 	}
 	form := maps.Clone(object.Object)
+	if object.GroupVersionKind().Group == kinds.RBACGroup && form["aggregationRule"] != nil {
+		// The target works the rules out, and takes them over from whoever had them.
+		delete(form, "rules")
+		clear(managers)
+	}
 	form["metadata"] = map[string]any{
 		"labels": asMap(original["labels"]), "annotations": asMap(original["annotations"]), "finalizers": finalizers, "ownerReferences": owners, "managedFields": managers,
 	}

@@ -117,7 +117,6 @@ func TestShippedRolesAndEscalation(t *testing.T) {
 	many := "[" + strings.Repeat("x, ", 30) + "x]"
 	huge := fmt.Sprintf("{metadata: {name: huge}, rules: [{apiGroups: %[1]s, resources: %[1]s, verbs: %[1]s, resourceNames: %[1]s}]}", many)
 	assert.Contains(t, admin.Want(http.StatusForbidden, http.MethodPost, roles, huge).Body, "the limit is 20000")
-	owner.Want(http.StatusForbidden, http.MethodPost, clusterRoles, "{metadata: {name: sum}, aggregationRule: {clusterRoleSelectors: [{}]}}")
 }
 
 func TestAnOrganizationReachesOnlyItsOwn(t *testing.T) {
