@@ -1,8 +1,9 @@
-// Package tables names the project of each row, in the tables of the all-projects context.
+// Package tables adds a column to upstream's tables, for what an object does not say itself.
 package tables
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"net/http"
 	"strings"
@@ -14,19 +15,62 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 
 	"github.com/tenantplane/tenantplane/internal/request"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
+	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
+	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
-// AddProjectColumn is the step for that. The column comes last, so that a script which reads the others by position keeps working.
+// column comes last, so that a script which reads the others by position keeps working.
+type column struct {
+	metav1.TableColumnDefinition
+	cellOf func(*metav1.PartialObjectMetadata) string
+}
+
+// AddProjectColumn is the step that names the project of each row, in the all-projects context.
 func AddProjectColumn(w http.ResponseWriter, req *http.Request, next request.Next) error {
-	if state := request.From(req.Context()); !state.Scope.IsAllProjects() || !state.AsksForTable || httpstream.IsUpgradeRequest(req) {
+	if !request.Scope(req.Context()).IsAllProjects() {
 		return next(w, req)
 	}
-	// The project is read from each row's metadata, which must come uncompressed.
+	return column{
+		TableColumnDefinition: metav1.TableColumnDefinition{Name: "Project", Type: "string", Description: "The project that holds the object."},
+		cellOf:                func(object *metav1.PartialObjectMetadata) string { return object.Annotations[scope.ProjectAnnotation] },
+	}.add(w, req, next)
+}
+
+// Plans finds the plan that a project inherits.
+type Plans struct{ Directory *directory.Directory }
+
+// AddColumn is the step that names the plan in force, for each Organization or Project.
+func (p Plans) AddColumn(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	if resource := request.From(req.Context()).Resource.GroupResource(); resource != kinds.Projects && resource != kinds.Organizations {
+		return next(w, req)
+	}
+	return column{
+		TableColumnDefinition: metav1.TableColumnDefinition{Name: "Plan", Type: "string", Description: "The tenant's own plan, or else its organization's."},
+		cellOf:                p.inForce,
+	}.add(w, req, next)
+}
+
+func (p Plans) inForce(object *metav1.PartialObjectMetadata) string {
+	tenant := &tenants.Tenant{ObjectMeta: &object.ObjectMeta}
+	if organization := p.Directory.Cached(scope.ForOrganization(object.Labels[resourcemanager.OrganizationLabel])); organization != nil {
+		tenant.OrganizationLabels = organization.Labels
+	}
+	p.Directory.AddPlans(tenant)
+	return cmp.Or(tenant.Plan(), "-")
+}
+
+func (c column) add(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	if !request.From(req.Context()).AsksForTable || httpstream.IsUpgradeRequest(req) {
+		return next(w, req)
+	}
+	// The cell is worked out from each row's metadata, which must come uncompressed.
 	req = req.Clone(req.Context())
 	req.Header.Del("Accept-Encoding")
 	query := req.URL.Query()
-	tables := &tableWriter{ResponseWriter: w, dropObjects: query.Get("includeObject") == string(metav1.IncludeNone)}
+	tables := &tableWriter{ResponseWriter: w, column: c, dropObjects: query.Get("includeObject") == string(metav1.IncludeNone)}
 	if tables.dropObjects {
 		query.Del("includeObject")
 		req.URL.RawQuery = query.Encode()
@@ -39,6 +83,7 @@ func AddProjectColumn(w http.ResponseWriter, req *http.Request, next request.Nex
 // tableWriter holds JSON back until it has a whole table, or a whole event of a watch.
 type tableWriter struct {
 	http.ResponseWriter
+	column               column
 	isWatch, dropObjects bool
 	pending              bytes.Buffer
 }
@@ -85,13 +130,13 @@ func (t *tableWriter) withColumn(encoded []byte) []byte {
 	}
 	// A watch sends the columns only once.
 	if len(table.ColumnDefinitions) > 0 {
-		table.ColumnDefinitions = append(table.ColumnDefinitions, metav1.TableColumnDefinition{Name: "Project", Type: "string", Description: "The project that holds the object."})
+		table.ColumnDefinitions = append(table.ColumnDefinitions, t.column.TableColumnDefinition)
 	}
 	for i := range table.Rows {
 		row := &table.Rows[i]
 		var object metav1.PartialObjectMetadata
 		_ = json.Unmarshal(row.Object.Raw, &object) // A row with no object gets an empty cell.
-		row.Cells = append(row.Cells, object.Annotations[scope.ProjectAnnotation])
+		row.Cells = append(row.Cells, t.column.cellOf(&object))
 		if t.dropObjects {
 			row.Object = runtime.RawExtension{}
 		}
