@@ -38,12 +38,14 @@ type Dependencies struct {
 	Tenancy    *storage.Tenancy
 	// CheckSuspended refuses a write in a suspended project.
 	CheckSuspended func(ctx context.Context, caller user.Info, resource schema.GroupResource, name string) error
+	// CheckInGoodStanding refuses a new project in an organization that has one suspended for its conduct.
+	CheckInGoodStanding func(ctx context.Context, organization string) error
 }
 
 // Plugins are the steps that live elsewhere.
 type Plugins struct {
 	// Platform is upstream's: the platform's webhooks and policies.
-	Platform, ProjectPolicies, ProjectDefinitions, Protection, HeldNames, Providers admission.Interface
+	Platform, ProjectPolicies, ProjectDefinitions, Protection, HeldNames, Providers, SignUps admission.Interface
 }
 
 // LimitPlugins leaves in options only those of upstream's plugins that work per project.
@@ -71,6 +73,8 @@ func NewChain(d Dependencies, p Plugins) Chain {
 			{Name: "namespace", Check: d.checkNamespace},
 			{Name: "record", Check: keepRecord},
 			{Name: "tenant", Check: d.prepareTenant},
+			{Name: "customer's organization", Check: checkCustomersFields},
+			{Name: "sign-up", Plugin: p.SignUps},
 			{Name: "suspension", Check: d.prepareSuspension},
 			{Name: "guarded status", Check: d.keepGuardedStatus},
 			{Name: "size of roles", Check: boundRoles},
@@ -97,6 +101,7 @@ func NewChain(d Dependencies, p Plugins) Chain {
 			{Name: "discovery policy", Check: d.validatePolicy},
 			{Name: "token Secrets", Check: warnOfTokenSecrets},
 			{Name: "missing role", Check: d.warnOfMissingRole},
+			{Name: "unusable subjects", Check: d.warnOfUnusableSubjects},
 			{Name: "unknown contexts", Check: warnOfUnknownContexts},
 			{Name: "relative parameters", Check: warnOfRelativeParams},
 			{Name: "shipped CRDs", Check: protectShippedCRDs},
@@ -110,6 +115,7 @@ func NewChain(d Dependencies, p Plugins) Chain {
 			{Name: "platform's", Plugin: p.Platform},
 			{Name: "project's policies", Plugin: p.ProjectPolicies},
 			{Name: "unstamp", Check: unstamp},
+			{Name: "sign-up", Plugin: p.SignUps},
 			{Name: "dry run", Check: d.limitDryRun},
 		},
 	}

@@ -69,7 +69,8 @@ func (f fixture) admit(t *testing.T, w write) *outcome {
 	}, lanes.Sources{Informers: f.informers, Client: f.client}, f.Namespaces.Get)
 	require.NoError(t, err)
 	none := Chain{}
-	chain := NewChain(f.Dependencies, Plugins{Platform: upstream, ProjectPolicies: none, ProjectDefinitions: none, Protection: none, HeldNames: none, Providers: none})
+	f.CheckInGoodStanding = func(context.Context, string) error { return nil }
+	chain := NewChain(f.Dependencies, Plugins{Platform: upstream, ProjectPolicies: none, ProjectDefinitions: none, Protection: none, HeldNames: none, Providers: none, SignUps: none})
 
 	object, old := asDecoded(t, w.resource, w.object), asDecoded(t, w.resource, w.old)
 	operation, subject := admission.Update, object

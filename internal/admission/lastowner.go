@@ -4,15 +4,18 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/kubernetes/pkg/apis/rbac"
 	rbacconversion "k8s.io/kubernetes/pkg/apis/rbac/v1"
 
+	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -33,7 +36,8 @@ func (l *lastOwners) check(ctx context.Context, a admission.Attributes) error {
 	if !inOrganization || !makesAnOwner(old) || makesAnOwner(updated) || tenants.IsServer(a.GetUserInfo()) {
 		return nil
 	}
-	isOperator := l.hasPlatformGrant(ctx, a)
+	// The server lends its rights to a member who is leaving.
+	isOperator := l.hasPlatformGrant(ctx, a) && !tenants.IsServer(request.From(ctx).SignedIn)
 	own := &types.NamespacedName{Namespace: a.GetNamespace(), Name: old.Name}
 	leaving := l.noteLeaving(own)
 	hasAnother := slices.ContainsFunc(l.RBAC.OrganizationBindings(ctx, organization), func(other *rbacv1.RoleBinding) bool {
@@ -73,8 +77,10 @@ func (l *lastOwners) forget(binding *types.NamespacedName) {
 	l.leaving = slices.DeleteFunc(l.leaving, func(other *types.NamespacedName) bool { return other == binding })
 }
 
-// makesAnOwner does not count a service account, which an organization cannot have.
+// makesAnOwner does not count a service account, which goes with its project.
 func makesAnOwner(binding *rbac.RoleBinding) bool {
 	return binding != nil && binding.DeletionTimestamp == nil && binding.RoleRef.Kind == "ClusterRole" && slices.Contains(tenants.OwnersRoles, binding.RoleRef.Name) &&
-		slices.ContainsFunc(binding.Subjects, func(subject rbac.Subject) bool { return subject.Kind != rbac.ServiceAccountKind })
+		slices.ContainsFunc(binding.Subjects, func(subject rbac.Subject) bool {
+			return subject.Kind != rbac.ServiceAccountKind && !strings.HasPrefix(subject.Name, serviceaccount.ServiceAccountUsernamePrefix)
+		})
 }

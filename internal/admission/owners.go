@@ -38,7 +38,8 @@ func (d Dependencies) checkOwnerReferences(ctx context.Context, a admission.Attr
 
 // checkOrphaning keeps an organization from taking the owner references off the platform's objects, which would then never be cleaned up.
 func (d Dependencies) checkOrphaning(ctx context.Context, a admission.Attributes) error {
-	if request.Scope(ctx).Type != scope.Organization || !asksToOrphan(a) || d.hasPlatformGrant(ctx, a) {
+	isCustomers := request.Scope(ctx).Type == scope.Organization || request.From(ctx).IsCustomers
+	if !isCustomers || !asksToOrphan(a) || d.hasPlatformGrant(ctx, a) {
 		return nil
 	}
 	return forbidden(a, "only the platform's operators may orphan dependents in an organization's context, since those are the platform's objects; "+

@@ -26,7 +26,7 @@ func (d Dependencies) planNaming(project string) string {
 // checkNotATemplate keeps a tenant from taking the name of a template that is missing.
 func (d Dependencies) checkNotATemplate(ctx context.Context, c tenantChange) error {
 	if d.planNaming(nameOf(c)) != "" && !d.hasPlatformGrant(ctx, c) && d.Directory.Cached(c.scope()) == nil {
-		return forbidden(c, "this name is kept for the platform: choose another")
+		return forbidden(c, "this name is kept for the platform: "+tenants.ChooseAnother)
 	}
 	return nil
 }

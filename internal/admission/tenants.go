@@ -55,6 +55,13 @@ func (c tenantChange) finalizer() string {
 	return tenants.OrganizationFinalizer
 }
 
+func (c tenantChange) maxName() int {
+	if c.isProject {
+		return maxProjectName
+	}
+	return maxOrganizationName
+}
+
 func (c tenantChange) scope() scope.Scope {
 	if c.isProject {
 		return scope.ForProject(nameOf(c))
@@ -82,6 +89,10 @@ func (d Dependencies) prepareTenant(ctx context.Context, a admission.Attributes)
 	}
 	creator := c.old.GetAnnotations()[tenants.CreatorAnnotation]
 	if a.GetOperation() == admission.Create {
+		// Upstream leaves room for its five characters only in a name of 63.
+		if prefix, room := c.object.GetGenerateName(), c.maxName()-5; len(prefix) > room {
+			c.object.SetGenerateName(prefix[:room])
+		}
 		// An operator's binding would outlast their platform grant.
 		if !d.Authorizer.OwnsEverything(ctx, a.GetUserInfo()) {
 			creator = a.GetUserInfo().GetName()
@@ -111,10 +122,7 @@ func (d Dependencies) keepWhatAManifestLacks(ctx context.Context, c tenantChange
 	if slices.Contains(c.old.GetFinalizers(), c.finalizer()) && !slices.Contains(c.object.GetFinalizers(), c.finalizer()) && c.old.GetDeletionTimestamp() == nil {
 		c.object.SetFinalizers(append(c.object.GetFinalizers(), c.finalizer()))
 	}
-	if !c.isProject {
-		return
-	}
-	if ownerOf(c.object) == "" {
+	if c.isProject && ownerOf(c.object) == "" {
 		c.object.Object["spec"] = runtime.DeepCopyJSONValue(c.old.Object["spec"])
 	}
 	isTenant := !d.hasPlatformGrant(ctx, c)
@@ -123,7 +131,7 @@ func (d Dependencies) keepWhatAManifestLacks(ctx context.Context, c tenantChange
 		return labels.Merge(before, now)
 	}
 	c.object.SetLabels(keep(c.object.GetLabels(), c.old.GetLabels(), func(key string) bool {
-		return key == resourcemanager.OrganizationLabel || isTenant && d.isReservedLabel(key)
+		return c.isProject && key == resourcemanager.OrganizationLabel || isTenant && (d.isReservedLabel(key) || !c.isProject)
 	}))
 	c.object.SetAnnotations(keep(c.object.GetAnnotations(), c.old.GetAnnotations(), func(key string) bool {
 		return isTenant && strings.HasPrefix(key, tenants.ReservedPrefix)
@@ -203,7 +211,7 @@ func (d Dependencies) checkReservedKeys(ctx context.Context, c tenantChange) err
 // maySetReservedKeys asks more of a new Organization's creator than the grant to create it, which every customer may have.
 func (d Dependencies) maySetReservedKeys(ctx context.Context, c tenantChange) bool {
 	if !c.isProject && c.GetOperation() == admission.Create {
-		return d.Authorizer.HasPlatformGrant(ctx, c.GetUserInfo(), "update", kinds.Organizations, "")
+		return d.Authorizer.ManagesOrganizations(ctx, c.GetUserInfo())
 	}
 	return d.hasPlatformGrant(ctx, c)
 }

@@ -62,10 +62,7 @@ func (d Dependencies) validateTenant(ctx context.Context, a admission.Attributes
 // validateFields stays out of the CRDs' schemas. A tenant's name is part of its keys, and its
 // owner decides who may enter, so neither may rest on a definition that an operator can edit.
 func validateFields(ctx context.Context, c tenantChange) (errs field.ErrorList) {
-	metadata, name, maxName := field.NewPath("metadata"), c.object.GetName(), maxOrganizationName
-	if c.isProject {
-		maxName = maxProjectName
-	}
+	metadata, name, maxName := field.NewPath("metadata"), c.object.GetName(), c.maxName()
 	if len(name) > maxName {
 		errs = append(errs, field.TooLong(metadata.Child("name"), name, maxName))
 	} else if problems := content.IsDNS1123Label(name); len(problems) > 0 {
@@ -102,6 +99,9 @@ func (d Dependencies) checkOrganization(ctx context.Context, c tenantChange) err
 		return err
 	case organization.Phase.IsDeleting():
 		return forbidden(c, fmt.Sprintf("%s is being deleted, and takes no new projects", owner))
+	}
+	if err := d.CheckInGoodStanding(ctx, owner.Name); err != nil && !d.hasPlatformGrant(ctx, c) {
+		return admission.NewForbidden(c, err)
 	}
 	return nil
 }

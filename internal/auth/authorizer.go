@@ -35,7 +35,12 @@ type Authorizer struct {
 	// Guests may be set before the server runs.
 	Guests Guests
 	// WasOwner may be too. It reports whether a user owned an organization that has gone or, given its UID, is going.
-	WasOwner   func(ctx context.Context, u user.Info, organization string, uid types.UID) bool
+	WasOwner func(ctx context.Context, u user.Info, organization string, uid types.UID) bool
+	// NamesAccount may be too. It is Bindings.NamesAccount.
+	NamesAccount func(context.Context, scope.Scope, user.Info) bool
+	// SignUpIsOpen lets every person create an Organization.
+	SignUpIsOpen bool
+
 	configured *Chain
 	directory  *directory.Directory
 	resolver   *resources.Resolver
@@ -115,15 +120,17 @@ func (a *Authorizer) authorize(ctx context.Context, attrs authorizer.Attributes,
 		decision, reason, err = a.askBindings(ctx, s, attrs)
 	case IsOpenToAll(attrs):
 		decision = authorizer.DecisionAllow
+	case !isOutsider(a.directory, u, s):
+		decision, reason, err = a.askBindings(ctx, s, attrs)
 	}
 	if decision != authorizer.DecisionNoOpinion || IsImpersonation(attrs.GetVerb()) {
 		return decision, reason, err
 	}
-	if s.Type == scope.Platform && a.isOwnOrganization(ctx, attrs) {
+	if why := a.whyAnyCustomerMay(ctx, s, attrs); why != "" {
 		if state != nil {
-			state.IsCustomers = true
+			state.IsCustomers = s.Type == scope.Platform
 		}
-		return authorizer.DecisionAllow, "it is the caller's own organization", nil
+		return authorizer.DecisionAllow, why, nil
 	}
 	pass, why := a.Guests.Admit(ctx, s, attrs, state == nil)
 	if pass == nil {
@@ -149,7 +156,7 @@ func (a *Authorizer) askBindings(ctx context.Context, s scope.Scope, attrs autho
 		return authorizer.DecisionDeny, fmt.Sprintf("this is the context of %s", s), nil
 	}
 	switch {
-	case kinds.IsOwnAffair(resource) && (attrs.IsReadOnly() || attrs.GetSubresource() != "") && !IsAnonymous(u) && kinds.Served(s, resource):
+	case kinds.IsOwnAffair(resource) && (attrs.IsReadOnly() || attrs.GetSubresource() != "" || attrs.GetVerb() == "delete") && !IsAnonymous(u) && kinds.Served(s, resource):
 		return authorizer.DecisionAllow, "everyone may have their own " + resource.Resource, nil
 	case s.Type != scope.Platform && attrs.GetSubresource() == "status" && !attrs.IsReadOnly() &&
 		request.ResourcesIn(ctx, a.resolver, s).Resolve(resource.WithVersion(attrs.GetAPIVersion())).GuardsStatus:
@@ -158,7 +165,14 @@ func (a *Authorizer) askBindings(ctx context.Context, s scope.Scope, attrs autho
 		}
 		return authorizer.DecisionNoOpinion, kinds.StatusIsThePlatforms, nil
 	}
-	return a.configured.Authorize(scope.WithScope(ctx, s), scoped{Attributes: attrs, user: a.asAsked(u, s), namespace: attrs.GetNamespace()})
+	ctx, attrs = scope.WithScope(ctx, s), scoped{Attributes: attrs, user: a.asAsked(u, s), namespace: attrs.GetNamespace()}
+	if IsAway(u, s) {
+		// A webhook may refuse it there, but only a binding can let it in.
+		if decision, reason, err := a.configured.rbac.Authorize(ctx, attrs); decision != authorizer.DecisionAllow {
+			return decision, reason, err
+		}
+	}
+	return a.configured.Authorize(ctx, attrs)
 }
 
 // asAsked returns the user whom the configured authorizers are asked about.
@@ -237,7 +251,7 @@ func (a *Authorizer) RulesFor(
 	var resources []authorizer.ResourceRuleInfo
 	var urls []authorizer.NonResourceRuleInfo
 	var isIncomplete bool
-	if !IsAway(u, s) && !a.Guests.IsOnlyGuest(ctx, u) {
+	if !isOutsider(a.directory, u, s) && !a.Guests.IsOnlyGuest(ctx, u) {
 		resources, urls, isIncomplete, err = a.configured.RulesFor(scope.WithScope(ctx, s), a.asAsked(u, s), namespace)
 	}
 	asGuest, hasMore := a.Guests.RulesFor(ctx, s, u)

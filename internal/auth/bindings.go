@@ -1,7 +1,6 @@
 package auth
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -40,6 +39,9 @@ func NewBindings(source objects.Source, stores *Stores) *Bindings {
 		binding, err := b.get(ctx, at)
 		for _, subject := range binding.Subjects {
 			words = append(words, wordFor(subject, binding.Namespace))
+			if project, isAccount := ProjectNamedBy(subject); isAccount && isTenantsBinding(at) {
+				words = append(words, wordForAccountsOf(project), wordForAccountIn(binding.Tenant, UserNamedBy(subject, "")))
+			}
 		}
 		return words, err
 	})
@@ -57,10 +59,17 @@ func isTenantsBinding(at keys.Location) bool {
 }
 
 func wordFor(subject rbacv1.Subject, namespace string) string {
-	if subject.Kind == rbacv1.ServiceAccountKind {
-		return rbacv1.UserKind + " " + serviceaccount.MakeUsername(cmp.Or(subject.Namespace, namespace), subject.Name)
+	if subject.Kind == rbacv1.GroupKind {
+		return rbacv1.GroupKind + " " + subject.Name
 	}
-	return subject.Kind + " " + subject.Name
+	return rbacv1.UserKind + " " + UserNamedBy(subject, namespace)
+}
+
+func wordForAccountsOf(project scope.Scope) string { return "accounts of " + project.Name }
+
+// wordForAccountIn has the tenant in it, so that no other can lengthen the search.
+func wordForAccountIn(tenant scope.Scope, account string) string {
+	return "in " + tenant.String() + " " + account
 }
 
 // wordsFor leaves out the groups that everybody is in, or any tenant could put itself on everybody's list.
@@ -119,9 +128,9 @@ func (b *Bindings) In(ctx context.Context, tenant scope.Scope) (found []Binding)
 
 // Naming returns, from every tenant, the bindings that give a role which exists to a user or to one of their groups.
 func (b *Bindings) Naming(ctx context.Context, u user.Info) (found []Binding, _ error) {
-	inOrganizations, inProjects := wordsFor(u), wordsFor(asKnownInProject(u))
+	home, _ := HomeProject(u)
 	candidates := sets.New[keys.Location]()
-	for word := range inOrganizations.Union(inProjects) {
+	for word := range wordsFor(u).Union(wordsFor(asKnownIn(home, u))) {
 		holders, err := b.Find(ctx, word)
 		if err != nil {
 			return nil, err
@@ -130,17 +139,32 @@ func (b *Bindings) Naming(ctx context.Context, u user.Info) (found []Binding, _ 
 	}
 	for at := range candidates {
 		request.Yield(ctx)
-		words := inOrganizations
-		if at.Scope().IsProject() {
-			words = inProjects
-		}
 		binding, err := b.get(ctx, at)
+		words := wordsFor(asKnownIn(binding.Tenant, u))
 		isNamed := slices.ContainsFunc(binding.Subjects, func(subject rbacv1.Subject) bool { return words.Has(wordFor(subject, binding.Namespace)) })
 		if err == nil && isNamed && b.stores.HasRole(ctx, binding.Tenant, binding.Namespace, binding.Role) {
 			found = append(found, binding)
 		}
 	}
 	return found, ctx.Err()
+}
+
+// NamesAccount reports whether one of a tenant's bindings seems to name a project's service account in full.
+func (b *Bindings) NamesAccount(ctx context.Context, tenant scope.Scope, account user.Info) bool {
+	holders, _ := b.Find(ctx, wordForAccountIn(tenant, account.GetName())) // It fails only when the request has ended.
+	return len(holders) > 0
+}
+
+// NamingAccountsOf returns, from every tenant, the bindings that may name one of a project's service accounts in full.
+func (b *Bindings) NamingAccountsOf(ctx context.Context, project scope.Scope) (found []Binding, _ error) {
+	holders, err := b.Find(ctx, wordForAccountsOf(project))
+	for _, at := range slices.Compact(holders) {
+		// One that cannot be read grants nothing.
+		if binding, err := b.get(ctx, at); err == nil {
+			found = append(found, binding)
+		}
+	}
+	return found, err
 }
 
 // NamesAtPlatform reports whether a RoleBinding in one of the platform's own namespaces seems to name a user or one of their groups.

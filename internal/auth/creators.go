@@ -9,6 +9,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/tenantplane/tenantplane/internal/request"
+	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 )
 
 // OwnsEverything reports whether a platform grant already gives u all that a tenant's owner has.
@@ -20,4 +21,9 @@ func (a *Authorizer) OwnsEverything(ctx context.Context, u user.Info) bool {
 		u = &user.DefaultInfo{Name: u.GetName(), UID: u.GetUID(), Groups: own, Extra: u.GetExtra()}
 	}
 	return a.HasPlatformGrant(ctx, u, rbacv1.VerbAll, schema.GroupResource{Group: rbacv1.APIGroupAll, Resource: rbacv1.ResourceAll}, "")
+}
+
+// ManagesOrganizations tells an operator from a customer who may only create one.
+func (a *Authorizer) ManagesOrganizations(ctx context.Context, u user.Info) bool {
+	return a.HasPlatformGrant(ctx, u, "update", kinds.Organizations, "")
 }

@@ -66,7 +66,7 @@ type heldRules struct{ *RBAC }
 
 func (h heldRules) VisitRulesFor(ctx context.Context, u user.Info, namespace string, visit visitor) {
 	s := request.Scope(ctx)
-	if !IsAway(u, s) && h.visitPlatformGrants(ctx, s, u, namespace, visit) {
+	if IsAway(u, s) || h.visitPlatformGrants(ctx, s, u, namespace, visit) {
 		h.visitTenantGrants(ctx, s, u, namespace, visit)
 	}
 }

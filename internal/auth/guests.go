@@ -47,7 +47,7 @@ func (noGuests) RulesFor(context.Context, scope.Scope, user.Info) ([]rbacv1.Poli
 	return nil, false
 }
 
-// IsAway reports whether a project's service account is outside its project. There no binding is about it, and it can only be a guest.
+// IsAway reports whether a project's service account is outside its project. There it is a guest, or else a binding in its organization names it.
 func IsAway(u user.Info, in scope.Scope) bool {
 	home, isAccount := HomeProject(u)
 	return isAccount && home != in
@@ -55,7 +55,17 @@ func IsAway(u user.Info, in scope.Scope) bool {
 
 // MayComeTo reports whether a user may sign in at a scope's URL.
 func (a *Authorizer) MayComeTo(ctx context.Context, in scope.Scope, u user.Info) bool {
-	return !IsAway(u, in) || (in.Type == scope.Platform || in.Type == scope.Project) && a.Guests.AccountOf(ctx, u) != nil
+	switch {
+	case !IsAway(u, in):
+		return true
+	case (in.Type == scope.Platform || in.Type == scope.Project) && a.Guests.AccountOf(ctx, u) != nil:
+		return true
+	case !tenants.HasObject(in) || a.NamesAccount == nil:
+		return false
+	}
+	// One that its organization has bound may try any tenant, since this replica may not yet know a project that it has just made.
+	home, _ := HomeProject(u)
+	return a.NamesAccount(ctx, in, u) || a.NamesAccount(ctx, scope.ForOrganization(a.directory.OrganizationIn(home)), u)
 }
 
 // IsOpenToAll is true of discovery, and of what tells callers about themselves.

@@ -73,6 +73,9 @@ func (r *RBAC) visitPlatformGrants(ctx context.Context, s scope.Scope, u user.In
 		namespace = ""
 	}
 	if s.Type != scope.Platform {
+		if IsAway(u, s) {
+			return true
+		}
 		visit = unnamed(ctx, "a platform grant", visit)
 	}
 	return grants{source: platformSource{Stores: r.stores, user: u}, user: u, namespace: namespace}.visit(ctx, visit)
@@ -110,7 +113,7 @@ func (d description) String() string { return string(d) }
 
 // visitTenantGrants visits the project's own bindings and then its organization's.
 func (r *RBAC) visitTenantGrants(ctx context.Context, s scope.Scope, u user.Info, namespace string, visit visitor) {
-	if !tenants.HasObject(s) || IsAway(u, s) {
+	if !tenants.HasObject(s) || isOutsider(r.directory, u, s) {
 		return
 	}
 	tenant, err := request.FindTenant(ctx)
@@ -121,10 +124,16 @@ func (r *RBAC) visitTenantGrants(ctx context.Context, s scope.Scope, u user.Info
 	if tenant == nil || tenant.Scope != s || !tenant.Phase.IsServed() {
 		return
 	}
+	if home, _ := HomeProject(u); IsAway(u, s) {
+		if tenant.Organization != r.directory.OrganizationIn(home) {
+			return // The name has passed to another organization since the request began.
+		}
+		u = asKnownIn(s, u)
+	}
 	served := request.ResourcesIn(ctx, r.resolver, s)
 	if s.Type == scope.Project {
 		source := extended{rbacSource: projectSource{Stores: r.stores, project: s}, in: served}
-		if !(grants{source: source, user: asKnownInProject(u), namespace: namespace}).visitWithin(ctx, tenant, visit) {
+		if !(grants{source: source, user: asKnownIn(s, u), namespace: namespace}).visitWithin(ctx, tenant, visit) {
 			return
 		}
 		visit = unnamed(ctx, "a grant in the project's organization", visit)
@@ -214,7 +223,7 @@ func (r *RBAC) HasTenantGrant(ctx context.Context, project scope.Scope, u user.I
 		return !found
 	}
 	r.visitTenantGrants(ctx, project, u, "", note)
-	if found || !project.IsProject() || IsAway(u, project) {
+	if found || !project.IsProject() || isOutsider(r.directory, u, project) {
 		return found
 	}
 	namespaces := sets.New[string]()
@@ -223,7 +232,7 @@ func (r *RBAC) HasTenantGrant(ctx context.Context, project scope.Scope, u user.I
 	}
 	source := onlyRoleBindings{rbacSource: projectSource{Stores: r.stores, project: project}}
 	for namespace := range namespaces {
-		if !(grants{source: source, user: asKnownInProject(u), namespace: namespace}).visit(ctx, note) {
+		if !(grants{source: source, user: asKnownIn(project, u), namespace: namespace}).visit(ctx, note) {
 			return true
 		}
 	}

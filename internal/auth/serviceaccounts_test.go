@@ -32,7 +32,11 @@ func TestServiceAccountNames(t *testing.T) {
 			if ok {
 				assert.Equal(t, scope.ForProject(test.home), home)
 			}
-			assert.Equal(t, test.inProject, NameInProject(test.user))
+			home, isAccount := HomeProject(&user.DefaultInfo{Name: test.user})
+			assert.Equal(t, test.inProject, NameInProject(home, test.user))
+			if isAccount {
+				assert.Equal(t, test.user, NameInProject(scope.ForProject("another"), test.user), "it must not pass for that project's own")
+			}
 		})
 	}
 }

@@ -4,6 +4,7 @@ package customers
 
 import (
 	"context"
+	clientrest "k8s.io/client-go/rest"
 	"maps"
 	"reflect"
 	"slices"
@@ -94,6 +95,8 @@ type API struct {
 	Suspensions *Suspensions
 	Mirror      *mirror.Mirror
 	Usage       *usage.Ledger
+	// Routed is the server's own, routed by context.
+	Routed *clientrest.Config
 	// ProvidersIn returns the names of those that a project has enrolled with.
 	ProvidersIn func(context.Context, scope.Scope) []string
 	// IsShown reports whether a project finds one of the platform's resources in its discovery.
@@ -112,7 +115,7 @@ func (a API) Group(options generic.RESTOptionsGetter, more map[string]rest.Stora
 	group.NegotiatedSerializer = withoutProtobuf{NegotiatedSerializer: codecs}
 	group.VersionedResourcesStorageMap[tenantplane.SchemeGroupVersion.Version] = map[string]rest.Storage{
 		kinds.Plans.Resource:       plans,
-		kinds.Memberships.Resource: a.newMemberships(),
+		kinds.Memberships.Resource: leavable{Resource: a.newMemberships(), api: a},
 		kinds.Members.Resource:     a.newMembers(),
 		kinds.Usages.Resource:      a.newUsages(),
 	}

@@ -77,6 +77,10 @@ func (a API) members(ctx context.Context, name string) ([]*tenantplane.Member, e
 
 func subjectOf(named rbacv1.Subject, binding auth.Binding) tenantplane.Subject {
 	subject := tenantplane.Subject{Kind: named.Kind, Name: named.Name}
+	if _, isInFull := auth.ProjectNamedBy(named); isInFull && named.Kind == rbacv1.ServiceAccountKind {
+		subject.Project, subject.Namespace, _ = strings.Cut(named.Namespace, "/")
+		return subject
+	}
 	if named.Kind == rbacv1.ServiceAccountKind {
 		subject.Namespace = cmp.Or(named.Namespace, binding.Namespace)
 		if binding.Tenant.IsProject() {

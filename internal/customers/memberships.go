@@ -20,9 +20,9 @@ func (a API) newMemberships() computed.Resource[*tenantplane.Membership] {
 		Name: kinds.Memberships, Empty: &tenantplane.Membership{}, EmptyList: &tenantplane.MembershipList{},
 		Mirror: a.Mirror, CatchUp: a.Directory.CatchUp, Compute: a.memberships,
 		Table: computed.Table[*tenantplane.Membership]{
-			Columns: []string{"Organization", "Project", "Roles", "State"},
+			Columns: []string{"Organization", "Project", "Roles", "State", "Plan"},
 			Cells: func(m *tenantplane.Membership) []string {
-				return []string{m.Organization, m.Project, strings.Join(m.Roles, ","), m.State}
+				return []string{m.Organization, m.Project, strings.Join(m.Roles, ","), m.State, m.Plan}
 			},
 		},
 	}
@@ -48,9 +48,9 @@ func (a API) memberships(ctx context.Context, _ string) (found []*tenantplane.Me
 		}
 		membership := &tenantplane.Membership{
 			ObjectMeta: metav1.ObjectMeta{
-				Name: strings.ToLower(string(s.Type)) + "-" + s.Name, Labels: tenant.Labels, CreationTimestamp: tenant.CreationTimestamp,
+				Name: nameOfMembership(s), Labels: tenant.Labels, CreationTimestamp: tenant.CreationTimestamp,
 			},
-			Organization: tenant.Organization, State: state, Roles: sets.List(held),
+			Organization: tenant.Organization, Plan: tenant.Plan(), State: state, Roles: sets.List(held),
 		}
 		if s.IsProject() {
 			membership.Project = s.Name
@@ -58,4 +58,8 @@ func (a API) memberships(ctx context.Context, _ string) (found []*tenantplane.Me
 		found = append(found, membership)
 	}
 	return found, nil
+}
+
+func nameOfMembership(tenant scope.Scope) string {
+	return strings.ToLower(string(tenant.Type)) + "-" + tenant.Name
 }

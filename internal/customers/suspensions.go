@@ -19,6 +19,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/internal/tenants"
+	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -29,6 +30,12 @@ type Suspensions struct {
 	stored objects.Reader[*resourcemanager.ProjectSuspension]
 }
 
+// misconduct has the reasons that are about the customer, and not only about the project.
+var misconduct = []string{"Fraud", "Abuse"}
+
+// misconductWord is no project's name.
+const misconductWord = "for misconduct"
+
 // NewSuspensions must be called before the mirror runs. The caller runs the index.
 func NewSuspensions(source objects.Source) *Suspensions {
 	s := &Suspensions{stored: objects.NewReader[resourcemanager.ProjectSuspension](source, kinds.Suspensions)}
@@ -36,6 +43,9 @@ func NewSuspensions(source objects.Source) *Suspensions {
 		suspension, err := s.Get(ctx, at.Name)
 		if err != nil {
 			return nil, err
+		}
+		if slices.Contains(misconduct, suspension.Spec.Reason) {
+			return []string{suspension.Spec.ProjectRef.Name, misconductWord}, nil
 		}
 		return []string{suspension.Spec.ProjectRef.Name}, nil
 	})
@@ -121,6 +131,27 @@ func (s *Suspensions) CheckWrite(ctx context.Context, caller user.Info, resource
 	refusal := apierrors.NewForbidden(resource, name, fmt.Errorf("%s is suspended (%s): it can be read, but not written to", project.Scope, ReasonsOf(active)))
 	refusal.ErrStatus.Details.Causes = []metav1.StatusCause{{Type: resourcemanager.CauseProjectSuspended, Message: ReasonsOf(active)}}
 	return refusal
+}
+
+// CheckInGoodStanding refuses an organization that has a project which is suspended for misconduct.
+func (s *Suspensions) CheckInGoodStanding(ctx context.Context, directory *directory.Directory, organization string) error {
+	candidates, err := s.Find(ctx, misconductWord)
+	for _, at := range candidates {
+		request.Yield(ctx)
+		suspension, err := s.Get(ctx, at.Name)
+		if err != nil || directory.OrganizationIn(scope.ForProject(suspension.Spec.ProjectRef.Name)) != organization {
+			continue
+		}
+		project := directory.Cached(scope.ForProject(suspension.Spec.ProjectRef.Name))
+		active, err := s.Of(ctx, project)
+		if err != nil {
+			return err
+		}
+		if at := slices.IndexFunc(active, func(a resourcemanager.ActiveSuspension) bool { return slices.Contains(misconduct, a.Reason) }); at >= 0 {
+			return fmt.Errorf("%s of %s is suspended (%s), and nothing new can be made until that is lifted", project.Scope, scope.ForOrganization(organization), active[at].Reason)
+		}
+	}
+	return err
 }
 
 // ReasonsOf lists each reason once.

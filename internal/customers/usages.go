@@ -28,13 +28,13 @@ func (a API) newUsages() computed.Resource[*tenantplane.Usage] {
 		Name: kinds.Usages, Empty: &tenantplane.Usage{}, EmptyList: &tenantplane.UsageList{},
 		Mirror: a.Mirror, CatchUp: a.Directory.CatchUp, Compute: a.usages,
 		Table: computed.Table[*tenantplane.Usage]{
-			Columns: []string{"Plan", "Objects", "Stored", "Allowed", "State"},
+			Columns: []string{"Plan", "Objects", "Stored", "Allowed", "State", "Organization"},
 			Cells: func(u *tenantplane.Usage) []string {
 				var objects int64
 				for _, resource := range u.Resources {
 					objects += resource.Objects
 				}
-				return []string{u.Plan, fmt.Sprint(objects), humanize.IBytes(uint64(u.Bytes)), humanize.IBytes(uint64(u.BytesLimit)), u.State}
+				return []string{u.Plan, fmt.Sprint(objects), humanize.IBytes(uint64(u.Bytes)), humanize.IBytes(uint64(u.BytesLimit)), u.State, u.Organization}
 			},
 		},
 	}

@@ -191,7 +191,7 @@ func (p *Providers) names(provider *tenantplane.Provider, subject rbacv1.Subject
 	switch {
 	case isAccount:
 		return subject.Kind == rbacv1.ServiceAccountKind && p.isHome(home, provider) &&
-			auth.NameInProject(u.GetName()) == serviceaccount.MakeUsername(subject.Namespace, subject.Name)
+			auth.NameInProject(home, u.GetName()) == serviceaccount.MakeUsername(subject.Namespace, subject.Name)
 	case subject.Kind == rbacv1.GroupKind:
 		return slices.Contains(u.GetGroups(), subject.Name)
 	default:

@@ -47,10 +47,10 @@ func (a *assembly) newAdmission(
 	}
 	return admission.NewChain(admission.Dependencies{
 		Directory: a.directory, Namespaces: a.namespaces, Authorizer: a.authorizer, RBAC: a.rbacStores,
-		Policy: a.policy, Catalog: a.catalog, Tenancy: a.tenancy, CheckSuspended: a.suspensions.CheckWrite,
+		Policy: a.policy, Catalog: a.catalog, Tenancy: a.tenancy, CheckSuspended: a.suspensions.CheckWrite, CheckInGoodStanding: a.checkInGoodStanding,
 	}, admission.Plugins{
 		Platform: a.lanes, ProjectPolicies: a.newProjectPolicies(), ProjectDefinitions: &definitions.Plugin{Index: a.ownAPIs, Directory: a.directory},
-		Protection: a.protection, HeldNames: heldnames.Plugin{Holds: a.heldNames, Authorizer: a.authorizer},
+		Protection: a.protection, HeldNames: heldnames.Plugin{Holds: a.heldNames, Authorizer: a.authorizer}, SignUps: a.signUps,
 		Providers: upstreamadmission.NewChainHandler(
 			providers.Plugin{Providers: a.providers, Authorizer: a.authorizer, RBAC: a.rbac}, flat.Plugin{Cluster: a.flat}),
 	}), nil

@@ -1,6 +1,9 @@
 package server
 
 import (
+	"context"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/server/egressselector"
@@ -10,6 +13,7 @@ import (
 	"github.com/tenantplane/tenantplane/featuregates"
 	"github.com/tenantplane/tenantplane/internal/admission/protection"
 	"github.com/tenantplane/tenantplane/internal/auth"
+	"github.com/tenantplane/tenantplane/internal/customers/signup"
 	"github.com/tenantplane/tenantplane/internal/providers/flat"
 	"github.com/tenantplane/tenantplane/internal/serving/guard"
 	"github.com/tenantplane/tenantplane/internal/serving/strangers"
@@ -27,6 +31,11 @@ func (a *assembly) configureAuth() error {
 	}
 	a.authorizer = auth.NewAuthorizer(chain, a.directory, a.resolver)
 	a.authorizer.Guests, a.authorizer.WasOwner = a.flat, a.heldNames.WasOwner
+	a.authorizer.NamesAccount, a.authorizer.SignUpIsOpen = a.bindings.NamesAccount, a.options.signUp.Plan != ""
+	a.signUps = &signup.SignUps{
+		Options: a.options.signUp, Leases: a.platform.Kube.CoordinationV1().Leases(metav1.NamespaceSystem),
+		Find: a.directory.Lookup, IsOperator: a.authorizer.ManagesOrganizations, CheckInGoodStanding: a.checkInGoodStanding,
+	}
 	a.strangers = &strangers.Strangers{
 		Authorizer: a.authorizer, RBAC: a.rbac, Bindings: a.bindings, Directory: a.directory, Policy: a.policy, Namespaces: a.namespaces.Stored,
 	}
@@ -52,4 +61,8 @@ func (a *assembly) loadAuthorizers() (*kubeauthorizer.Config, error) {
 		config.CustomDial, err = a.generic.EgressSelector.Lookup(egressselector.ControlPlane.AsNetworkContext())
 	}
 	return config, err
+}
+
+func (a *assembly) checkInGoodStanding(ctx context.Context, organization string) error {
+	return a.suspensions.CheckInGoodStanding(ctx, a.directory, organization)
 }

@@ -61,6 +61,7 @@ func (a *assembly) steps(upstream func(http.Handler) http.Handler) []request.Ste
 		{Name: "typed plans", Serve: customers.CheckTypedPlans},
 		{Name: "shipped CRDs", Serve: admission.ForceShippedCRDs},
 		{Name: "project column", When: func(req *http.Request) bool { return !flat.IsVisit(req) }, Serve: tables.AddProjectColumn},
+		{Name: "plan column", Serve: tables.Plans{Directory: a.directory}.AddColumn},
 		{Name: "backend's tenant", When: request.IsForBackend, Serve: lifetime.Steps{Source: a.source}.Confirm},
 		{Name: "backend protection", When: request.IsForBackend, Serve: a.protection.Serve},
 		{Name: "backend writes", When: request.IsForBackend, Serve: backendWrites.Serve},

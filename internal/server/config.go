@@ -45,6 +45,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/backends/readcache"
 	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/customers/heldnames"
+	"github.com/tenantplane/tenantplane/internal/customers/signup"
 	"github.com/tenantplane/tenantplane/internal/datadir"
 	"github.com/tenantplane/tenantplane/internal/datadir/credentials"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
@@ -102,13 +103,14 @@ type assembly struct {
 	installation etcdclient.Installation
 
 	// connect
-	platform    *clients.Set
-	routed      kubernetes.Interface
-	routedOwn   *clients.Tenantplane
-	metadata    metadata.Interface
-	dynamic     dynamic.Interface
-	crdClient   apiextensionsclient.CustomResourceDefinitionInterface
-	apiServices apiregistrationclient.APIServiceInterface
+	platform     *clients.Set
+	routedConfig *rest.Config
+	routed       kubernetes.Interface
+	routedOwn    *clients.Tenantplane
+	metadata     metadata.Interface
+	dynamic      dynamic.Interface
+	crdClient    apiextensionsclient.CustomResourceDefinitionInterface
+	apiServices  apiregistrationclient.APIServiceInterface
 
 	// createMirror
 	source      objects.Source
@@ -146,6 +148,7 @@ type assembly struct {
 	strangers  *strangers.Strangers
 	protection *protection.Guard
 	heldNames  *heldnames.Holds
+	signUps    *signup.SignUps
 	guard      *guard.Guard
 	streams    *streams.Streams
 
@@ -225,6 +228,7 @@ func (a *assembly) connect() error {
 	// A request that calls the server gives its turn back, since the call may need that very turn.
 	loopback.Wrap(request.Transport)
 	routed := scope.RouteByContext(loopback)
+	a.routedConfig = routed
 	var errs [7]error
 	var own *clients.Set
 	var registration *apiregistrationclient.ApiregistrationV1Client

@@ -22,7 +22,8 @@ func (a *assembly) runControllers(ctx context.Context) {
 	typeChecks := platform.TypeChecks{Policies: a.admissionPolicies, Resolver: a.resolver, Loopback: loopback, Routed: a.routed}
 	all := slices.Concat(
 		lifecycle.Tenants{
-			Emptier: emptier, Platform: a.platform.Kube, Routed: a.routed, Loopback: loopback, Tenantplane: a.platform.Tenantplane, Suspensions: a.suspensions, HeldNames: a.heldNames,
+			Emptier: emptier, Platform: a.platform.Kube, Routed: a.routed, Loopback: loopback, Tenantplane: a.platform.Tenantplane,
+			Suspensions: a.suspensions, HeldNames: a.heldNames, Bindings: a.bindings, SignUps: a.signUps,
 		}.Controllers(),
 		deletion.Namespaces{Emptier: emptier, Terminating: a.terminating, Routed: a.routed.CoreV1().Namespaces()}.Controllers(),
 		[]controllers.Controller{

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/labels"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	genericfeatures "k8s.io/apiserver/pkg/features"
@@ -22,6 +23,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/admission"
 	"github.com/tenantplane/tenantplane/internal/backends"
 	"github.com/tenantplane/tenantplane/internal/backends/readcache"
+	"github.com/tenantplane/tenantplane/internal/customers/signup"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/resources/catalog"
 	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
@@ -46,6 +48,7 @@ type options struct {
 	limits             limits.Defaults
 	organizationFactor int64
 	stallTimeout       time.Duration
+	signUp             signup.Options
 	ownAPIs            ownAPIOptions
 	backups            embeddedetcd.Schedule
 	readCache          readcache.Options
@@ -97,6 +100,9 @@ func (o *options) flags() (sections cliflag.NamedFlagSets) {
 	fs.Var(&o.historyBytes, "watch-history-bytes", "How much memory holds recent changes, from which watches resume. The tenant that writes most loses its history first.")
 	fs.Var(&o.historyDatabase, "history-database", "A PostgreSQL database for tenants' activity and old values, which replicas share, or none. "+
 		"The password may come from PGPASSWORD. (default: with embedded etcd, a file in DATA-DIR; otherwise none)")
+	fs.StringVar(&o.signUp.Plan, "signup-plan", "", "A Plan. With it, every person who can sign in may create an organization, which gets that plan.")
+	fs.IntVar(&o.signUp.MaxPerUser, "max-organizations-per-user", 3,
+		"How many organizations one user may create, unless they may also update Organizations. One that is deleted counts for 90 more days.")
 	o.limits.AddFlags(fs)
 	fs.Int64Var(&o.organizationFactor, "organization-budget-factor", 4,
 		"How many times a project's requests, watches and writes an organization may use, over all its projects. For memory it is half of this.")
@@ -132,6 +138,7 @@ func (o *options) validate() error {
 	}{
 		{flag: "embedded-etcd-quota", value: o.etcdQuota.Value()},
 		{flag: "etcd-quota", value: o.assumedQuota.Value()},
+		{flag: "max-organizations-per-user", value: int64(o.signUp.MaxPerUser)},
 		{flag: "backup-keep", value: int64(o.backups.Keep)},
 		{flag: "watch-history-bytes", value: o.historyBytes.Value()},
 		{flag: "project-apis-cache-bytes", value: o.ownAPIs.cacheBytes.Value()},
@@ -146,6 +153,7 @@ func (o *options) validate() error {
 	check(o.backups.Interval < time.Second, "--backup-interval must be at least a second")
 	check(o.backups.Folder != "" && len(o.upstream.Etcd.StorageConfig.Transport.ServerList) > 0,
 		"--backup-dir is for embedded etcd: back up an outside etcd with its own tools")
+	check(len(content.IsLabelValue(o.signUp.Plan)) > 0, "--signup-plan must be the name of a Plan")
 	check(o.dataDir == "", "--data-dir must not be empty")
 	check(gates.Enabled(featuregates.DiscoveryContextEnforcement) && !gates.Enabled(featuregates.DiscoveryContextFilter),
 		"the %s gate needs the %s gate", featuregates.DiscoveryContextEnforcement, featuregates.DiscoveryContextFilter)

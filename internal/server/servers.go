@@ -141,7 +141,7 @@ func (a *assembly) installCustomersAPI(server *genericapiserver.GenericAPIServer
 	maps.Copy(more, ofHistory)
 	group, err := customers.API{
 		Directory: a.directory, Resolver: a.resolver, Bindings: a.bindings, Suspensions: a.suspensions, Usage: a.usage, Mirror: a.source.Mirror,
-		ProvidersIn: a.providers.EnrolledBy, IsShown: a.guard.Shows,
+		ProvidersIn: a.providers.EnrolledBy, IsShown: a.guard.Shows, Routed: a.routedConfig,
 		IsKeptFromCaller: func(ctx context.Context, project scope.Scope, r resources.Resource) bool {
 			return a.guard.Withholds(project, r.GroupVersionResource) && a.guard.IsBoundByPolicy(ctx, project, r, "list")
 		},

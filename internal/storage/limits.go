@@ -24,7 +24,9 @@ const (
 )
 
 // isLimited leaves out the platform-wide kinds that only operators write.
-func isLimited(at keys.Location) bool { return at.Segment != "" || at.Resource == kinds.Projects }
+func isLimited(at keys.Location) bool {
+	return at.Segment != "" || at.Resource == kinds.Projects || at.Resource == kinds.Organizations
+}
 
 // claimRoom refuses a put that would take its tenant past a limit, and delays one that comes too fast.
 func (w *write) claimRoom(ctx context.Context, put objects.Put) error {
@@ -75,7 +77,7 @@ func (w *write) check(ctx context.Context, put objects.Put, more usage.Amount) (
 }
 
 func (w *write) checkEtcdHasRoom(ctx context.Context, put objects.Put, more usage.Amount) error {
-	isOperators := request.Scope(ctx).Type == scope.Platform || tenants.IsMaster(request.Caller(ctx))
+	isOperators := request.Scope(ctx).Type == scope.Platform && !request.From(ctx).IsCustomers || tenants.IsMaster(request.Caller(ctx))
 	// The server puts a deleted tenant back because that tenant has asked.
 	write := usage.Write{Size: put.Size, Growth: more, IsOperators: isOperators && !request.IsPutback(ctx)}
 	if tenant := request.Tenant(ctx); tenant != nil {

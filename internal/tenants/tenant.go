@@ -33,8 +33,16 @@ const (
 	// OwnerRole is the ClusterRole that creators get, and the name of their binding.
 	OwnerRole = "tenantplane:owner"
 
+	// ProjectCreatorRole, in an organization, may create projects and delete those that it has created.
+	ProjectCreatorRole = "tenantplane:project-creator"
 	// NoSuchRole starts the warning that a dry run of a binding gets if its role is missing. The plugin looks for it.
 	NoSuchRole = "there is no such role"
+	// NobodySignsIn starts the warning of a subject that can never use its binding. The plugin looks for that too.
+	NobodySignsIn = "nobody can sign in"
+	// ChooseAnother ends the refusal of a name that is not free.
+	ChooseAnother = "choose another"
+	// DisplayNameAnnotation and DescriptionAnnotation are what an Organization's owners may set on it.
+	DisplayNameAnnotation, DescriptionAnnotation = "kubernetes.io/display-name", "kubernetes.io/description"
 
 	// ProjectFinalizer holds a project until it is empty.
 	ProjectFinalizer = resourcemanager.GroupName + "/project-controller"

@@ -116,6 +116,9 @@ func (c Tenants) deleteStrayGrants(ctx context.Context, namespace string) error 
 
 // emptyOrganization deletes the namespace last, so that the owners can unblock their projects.
 func (c Tenants) emptyOrganization(ctx context.Context, tenant *tenants.Tenant) (left []string, err error) {
+	if err := c.SignUps.NoteDeletion(ctx, tenant); err != nil {
+		return nil, err
+	}
 	organization := tenant.Name
 	projects := c.Directory.ProjectsOf(organization)
 	waiting := controllers.ErrWaiting

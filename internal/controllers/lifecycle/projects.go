@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/controllers"
 	"github.com/tenantplane/tenantplane/internal/controllers/deletion"
+	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
@@ -72,7 +74,7 @@ func (c Tenants) initializeProject(ctx context.Context, project *resourcemanager
 		return nil
 	}
 	_, err := c.Routed.RbacV1().ClusterRoleBindings().Create(ctx, &rbacv1.ClusterRoleBinding{
-		ObjectMeta: metav1.ObjectMeta{Name: tenants.OwnerRole}, RoleRef: ownerRole, Subjects: userSubject(auth.NameInProject(creator)),
+		ObjectMeta: metav1.ObjectMeta{Name: tenants.OwnerRole}, RoleRef: ownerRole, Subjects: userSubject(auth.NameInProject(scope.ForProject(project.Name), creator)),
 	}, metav1.CreateOptions{})
 	return err
 }
@@ -105,9 +107,29 @@ func (c Tenants) deleteProject(ctx context.Context, cached *resourcemanager.Proj
 		if left, outcome := c.EmptyProject(ctx, cached.Name); outcome != nil {
 			return left, outcome
 		}
+		if err := c.revokeAccounts(ctx, tenants.FromProject(cached)); err != nil {
+			return nil, err
+		}
 		if err := c.HeldNames.HoldProject(ctx, tenants.FromProject(cached)); err != nil {
 			return nil, err
 		}
 		return nil, c.purge(ctx, writer.object)
 	})
+}
+
+// revokeAccounts takes a project's service accounts out of its organization's bindings. Whoever made the next project of that name would get their roles.
+func (c Tenants) revokeAccounts(ctx context.Context, project *tenants.Tenant) error {
+	if organization := c.Directory.Cached(scope.ForOrganization(project.Organization)); organization == nil || organization.Phase.IsDeleting() {
+		return nil // The bindings go too, and come back together with the project.
+	}
+	naming, err := c.Bindings.NamingAccountsOf(ctx, project.Scope)
+	for _, binding := range naming {
+		if c.Directory.OrganizationIn(binding.Tenant) == project.Organization {
+			err = errors.Join(err, customers.TakeOut(ctx, c.Routed.RbacV1(), binding, func(subject rbacv1.Subject) bool {
+				named, isAccount := auth.ProjectNamedBy(subject)
+				return isAccount && named == project.Scope
+			}))
+		}
+	}
+	return err
 }

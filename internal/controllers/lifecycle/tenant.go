@@ -14,10 +14,12 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/controllers"
 	"github.com/tenantplane/tenantplane/internal/controllers/deletion"
 	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/customers/heldnames"
+	"github.com/tenantplane/tenantplane/internal/customers/signup"
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
@@ -32,6 +34,8 @@ type Tenants struct {
 	Tenantplane      *clients.Tenantplane
 	Suspensions      *customers.Suspensions
 	HeldNames        *heldnames.Holds
+	Bindings         *auth.Bindings
+	SignUps          *signup.SignUps
 }
 
 // Controllers each have a queue of their own, so that no large deletion or upgrade delays a new tenant.

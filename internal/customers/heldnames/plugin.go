@@ -20,6 +20,7 @@ import (
 
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
+	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -57,7 +58,7 @@ func (p Plugin) Validate(ctx context.Context, a admission.Attributes, _ admissio
 		return err
 	}
 	if !p.Authorizer.HasPlatformGrant(ctx, caller, handsOn, resource, "") {
-		return admission.NewForbidden(a, errors.New("this name has been in use lately, and is held for those who had it: choose another"))
+		return admission.NewForbidden(a, errors.New("this name has been in use lately, and is held for those who had it: "+tenants.ChooseAnother))
 	}
 	warning.AddWarning(ctx, "", fmt.Sprintf("this name was held for the organization %s, whose clients may still call it", hold.Labels[organizationLabel]))
 	return nil

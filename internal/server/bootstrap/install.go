@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tenantplane/tenantplane/config"
+	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/controllers"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
@@ -82,13 +83,16 @@ func applyRoles(ctx context.Context, roles rbacclient.ClusterRoleInterface) (err
 	// In a project, that gives only the CRDs of the kinds which the project is shown.
 	schemas := rbacapply.ClusterRole("tenantplane:crds-reader").WithLabels(labels.Set{rbacv1.GroupName + "/aggregate-to-view": "true"}).
 		WithRules(rbacapply.PolicyRule().WithAPIGroups(kinds.CRDs.Group).WithResources(kinds.CRDs.Resource).WithVerbs("get", "list", "watch"))
+	// Whoever creates a project owns it, so that is all that a pipeline needs for its previews.
+	creator := rbacapply.ClusterRole(tenants.ProjectCreatorRole).WithRules(
+		rbacapply.PolicyRule().WithAPIGroups(kinds.Projects.Group).WithResources(kinds.Projects.Resource).WithVerbs("get", "list", "watch", "create", auth.DeleteOwnVerb))
 	// Erasing old values, and bringing a tenant back, are left to owners.
 	historian := rbacapply.ClusterRole("tenantplane:history").WithLabels(labels.Set{rbacv1.GroupName + "/aggregate-to-admin": "true"}).WithRules(
 		rbacapply.PolicyRule().WithAPIGroups(kinds.Activities.Group).WithVerbs("get", "list").
 			WithResources(kinds.Activities.Resource, kinds.Activities.Resource+"/diff", kinds.Restores.Resource, kinds.DeletedProjects.Resource),
 		rbacapply.PolicyRule().WithAPIGroups(kinds.Activities.Group).WithVerbs("create").WithResources(kinds.Moments.Resource, kinds.Restores.Resource))
 	for _, role := range []*rbacapply.ClusterRoleApplyConfiguration{
-		owner, enroller, schemas, historian,
+		owner, creator, enroller, schemas, historian,
 		reader(kinds.Usages, "view"), reader(kinds.Members, "admin"), reader(kinds.Offers, "view"), reader(kinds.Enrollments, "view"),
 	} {
 		_, failure := roles.Apply(ctx, role, controllers.Apply)

@@ -50,6 +50,10 @@ func (c *Controller) likelyPayer(ctx context.Context, s scope.Scope, u user.Info
 		if account := c.Authorizer.Guests.AccountOf(ctx, u); account != nil {
 			return c.guestPayer(account), true
 		}
+		// A project can make any number of service accounts, so it pays for them wherever they go.
+		if home, isAccount := auth.HomeProject(u); isAccount {
+			return c.payerOf(home, u, true)
+		}
 	}
 	return c.payerOf(s, u, isMember)
 }

@@ -29,6 +29,9 @@ func (s *Strangers) View(ctx context.Context) discovery.View {
 	}
 	// A customer would otherwise read every hidden API by dropping the prefix.
 	usable := []schema.GroupResource{kinds.Memberships}
+	if !isAway {
+		usable = append(usable, kinds.Organizations) // Each has their own.
+	}
 	for _, rule := range s.RBAC.PlatformRules(ctx, caller) {
 		usable = append(usable, resourcesOf(rule)...)
 	}

@@ -62,7 +62,7 @@ func (s *Strangers) IsStranger(ctx context.Context) bool {
 		return false
 	}
 	if home, isAccount := auth.HomeProject(caller); isAccount {
-		return home != in
+		return home != in && !s.RBAC.HasTenantGrant(ctx, in, caller)
 	}
 	return !tenants.IsMaster(caller) && !s.isMember(ctx, in, caller) &&
 		!slices.ContainsFunc(s.ownPlatformRules(ctx, caller), func(rule *rbacv1.PolicyRule) bool { return reachesInto(in, rule) }) &&

@@ -14,6 +14,8 @@ type Membership struct {
 	Organization string `json:"organization"`
 	// Project is empty for a membership of an organization, which holds in all its projects.
 	Project string `json:"project,omitempty"`
+	// Plan is the tenant's own, or else its organization's.
+	Plan string `json:"plan,omitempty"`
 	// State is Pending, Ready, Suspended or Terminating.
 	State string `json:"state"`
 	// Roles are those that the caller has there.
