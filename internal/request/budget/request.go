@@ -38,6 +38,10 @@ type Request struct {
 	inProgress *account
 	leaveSeat  func()
 
+	// unbilled is what it has used while it has had no bill.
+	unbilled Tally
+	bill     func(Tally)
+
 	watch  *openWatch // Nil for any other request.
 	memory [kindCount]*holding
 }
@@ -155,6 +159,23 @@ func (r *Request) count(more Tally) {
 	if r.IsCharged() {
 		r.book.mu.Lock()
 		defer r.book.mu.Unlock()
-		r.own.count(more)
+		r.countLocked(more)
 	}
+}
+
+func (r *Request) countLocked(more Tally) {
+	r.own.count(more)
+	if r.bill == nil {
+		r.unbilled.add(more)
+	} else {
+		r.bill(more)
+	}
+}
+
+// BillTo tells bill of the request itself, of what it has used, and of all that it goes on to use. bill must not wait.
+func (r *Request) BillTo(bill func(Tally)) {
+	r.book.mu.Lock()
+	defer r.book.mu.Unlock()
+	r.bill, r.unbilled.Requests = bill, 1
+	bill(r.unbilled)
 }

@@ -165,7 +165,7 @@ func (b *Book) endTurn(r *Request, now time.Time) {
 	r.own.use(Turns, -1)
 	r.own.used += took
 	r.own.group.used += took
-	r.own.count(Tally{CPUSeconds: took.Seconds()})
+	r.countLocked(Tally{CPUSeconds: took.Seconds()})
 	delete(b.computing, r)
 }
 

@@ -59,7 +59,7 @@ func (r *Request) spend(bytes int64, isDeletion bool) (delay time.Duration, refu
 	}
 	r.own.borrow(bytes, r.payer.Own.Limits[WriteRate], now)
 	r.own.group.borrow(bytes, r.payer.Group.Limits[WriteRate], now)
-	r.own.count(Tally{BytesWritten: bytes})
+	r.countLocked(Tally{BytesWritten: bytes})
 	return delay, nil
 }
 
