@@ -35,7 +35,7 @@ func TestNoMigrationIsEdited(t *testing.T) {
 		require.NoError(t, err)
 		sums[file] = fmt.Sprintf("%.8x", sha256.Sum256(content))
 	}
-	assert.Equal(t, map[string]string{"schema/0001_history.sql": "b0ddb1b302011e22"}, sums)
+	assert.Equal(t, map[string]string{"schema/0001_history.sql": "b0ddb1b302011e22", "schema/0002_usage.sql": "80457f9bc4e46fea"}, sums)
 }
 
 func TestANewerSchemaIsRefused(t *testing.T) {
