@@ -61,5 +61,5 @@ func (a API) memberships(ctx context.Context, _ string) (found []*tenantplane.Me
 }
 
 func nameOfMembership(tenant scope.Scope) string {
-	return strings.ToLower(string(tenant.Type)) + "-" + tenant.Name
+	return tenantplane.MembershipName(string(tenant.Type), tenant.Name)
 }

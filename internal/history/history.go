@@ -3,7 +3,7 @@
 //	requests --> activity --+
 //	                        +--> recorder --> database --> past --> restore
 //	mirror -----------------+                    ^
-//	                                  retention, sealing
+//	                             retention, sealing, metering
 //
 // This package joins those, and is all that the server's wiring needs.
 package history
@@ -29,6 +29,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/history/activity"
 	"github.com/tenantplane/tenantplane/internal/history/api"
 	"github.com/tenantplane/tenantplane/internal/history/database"
+	"github.com/tenantplane/tenantplane/internal/history/metering"
 	"github.com/tenantplane/tenantplane/internal/history/past"
 	"github.com/tenantplane/tenantplane/internal/history/recorder"
 	"github.com/tenantplane/tenantplane/internal/history/restore"
@@ -38,6 +39,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/storage"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
+	"github.com/tenantplane/tenantplane/internal/storage/usage"
 )
 
 // The room that a database in the data directory leaves on its disk, which etcd needs more.
@@ -56,6 +58,7 @@ type History struct {
 	recorder *recorder.Recorder
 	keeper   *retention.Keeper
 	restorer *restore.Restorer
+	meter    *metering.Meter
 }
 
 // Options are what must be known before the mirror runs.
@@ -63,6 +66,8 @@ type Options struct {
 	whose.Finder
 	Location     database.Location
 	Installation string
+	// Usage must have been subscribed to the mirror.
+	Usage *usage.Ledger
 	// HasRoomFor reports whether the data directory's disk has so many bytes free. It is needed only for a database that is there.
 	HasRoomFor func(bytes int64) bool
 }
@@ -83,16 +88,26 @@ func New(o Options) (*History, error) {
 	h.recorder = recorder.New(recorder.Options{
 		Finder: o.Finder, DB: h.db, Book: &h.diary.Book, Installation: o.Installation, HasRoom: hasRoom(roomToRecord), OnGrowth: h.keeper.NoteGrowth,
 	})
+	h.meter = &metering.Meter{Finder: o.Finder, DB: h.db, Usage: o.Usage, HasRoom: hasRoom(roomToRecord)}
+	o.Source.Mirror.Subscribe(h.meter.Record)
 	return h, nil
 }
 
 // InFile is for backups, which hold a data directory's history.
 func InFile(file string) embeddedetcd.History { return database.File(file) }
 
+// stopTimeout is how long a shutdown waits for the database.
+const stopTimeout = 5 * time.Second
+
 // Close comes after Run has returned.
 func (h *History) Close() error {
 	if h.db == nil {
 		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
+	defer cancel()
+	if err := h.meter.Send(ctx); err != nil {
+		klog.InfoS("The last seconds of usage may not be billed", "reason", err)
 	}
 	return h.db.Close()
 }
@@ -124,7 +139,10 @@ func (h *History) Storage(d Dependencies) (map[string]rest.Storage, error) {
 		Access: past.Access{Authorizer: d.Authorizer, CheckServed: d.CheckServed},
 		Diary:  h.diary, Resolver: d.Tenancy.Resolver, Suspensions: d.Suspensions, IsHeldForOthers: d.HeldNames.IsHeldForOthers, Purge: d.Tenancy.Purge,
 	}
-	served := &api.API{Restorer: h.restorer, Keeper: h.keeper, Authorizer: d.Authorizer, WasOwner: d.HeldNames.WasOwner}
+	if h.db != nil {
+		h.meter.IsGuest = d.Authorizer.Guests.IsGuestOf
+	}
+	served := &api.API{Restorer: h.restorer, Keeper: h.keeper, Meter: h.meter, Authorizer: d.Authorizer, WasOwner: d.HeldNames.WasOwner}
 	return served.Storage(), api.AddFields(customers.Scheme)
 }
 
@@ -134,6 +152,14 @@ func (h *History) Serve(w http.ResponseWriter, req *http.Request, next request.N
 		return next(w, req)
 	}
 	return h.diary.Serve(w, req, next)
+}
+
+// Meter is the step that puts a request on its project's bill.
+func (h *History) Meter(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	if h.db == nil {
+		return next(w, req)
+	}
+	return h.meter.Serve(w, req, next)
 }
 
 // NoteRefusals wraps the authorizer of the handler chain.
@@ -163,7 +189,7 @@ func (h *History) Check(ctx context.Context) error {
 // Run is for every replica, once the mirror has loaded.
 func (h *History) Run(ctx context.Context) {
 	if h.db != nil {
-		together(ctx, h.recorder.Run, h.keeper.RunLimits)
+		together(ctx, h.recorder.Run, h.keeper.RunLimits, h.meter.Run)
 	}
 	<-ctx.Done()
 }
@@ -172,7 +198,7 @@ func (h *History) Run(ctx context.Context) {
 func (h *History) RunController(ctx context.Context, handler http.Handler) {
 	if h.db != nil {
 		h.restorer.Handler = handler
-		together(ctx, h.restorer.Run, h.keeper.RunExpiry)
+		together(ctx, h.restorer.Run, h.keeper.RunExpiry, h.meter.RunController)
 	}
 }
 

@@ -37,7 +37,7 @@ var (
 	DroppedLogEntries = counter("dropped_log_entries_total", "Entries that were left out of the log, because their line of code was writing too many.")
 
 	HistoryLag    = gaugeVec("history_lag_seconds", "How long ago this replica last stored history.")
-	HistoryLosses = counterVec("history_losses_total", "Gaps, entries and old values that history could not record.", "what")
+	HistoryLosses = counterVec("history_losses_total", "Gaps, entries, old values and usage that history could not record.", "what")
 
 	ControllerLeader = gauge("controller_leader", "1 on the replica that runs the controllers.")
 	OldestDeletion   = gaugeVec("oldest_deletion_age_seconds", "How long the oldest unfinished deletion has run.", "kind")

@@ -48,6 +48,7 @@ func (a *assembly) steps(upstream func(http.Handler) http.Handler) []request.Ste
 		{Name: "empty kind's charge", When: flat.IsForEmptyKind, Serve: a.fairness.Charge},
 		{Name: "empty kind", When: flat.IsForEmptyKind, Serve: a.flat.ServeEmpty},
 		{Name: "strangers", Serve: a.strangers.Serve},
+		{Name: "meter", Serve: a.history.Meter},
 		{Name: "activity", Serve: a.history.Serve},
 		{Name: "guard", Serve: a.guard.Serve},
 		{Name: "same tenant", Serve: lifetime.Steps{Source: a.source}.Check},

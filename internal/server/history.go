@@ -37,7 +37,7 @@ func (*secretFlag) Type() string   { return "URL" }
 
 // createHistory comes before anything that writes is given the source.
 func (a *assembly) createHistory() (err error) {
-	options := history.Options{Finder: whose.Finder{Source: a.source, Directory: a.directory}, Installation: a.installation.ID}
+	options := history.Options{Finder: whose.Finder{Source: a.source, Directory: a.directory}, Installation: a.installation.ID, Usage: a.usage}
 	options.Location, err = a.options.historyLocation()
 	if err != nil {
 		return err

@@ -61,7 +61,11 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1alpha1.Subject{}.OpenAPIModelName():                 schema_pkg_apis_tenantplane_v1alpha1_Subject(ref),
 		v1alpha1.Target{}.OpenAPIModelName():                  schema_pkg_apis_tenantplane_v1alpha1_Target(ref),
 		v1alpha1.Usage{}.OpenAPIModelName():                   schema_pkg_apis_tenantplane_v1alpha1_Usage(ref),
+		v1alpha1.UsageLine{}.OpenAPIModelName():               schema_pkg_apis_tenantplane_v1alpha1_UsageLine(ref),
 		v1alpha1.UsageList{}.OpenAPIModelName():               schema_pkg_apis_tenantplane_v1alpha1_UsageList(ref),
+		v1alpha1.UsageReport{}.OpenAPIModelName():             schema_pkg_apis_tenantplane_v1alpha1_UsageReport(ref),
+		v1alpha1.UsageReportSpec{}.OpenAPIModelName():         schema_pkg_apis_tenantplane_v1alpha1_UsageReportSpec(ref),
+		v1alpha1.UsageReportStatus{}.OpenAPIModelName():       schema_pkg_apis_tenantplane_v1alpha1_UsageReportStatus(ref),
 	}
 }
 
@@ -1218,6 +1222,13 @@ func schema_pkg_apis_tenantplane_v1alpha1_Membership(ref common.ReferenceCallbac
 					"project": {
 						SchemaProps: spec.SchemaProps{
 							Description: "Project is empty for a membership of an organization, which holds in all its projects.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"plan": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Plan is the tenant's own, or else its organization's.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
@@ -2957,6 +2968,128 @@ func schema_pkg_apis_tenantplane_v1alpha1_Usage(ref common.ReferenceCallback) co
 	}
 }
 
+func schema_pkg_apis_tenantplane_v1alpha1_UsageLine(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "UsageLine is what one project has used in some hours, on all replicas.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"organization": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Organization is the project's.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"organizationUID": {
+						SchemaProps: spec.SchemaProps{
+							Description: "OrganizationUID tells apart two organizations that have had one name.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"project": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Project is its name.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"projectUID": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ProjectUID tells apart two projects that have had one name.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"deleted": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Deleted is true if the project does not exist now.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+					"plan": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Plan was in force at the end of each of the hours.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"start": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Start is that of the first hour.",
+							Ref:         ref("k8s.io/apimachinery/pkg/apis/meta/v1.Time"),
+						},
+					},
+					"end": {
+						SchemaProps: spec.SchemaProps{
+							Description: "End is that of the last hour.",
+							Ref:         ref("k8s.io/apimachinery/pkg/apis/meta/v1.Time"),
+						},
+					},
+					"requests": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Requests counts each that the project let in. A watch is one.",
+							Default:     0,
+							Type:        []string{"integer"},
+							Format:      "int64",
+						},
+					},
+					"bytesSent": {
+						SchemaProps: spec.SchemaProps{
+							Description: "BytesSent is the size of their answers' bodies.",
+							Default:     0,
+							Type:        []string{"integer"},
+							Format:      "int64",
+						},
+					},
+					"bytesWritten": {
+						SchemaProps: spec.SchemaProps{
+							Description: "BytesWritten is the size of the objects that they stored, with their keys.",
+							Default:     0,
+							Type:        []string{"integer"},
+							Format:      "int64",
+						},
+					},
+					"cpuMicroseconds": {
+						SchemaProps: spec.SchemaProps{
+							Description: "CPUMicroseconds is how long they computed.",
+							Default:     0,
+							Type:        []string{"integer"},
+							Format:      "int64",
+						},
+					},
+					"storedByteHours": {
+						SchemaProps: spec.SchemaProps{
+							Description: "StoredByteHours adds up, over the hours, the most that the project stored in each. Events do not count.",
+							Default:     0,
+							Type:        []string{"integer"},
+							Format:      "int64",
+						},
+					},
+					"peakStoredBytes": {
+						SchemaProps: spec.SchemaProps{
+							Description: "PeakStoredBytes is the most that it stored in any of them.",
+							Default:     0,
+							Type:        []string{"integer"},
+							Format:      "int64",
+						},
+					},
+				},
+				Required: []string{"organization", "organizationUID", "project", "projectUID", "start", "end", "requests", "bytesSent", "bytesWritten", "cpuMicroseconds", "storedByteHours", "peakStoredBytes"},
+			},
+		},
+		Dependencies: []string{
+			"k8s.io/apimachinery/pkg/apis/meta/v1.Time"},
+	}
+}
+
 func schema_pkg_apis_tenantplane_v1alpha1_UsageList(ref common.ReferenceCallback) common.OpenAPIDefinition {
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
@@ -3002,5 +3135,152 @@ func schema_pkg_apis_tenantplane_v1alpha1_UsageList(ref common.ReferenceCallback
 		},
 		Dependencies: []string{
 			v1alpha1.Usage{}.OpenAPIModelName(), "k8s.io/apimachinery/pkg/apis/meta/v1.ListMeta"},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_UsageReport(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "UsageReport asks what projects have used in a period, deleted ones included. It covers the projects of the context that it is sent to, and is not stored.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"metadata": {
+						SchemaProps: spec.SchemaProps{
+							Default: map[string]interface{}{},
+							Ref:     ref("k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta"),
+						},
+					},
+					"spec": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Spec is the question.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1alpha1.UsageReportSpec{}.OpenAPIModelName()),
+						},
+					},
+					"status": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Status is the answer.",
+							Default:     map[string]interface{}{},
+							Ref:         ref(v1alpha1.UsageReportStatus{}.OpenAPIModelName()),
+						},
+					},
+				},
+				Required: []string{"spec"},
+			},
+		},
+		Dependencies: []string{
+			v1alpha1.UsageReportSpec{}.OpenAPIModelName(), v1alpha1.UsageReportStatus{}.OpenAPIModelName(), "k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta"},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_UsageReportSpec(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "UsageReportSpec is a period, which is widened to whole hours. The answer has it as it was taken.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"since": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Since is its start.",
+							Ref:         ref("k8s.io/apimachinery/pkg/apis/meta/v1.Time"),
+						},
+					},
+					"until": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Until is its end, which is not part of it. The default is now.",
+							Ref:         ref("k8s.io/apimachinery/pkg/apis/meta/v1.Time"),
+						},
+					},
+					"hourly": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Hourly asks for a line for each hour. Otherwise a project has one for each stretch of hours on one plan.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+					"organization": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Organization, if set, leaves out the projects of any other name's.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"project": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Project, if set, leaves out the projects of any other name.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"continue": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Continue is from the status of the page before.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"since"},
+			},
+		},
+		Dependencies: []string{
+			"k8s.io/apimachinery/pkg/apis/meta/v1.Time"},
+	}
+}
+
+func schema_pkg_apis_tenantplane_v1alpha1_UsageReportStatus(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "UsageReportStatus is one page of the answer.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"lines": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "Lines are sorted by organization, project and time.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.UsageLine{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"continue": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Continue is set if there may be more.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"lines"},
+			},
+		},
+		Dependencies: []string{
+			v1alpha1.UsageLine{}.OpenAPIModelName()},
 	}
 }

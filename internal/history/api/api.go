@@ -18,6 +18,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/customers/computed"
 	"github.com/tenantplane/tenantplane/internal/history/database"
+	"github.com/tenantplane/tenantplane/internal/history/metering"
 	"github.com/tenantplane/tenantplane/internal/history/restore"
 	"github.com/tenantplane/tenantplane/internal/history/retention"
 	"github.com/tenantplane/tenantplane/internal/history/words"
@@ -31,6 +32,7 @@ import (
 type API struct {
 	*restore.Restorer
 	Keeper     *retention.Keeper
+	Meter      *metering.Meter
 	Authorizer *auth.Authorizer
 	// WasOwner reports whether a caller owned a deleted organization.
 	WasOwner func(ctx context.Context, caller user.Info, name string, organization types.UID) bool
@@ -54,8 +56,9 @@ func (a *API) Storage() map[string]rest.Storage {
 			kind
 			getter[*tenantplane.Difference]
 		}{kind: kindOf(&tenantplane.Difference{}), getter: getter[*tenantplane.Difference]{api: a, get: a.getDifference}},
-		kinds.Moments.Resource:  onlyCreated(a, &tenantplane.Moment{}, a.readMoment),
-		kinds.Erasures.Resource: onlyCreated(a, &tenantplane.Erasure{}, a.erase),
+		kinds.Moments.Resource:      onlyCreated(a, &tenantplane.Moment{}, a.readMoment),
+		kinds.Erasures.Resource:     onlyCreated(a, &tenantplane.Erasure{}, a.erase),
+		kinds.UsageReports.Resource: onlyCreated(a, &tenantplane.UsageReport{}, a.report),
 		kinds.Restores.Resource: struct {
 			kind
 			creator[*tenantplane.Restore]
@@ -110,6 +113,10 @@ func (a *API) readMoment(ctx context.Context, _ string, asked *tenantplane.Momen
 	}
 	answer.Status.Revision = moment.Revision
 	return answer, err
+}
+
+func (a *API) report(ctx context.Context, _ string, asked *tenantplane.UsageReport, _ bool) (*tenantplane.UsageReport, error) {
+	return a.Meter.Report(ctx, asked.Spec)
 }
 
 var restoresTable = computed.Table[*tenantplane.Restore]{

@@ -45,6 +45,7 @@ type Tenantplane struct {
 	Restores             *gentype.ClientWithList[*tenantplane.Restore, *tenantplane.RestoreList]
 	Moments              *gentype.Client[*tenantplane.Moment]
 	Erasures             *gentype.Client[*tenantplane.Erasure]
+	UsageReports         *gentype.Client[*tenantplane.UsageReport]
 	DeletedProjects      *gentype.ClientWithList[*tenantplane.DeletedProject, *tenantplane.DeletedProjectList]
 	DeletedOrganizations *gentype.ClientWithList[*tenantplane.DeletedOrganization, *tenantplane.DeletedOrganizationList]
 }
@@ -73,10 +74,11 @@ func newTenantplane(config *rest.Config, client *http.Client) (*Tenantplane, err
 			zero[tenantplane.Enrollment], zero[tenantplane.EnrollmentList]),
 		Offers: gentype.NewClientWithList(kinds.Offers.Resource, customers, parameters, "", zero[tenantplane.Offer], zero[tenantplane.OfferList]),
 
-		Activities: gentype.NewClientWithList(kinds.Activities.Resource, customers, parameters, "", zero[tenantplane.Activity], zero[tenantplane.ActivityList]),
-		Restores:   gentype.NewClientWithList(kinds.Restores.Resource, customers, parameters, "", zero[tenantplane.Restore], zero[tenantplane.RestoreList]),
-		Moments:    gentype.NewClient(kinds.Moments.Resource, customers, parameters, "", zero[tenantplane.Moment]),
-		Erasures:   gentype.NewClient(kinds.Erasures.Resource, customers, parameters, "", zero[tenantplane.Erasure]),
+		Activities:   gentype.NewClientWithList(kinds.Activities.Resource, customers, parameters, "", zero[tenantplane.Activity], zero[tenantplane.ActivityList]),
+		Restores:     gentype.NewClientWithList(kinds.Restores.Resource, customers, parameters, "", zero[tenantplane.Restore], zero[tenantplane.RestoreList]),
+		Moments:      gentype.NewClient(kinds.Moments.Resource, customers, parameters, "", zero[tenantplane.Moment]),
+		Erasures:     gentype.NewClient(kinds.Erasures.Resource, customers, parameters, "", zero[tenantplane.Erasure]),
+		UsageReports: gentype.NewClient(kinds.UsageReports.Resource, customers, parameters, "", zero[tenantplane.UsageReport]),
 		DeletedProjects: gentype.NewClientWithList(kinds.DeletedProjects.Resource, customers, parameters, "",
 			zero[tenantplane.DeletedProject], zero[tenantplane.DeletedProjectList]),
 		DeletedOrganizations: gentype.NewClientWithList(kinds.DeletedOrganizations.Resource, customers, parameters, "",

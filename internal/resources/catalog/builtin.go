@@ -36,6 +36,7 @@ var builtIn = map[string][]string{
 	"tenantplane.io/v1alpha1": {
 		"enrollments Enrollment", "members Member", "memberships Membership", "offers Offer", "plans Plan", "providers Provider", "usages Usage",
 		"activities Activity", "deletedorganizations DeletedOrganization", "deletedprojects DeletedProject", "erasures Erasure", "moments Moment", "restores Restore",
+		"usagereports UsageReport",
 	},
 }
 

@@ -84,6 +84,7 @@ var (
 	Moments              = schema.GroupResource{Group: tenantplane.GroupName, Resource: "moments"}
 	Restores             = schema.GroupResource{Group: tenantplane.GroupName, Resource: "restores"}
 	Erasures             = schema.GroupResource{Group: tenantplane.GroupName, Resource: "erasures"}
+	UsageReports         = schema.GroupResource{Group: tenantplane.GroupName, Resource: "usagereports"}
 	DeletedProjects      = schema.GroupResource{Group: tenantplane.GroupName, Resource: "deletedprojects"}
 	DeletedOrganizations = schema.GroupResource{Group: tenantplane.GroupName, Resource: "deletedorganizations"}
 )
@@ -116,6 +117,7 @@ var classes = map[schema.GroupResource]Class{
 	Moments:                   Unstored,
 	Restores:                  Unstored,
 	Erasures:                  Unstored,
+	UsageReports:              Unstored,
 	DeletedProjects:           Unstored,
 	DeletedOrganizations:      Unstored,
 
@@ -170,6 +172,7 @@ var onlyIn = map[schema.GroupResource][]scope.Type{
 	Moments:              {scope.Project},
 	Restores:             {scope.Project},
 	Erasures:             {scope.Organization, scope.Project},
+	UsageReports:         {scope.Organization, scope.Project},
 	DeletedProjects:      {scope.Organization},
 	DeletedOrganizations: {},
 }

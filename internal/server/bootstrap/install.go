@@ -90,7 +90,7 @@ func applyRoles(ctx context.Context, roles rbacclient.ClusterRoleInterface) (err
 	historian := rbacapply.ClusterRole("tenantplane:history").WithLabels(labels.Set{rbacv1.GroupName + "/aggregate-to-admin": "true"}).WithRules(
 		rbacapply.PolicyRule().WithAPIGroups(kinds.Activities.Group).WithVerbs("get", "list").
 			WithResources(kinds.Activities.Resource, kinds.Activities.Resource+"/diff", kinds.Restores.Resource, kinds.DeletedProjects.Resource),
-		rbacapply.PolicyRule().WithAPIGroups(kinds.Activities.Group).WithVerbs("create").WithResources(kinds.Moments.Resource, kinds.Restores.Resource))
+		rbacapply.PolicyRule().WithAPIGroups(kinds.Activities.Group).WithVerbs("create").WithResources(kinds.Moments.Resource, kinds.Restores.Resource, kinds.UsageReports.Resource))
 	for _, role := range []*rbacapply.ClusterRoleApplyConfiguration{
 		owner, creator, enroller, schemas, historian,
 		reader(kinds.Usages, "view"), reader(kinds.Members, "admin"), reader(kinds.Offers, "view"), reader(kinds.Enrollments, "view"),

@@ -1,6 +1,10 @@
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // Membership is an organization or a project in which the caller, or one of their groups, has a binding.
 // Its name is organization-NAME or project-NAME. It has that tenant's labels and creation time.
@@ -22,6 +26,9 @@ type Membership struct {
 	// +listType=set
 	Roles []string `json:"roles"`
 }
+
+// MembershipName takes Organization or Project, and that tenant's name. Whoever deletes their Membership leaves the tenant.
+func MembershipName(kind, tenant string) string { return strings.ToLower(kind) + "-" + tenant }
 
 // MembershipList is a list of memberships.
 //

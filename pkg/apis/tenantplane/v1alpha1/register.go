@@ -16,7 +16,7 @@ var SchemeGroupVersion = schema.GroupVersion{Group: GroupName, Version: "v1alpha
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(SchemeGroupVersion, &Plan{}, &PlanList{}, &Membership{}, &MembershipList{}, &Member{}, &MemberList{}, &Usage{}, &UsageList{},
 		&Provider{}, &ProviderList{}, &Enrollment{}, &EnrollmentList{}, &Offer{}, &OfferList{},
-		&Activity{}, &ActivityList{}, &Difference{}, &Restore{}, &RestoreList{}, &Moment{}, &Erasure{},
+		&Activity{}, &ActivityList{}, &Difference{}, &Restore{}, &RestoreList{}, &Moment{}, &Erasure{}, &UsageReport{},
 		&DeletedProject{}, &DeletedProjectList{}, &DeletedOrganization{}, &DeletedOrganizationList{})
 	metav1.AddToGroupVersion(scheme, SchemeGroupVersion)
 	return nil

@@ -246,6 +246,26 @@ func (in Usage) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in UsageLine) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.UsageLine"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in UsageList) OpenAPIModelName() string {
 	return "io.tenantplane.v1alpha1.UsageList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in UsageReport) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.UsageReport"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in UsageReportSpec) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.UsageReportSpec"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in UsageReportStatus) OpenAPIModelName() string {
+	return "io.tenantplane.v1alpha1.UsageReportStatus"
 }
