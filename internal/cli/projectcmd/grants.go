@@ -13,17 +13,18 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/client-go/rest"
 
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
+	"github.com/tenantplane/tenantplane/internal/kube/printable"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 var (
-	shippedRoles = []string{"owner", "admin", "edit", "view", "cluster-admin"}
+	shippedRoles = []string{"owner", "admin", "edit", "view", "project-creator", "cluster-admin"}
 	subjectKinds = []string{"user", "group", "serviceaccount"}
 )
 
@@ -36,8 +37,11 @@ type grant struct {
 
 // grantOf binds in a whole project unless it is given a namespace.
 func grantOf(in *clients.Set, namespace, role string, subject rbacv1.Subject) grant {
-	if role == "owner" {
+	switch role {
+	case "owner":
 		role = tenants.OwnerRole
+	case "project-creator":
+		role = tenants.ProjectCreatorRole
 	}
 	return grant{bindings: bindings{in: in, namespace: namespace}, role: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: role}, subject: subject}
 }
@@ -56,12 +60,17 @@ func isSameSubject(a, b rbacv1.Subject) bool {
 	return a.Kind == b.Kind && a.Name == b.Name && (a.Kind != rbacv1.ServiceAccountKind || a.Namespace == b.Namespace)
 }
 
-// checkRole asks the server, since a tenant cannot read the platform's roles.
-func (g grant) checkRole(ctx context.Context) error {
+// checkUsable asks the server, since a tenant cannot read the platform's roles, or tell who can sign in.
+func (g grant) checkUsable(ctx context.Context) error {
 	// The real one reports any failure, and shows any other warning.
 	tried := writing(g.request(http.MethodPost), g.binding()).Param("dryRun", metav1.DryRunAll).WarningHandler(rest.NoWarnings{}).Do(ctx)
-	if slices.ContainsFunc(tried.Warnings(), func(warning utilnet.WarningHeader) bool { return strings.HasPrefix(warning.Text, tenants.NoSuchRole) }) {
-		return fmt.Errorf("%s as %q: use one of %v, or a ClusterRole", tenants.NoSuchRole, g.role.Name, shippedRoles)
+	for _, warning := range tried.Warnings() {
+		switch {
+		case strings.HasPrefix(warning.Text, tenants.NoSuchRole):
+			return fmt.Errorf("%s as %q: use one of %v, or a ClusterRole", tenants.NoSuchRole, g.role.Name, shippedRoles)
+		case strings.HasPrefix(warning.Text, tenants.NobodySignsIn):
+			return errors.New(printable.Line(warning.Text))
+		}
 	}
 	return nil
 }
@@ -74,7 +83,7 @@ func (g grant) binding() *rbacv1.RoleBinding {
 
 func (g grant) add(ctx context.Context) error {
 	binding := g.binding()
-	if err := g.checkRole(ctx); err != nil {
+	if err := g.checkUsable(ctx); err != nil {
 		return err
 	}
 	if err := writing(g.request(http.MethodPost), binding).Do(ctx).Error(); !apierrors.IsAlreadyExists(err) {
@@ -143,9 +152,10 @@ func (p *plugin) newRevoke() *cobra.Command {
 func (p *plugin) newGrantCommand(verb, short string, run func(*cobra.Command, grant) error) *cobra.Command {
 	var project string
 	command := &cobra.Command{
-		Use:     verb + " ROLE (user|group|serviceaccount) NAME",
-		Short:   short,
-		Long:    short + ". ROLE is owner, admin, edit, view or any ClusterRole. With -n it holds in one namespace only.",
+		Use:   verb + " ROLE (user|group|serviceaccount) NAME",
+		Short: short,
+		Long: short + ". ROLE is owner, admin, edit, view, project-creator or any ClusterRole. With -n it holds in one namespace only.\n" +
+			"Name a service account of another project of the organization as PROJECT/NAME, or as PROJECT/NAMESPACE/NAME.",
 		Example: "  kubectl project " + verb + " edit user alice@example.com\n  kubectl project " + verb + " view group auditors --organization acme",
 		Args:    exactArgs(3),
 		ValidArgsFunction: func(_ *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
@@ -163,7 +173,7 @@ func (p *plugin) newGrantCommand(verb, short string, run func(*cobra.Command, gr
 			case "group":
 				subject.Kind = rbacv1.GroupKind
 			case "serviceaccount":
-				_, subject, err = p.account(project, args[2])
+				subject, err = p.accountIn(in.Scope, args[2])
 			default:
 				return fmt.Errorf("%q is none of %v", args[1], subjectKinds)
 			}
@@ -178,6 +188,27 @@ func (p *plugin) newGrantCommand(verb, short string, run func(*cobra.Command, gr
 	}
 	p.addProjectFlag(command, &project)
 	return command
+}
+
+// accountIn returns the subject by which a tenant's bindings know a service account, which is typed as [PROJECT/[NAMESPACE/]]NAME.
+func (p *plugin) accountIn(tenant scope.Scope, typed string) (subject rbacv1.Subject, err error) {
+	subject.Kind = rbacv1.ServiceAccountKind
+	parts := strings.Split(typed, "/")
+	switch {
+	case len(parts) > 3, slices.Contains(parts, ""), len(parts) == 1 && !tenant.IsProject():
+		return subject, errors.New("name the service account as PROJECT/NAME, or as PROJECT/NAMESPACE/NAME")
+	case len(parts) == 1:
+		subject.Name = typed
+		subject.Namespace, err = p.namespace()
+		return subject, err
+	case len(parts) == 2:
+		parts = []string{parts[0], metav1.NamespaceDefault, parts[1]}
+	}
+	if tenant == scope.ForProject(parts[0]) {
+		subject.Namespace, subject.Name = parts[1], parts[2]
+		return subject, nil
+	}
+	return rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: serviceaccount.MakeUsername(parts[0]+"/"+parts[1], parts[2])}, nil
 }
 
 func (p *plugin) addProjectFlag(command *cobra.Command, project *string) {

@@ -99,7 +99,7 @@ func (p *plugin) tokenWithRole(ctx context.Context, in *clients.Set, account rba
 	g := grantOf(in, *p.flags.Namespace, role, account)
 	// A mistake must leave no account behind.
 	if role != "" {
-		if err := g.checkRole(ctx); err != nil {
+		if err := g.checkUsable(ctx); err != nil {
 			return nil, err
 		}
 	}

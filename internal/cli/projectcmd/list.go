@@ -18,6 +18,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/kube/clients"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	resourcemanager "github.com/tenantplane/tenantplane/pkg/apis/resourcemanager/v1alpha1"
+	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -34,10 +35,12 @@ func (p *plugin) newList() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		table := cli.Table{Header: []string{"NAME", "ORGANIZATION", "STATUS", "AGE"}, Empty: ifNone}
+		table := cli.Table{Header: []string{"NAME", "ORGANIZATION", "STATUS", "AGE", "PLAN"}, Empty: ifNone}
+		inherited := p.plansOfOrganizations(command.Context())
 		for i := range projects.Items {
 			project := &projects.Items[i]
-			table.Add(project.Name, project.Spec.OwnerRef.Name, stateOf(project), ageOf(project))
+			table.Add(project.Name, project.Spec.OwnerRef.Name, stateOf(project), ageOf(project),
+				cmp.Or(project.Labels[tenantplane.PlanLabel], inherited[project.Spec.OwnerRef.Name], "-"))
 		}
 		return output.print(command, projects, table)
 	}
@@ -45,6 +48,25 @@ func (p *plugin) newList() *cobra.Command {
 	command.Flags().BoolVar(&showsDeleted, "deleted", false, "List the projects and organizations that can be brought back.")
 	command.MarkFlagsMutuallyExclusive("deleted", "selector")
 	return command
+}
+
+// plansOfOrganizations leaves out those that the user may not read. A sketch of a project has its plan in its labels.
+func (p *plugin) plansOfOrganizations(ctx context.Context) map[string]string {
+	plans := map[string]string{}
+	if all, err := p.server.Organizations.List(ctx, metav1.ListOptions{LabelSelector: tenantplane.PlanLabel}); err == nil {
+		for i := range all.Items {
+			plans[all.Items[i].Name] = all.Items[i].Labels[tenantplane.PlanLabel]
+		}
+		return plans
+	}
+	if memberships, err := p.server.Memberships.List(ctx, metav1.ListOptions{}); err == nil {
+		for _, membership := range memberships.Items {
+			if membership.Project == "" {
+				plans[membership.Organization] = membership.Plan
+			}
+		}
+	}
+	return plans
 }
 
 func stateOf(project *resourcemanager.Project) string {
@@ -89,6 +111,9 @@ func (p *plugin) ownProjects(ctx context.Context, options metav1.ListOptions) (*
 	for _, membership := range memberships.Items {
 		if membership.Project != "" {
 			if _, isKnown := byName[membership.Project]; !isKnown {
+				if membership.Plan != "" {
+					membership.Labels = labels.Merge(membership.Labels, labels.Set{tenantplane.PlanLabel: membership.Plan})
+				}
 				byName[membership.Project] = sketchOf(membership.Project, membership.Organization, membership.State, membership.ObjectMeta)
 			}
 			continue
@@ -146,17 +171,17 @@ func (p *plugin) newOrganizations() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		roles, projects := map[string]string{}, map[string][]string{}
+		roles, plans, projects := map[string]string{}, map[string]string{}, map[string][]string{}
 		for _, membership := range memberships.Items {
 			if membership.Project == "" {
-				roles[membership.Organization] = strings.Join(membership.Roles, ",")
+				roles[membership.Organization], plans[membership.Organization] = strings.Join(membership.Roles, ","), membership.Plan
 			} else {
 				projects[membership.Organization] = append(projects[membership.Organization], membership.Project)
 			}
 		}
-		table := cli.Table{Header: []string{"NAME", "ROLES", "OWN PROJECTS"}, Empty: "You are in no organization."}
+		table := cli.Table{Header: []string{"NAME", "ROLES", "OWN PROJECTS", "PLAN"}, Empty: "You are in no organization."}
 		for _, name := range sets.List(sets.KeySet(roles).Union(sets.KeySet(projects))) {
-			table.Add(name, cmp.Or(roles[name], "-"), cmp.Or(strings.Join(projects[name], ","), "-"))
+			table.Add(name, cmp.Or(roles[name], "-"), cmp.Or(strings.Join(projects[name], ","), "-"), cmp.Or(plans[name], "-"))
 		}
 		return output.print(command, memberships, table)
 	}

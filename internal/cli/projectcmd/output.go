@@ -35,11 +35,13 @@ func (o listOutput) print(command *cobra.Command, list runtime.Object, table cli
 	if err != nil {
 		return err
 	}
-	if *o.OutputFormat != "name" {
+	if *o.OutputFormat != "name" || !meta.IsListType(list) {
 		return printer.PrintObj(list, command.OutOrStdout())
 	}
 	return meta.EachListItem(list, func(item runtime.Object) error { return printer.PrintObj(item, command.OutOrStdout()) })
 }
+
+func (o listOutput) isCSV() bool { return *o.OutputFormat == "csv" }
 
 // isTemplate is true for --template with no -o, which kubectl takes for a Go template.
 func (o listOutput) isTemplate() bool { return *o.TemplatePrinterFlags.TemplateArgument != "" }

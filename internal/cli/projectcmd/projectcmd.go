@@ -51,12 +51,12 @@ func New(commandLine []string) *cobra.Command {
 	const namespace, organization = "namespace", "organization"
 	root.AddCommand(p.newUse(), p.newCopy(), newAPIOnly())
 	root.AddCommand(p.connecting(nil, p.newGrant(), p.newRevoke(), p.newKubeconfig(), p.newRotate(), p.newRemoveMember(), p.newExport(), p.newImport())...)
-	root.AddCommand(p.connecting([]string{namespace}, p.newCreate(), p.newList(), p.newDelete(), p.newMembers(), p.newUsage())...)
+	root.AddCommand(p.connecting([]string{namespace}, p.newCreate(), p.newList(), p.newDelete(), p.newMembers(), p.newUsage(), p.newLeave())...)
 	root.AddCommand(p.connecting(nil, p.newActivity(), p.newForget())...)
 	root.AddCommand(p.connecting([]string{organization}, p.newRestore())...)
 	root.AddCommand(p.connecting([]string{namespace}, p.newUndelete())...)
 	root.AddCommand(p.connecting([]string{namespace}, p.newProviders(), p.newEnable(), p.newDisable())...)
-	root.AddCommand(p.connecting([]string{namespace, organization}, p.newCurrent(), p.newOrganizations(), p.newSuspend(), p.newResume(), p.newCreators())...)
+	root.AddCommand(p.connecting([]string{namespace, organization}, p.newSignUp(), p.newCurrent(), p.newOrganizations(), p.newSuspend(), p.newResume(), p.newCreators())...)
 	if filepath.Base(commandLine[0]) == completerName {
 		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, commandLine[1:]...))
 	}
@@ -174,7 +174,7 @@ func refuseFlags(command *cobra.Command, reason string, names ...string) error {
 func refuseBlankFlags(command *cobra.Command, _ []string) error {
 	for _, name := range []string{
 		"namespace", "organization", "project", "provider", "kind", "exclude", "from", "from-context", "to-context", "to-name", "to-organization",
-		"at", "name", "actor", "since",
+		"at", "name", "actor", "since", "until",
 	} {
 		if flag := command.Flag(name); flag != nil && flag.Changed && strings.Trim(flag.Value.String(), "[], ") == "" {
 			return fmt.Errorf("--%s is blank: give it a value, or leave it out", name)

@@ -65,6 +65,7 @@ func (p *plugin) newCreate() *cobra.Command {
 	output := genericclioptions.NewPrintFlags("created").WithTypeSetter(clients.Scheme)
 	project, timeout := &resourcemanager.Project{}, time.Minute
 	var from string
+	var isPrefix bool
 	var selection *transfer.Selection
 	var f *filling
 	command := &cobra.Command{
@@ -88,34 +89,56 @@ func (p *plugin) newCreate() *cobra.Command {
 				return errors.New("a project needs an organization: add --organization NAME")
 			}
 			project.Name, project.Spec.OwnerRef.Name = args[0], client.Scope.Name
+			if isPrefix {
+				project.Name, project.GenerateName = "", args[0]
+			}
+			var created *resourcemanager.Project
 			if from == "" {
-				project, err = createAndWait(command.Context(), client, project, timeout)
+				created, err = createAndWait(command.Context(), client, project, timeout)
 			} else {
 				f.project, f.timeout = project, timeout
-				project, err = p.clone(command, client, *f, from, *selection)
+				created, err = p.clone(command, client, *f, from, *selection)
 			}
 			if err != nil {
-				return err
+				return offerFreeProject(command.Context(), client, project, from, err)
 			}
-			return printer.PrintObj(project, command.OutOrStdout())
+			return printer.PrintObj(created, command.OutOrStdout())
 		},
 	}
 	output.AddFlags(command)
 	selection, f = cli.AddSelectionFlags(command), newFilling(command)
 	f.addMembersFlag()
 	command.Flags().StringVar(&from, "from", "", "A project whose objects to copy. Its organization is the default.")
+	command.Flags().BoolVar(&isPrefix, "generate-name", false, "Take NAME as the start of a name, to which the server adds five characters.")
+	command.MarkFlagsMutuallyExclusive("from", "generate-name")
 	command.Flags().StringToStringVar(&project.Labels, "labels", nil, "Labels for the project.")
 	command.Flags().DurationVar(&timeout, "timeout", timeout, "How long to wait.")
 	return command
 }
 
+// offerFreeProject offers nothing if the name is taken by the organization's own project, which is most likely what was wanted.
+func offerFreeProject(ctx context.Context, client *clients.Set, project *resourcemanager.Project, from string, refusal error) error {
+	again := "kubectl project create %s --organization " + client.Scope.Name
+	if from != "" {
+		again += " --from " + from
+	}
+	return offerFreeName(refusal, project.Name, again, func(name string) error {
+		if _, err := client.Projects.Get(ctx, project.Name, metav1.GetOptions{}); err == nil {
+			return errors.New("it is the organization's own")
+		}
+		other := project.DeepCopy()
+		other.Name = name
+		_, err := client.Projects.Create(ctx, other, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		return err
+	})
+}
+
 func createAndWait(ctx context.Context, client *clients.Set, project *resourcemanager.Project, timeout time.Duration) (*resourcemanager.Project, error) {
-	name := project.Name
 	project, err := client.Projects.Create(ctx, project, metav1.CreateOptions{})
 	if err != nil {
 		return nil, err
 	}
-	isGone := false
+	name, isGone := project.Name, false
 	err = await(ctx, client, name, timeout, func(current *resourcemanager.Project) bool {
 		isGone = current == nil || current.UID != project.UID || current.DeletionTimestamp != nil
 		project = cmp.Or(current, project)
