@@ -111,7 +111,7 @@ func TakeOut(ctx context.Context, client rbacclient.RbacV1Interface, binding aut
 	}
 	send := func(method string) *clientrest.Request {
 		return client.RESTClient().Verb(method).NamespaceIfScoped(binding.Namespace, binding.Namespace != "").Resource(resource.Resource).Name(binding.Name).
-			SetHeader("Content-Type", runtime.ContentTypeJSON)
+			SetHeader("Content-Type", runtime.ContentTypeJSON).SetHeader("Accept", runtime.ContentTypeJSON)
 	}
 	return clients.IgnoreNotFound(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		var stored rbacv1.RoleBinding // The two kinds have the same fields.
