@@ -58,8 +58,8 @@ func stampFromKey(obj metav1.Object, at keys.Location) {
 // AsInItsProject leaves the stamp only on a project's own CRD, which is listed among the platform's.
 func AsInItsProject(obj metav1.Object, at keys.Location) {
 	switch {
-	case at.IsOwn && at.Resource == kinds.CRDs:
-		Stamp(obj, at.Scope())
+	case at.Resource == kinds.CRDs:
+		stampFromKey(obj, at)
 	case at.Segment != "":
 		Unstamp(obj)
 	}
