@@ -52,7 +52,10 @@ func TestTheOrderOfSteps(t *testing.T) {
 		{first: "backend protection", later: []string{"backend read cache", "backend sweeps"}, because: "a delete that is refused empties no cache and starts no sweep"},
 		{first: "backend writes", later: []string{"backend read cache"}, because: "a write that is refused empties no cache"},
 		{first: "backend read cache", later: []string{"backend pause"}, because: "an answer from memory takes a turn"},
-		{first: "guard", later: []string{"shipped CRDs"}, because: "only a request that is served is rewritten"},
+		{first: "guard", later: []string{"shipped CRDs", "issuer"}, because: "only a request that is served is rewritten"},
+		{first: "strangers", later: []string{"meter"}, because: "a tenant is not billed for what a stranger sends"},
+		{first: "meter", later: []string{"guard", "charge"}, because: "it counts what they refuse too"},
+		{first: "paging", later: []string{"plan column"}, because: "each page is a table of its own"},
 	}
 	placed := sets.New[string]()
 	for _, rule := range rules {

@@ -63,7 +63,7 @@ func TestWhatIsRefusedBeforeAnyRequest(t *testing.T) {
 		"grant edit user alice":                             "you are not in a project",
 		"grant edit user a --project web --organization b":  "not both",
 		"grant edit user alice --organization acme -n shop": "namespaces belong to a project",
-		"grant edit serviceaccount a --organization acme":   "service accounts belong to a project",
+		"grant edit serviceaccount a --organization acme":   "name the service account as PROJECT/NAME",
 		"members --project ../x":                            `error: invalid Project name "../x"`,
 		"grant edit user alice --project web --namespace=":  "--namespace is blank",
 		"import web --file x --kind=":                       "--kind is blank",

@@ -41,7 +41,9 @@ func TestParse(t *testing.T) {
 		"a subresource counts as its parent": {paths: []string{"/apis/example.com/v2/widgets/x/status"}, want: example(Resource, "v2", "widgets")},
 		"watch with nothing after it":        {paths: []string{"/api/v1/watch"}, want: core(Resource, "watch")},
 
-		"the server's private pages":     {paths: []string{"", "/", "/metrics", "/debug/pprof/", "/openid/v1/jwks"}, want: Path{Kind: Other}},
+		"the server's private pages":     {paths: []string{"", "/", "/metrics", "/debug/pprof/", "/openid/v1"}, want: Path{Kind: Other}},
+		"who issues tokens":              {paths: []string{"/.well-known/openid-configuration"}, want: Path{Kind: IssuerDescription}},
+		"the issuer's keys":              {paths: []string{"/openid/v1/jwks"}, want: Path{Kind: IssuerKeys}},
 		"what only looks public":         {paths: []string{"/version/x", "/versions", "/healthzz", "/debug/healthz"}, want: Path{Kind: Other}},
 		"what only looks like discovery": {paths: []string{"/apis//v1", "/apiserver", "/openapi", "/openapi/v2/x", "/openapi/v4"}, want: Path{Kind: Other}},
 	} {
