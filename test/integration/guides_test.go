@@ -56,5 +56,5 @@ func runGuide(t *testing.T, page string, environment ...string) {
 // patternOf matches exactly what a page shows, but for ages and times. A line of dots stands for any lines.
 func patternOf(shown string) string {
 	pattern := regexp.MustCompile(`\b\d+s\b|\d{4}-\S+Z`).ReplaceAllString(regexp.QuoteMeta(shown), `\S+`)
-	return "^" + strings.ReplaceAll(pattern, "\\.\\.\\.\n", "(?s:.*)") + `\s*$`
+	return "^" + regexp.MustCompile(`(?m)^\\\.\\\.\\\.\n`).ReplaceAllString(pattern, "(?s:.*)") + `\s*$`
 }

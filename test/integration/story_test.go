@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -65,16 +64,20 @@ func (s shell) eventually(line string) {
 	})
 }
 
-// TestACustomersWholeLife follows docs/customers.md.
-func TestACustomersWholeLife(t *testing.T) {
+// TestAnOperatorLooksAfterACustomer follows docs/service.md.
+func TestAnOperatorLooksAfterACustomer(t *testing.T) {
 	t.Parallel()
 	issuer := harness.StartIssuer(t)
 	s := harness.Start(t, append(issuer.Flags(), harness.FilterOn)...)
 	operator := newShell(t, s.Admin.Kubeconfig())
 	ann, ben := newShell(t, issuer.Kubeconfig(s, "ann@example.com")), newShell(t, issuer.Kubeconfig(s, "ben@example.com", "support"))
 
-	manifests := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(readFile(t, harness.Root("docs/customers.md")))
-	operator.pipe(manifests[1], "apply -f -")
+	operator.pipe(`---
+{apiVersion: tenantplane.io/v1alpha1, kind: Plan, metadata: {name: free}, spec: {limits: {projects: 1, bytes: 10Mi, objects: {secrets: 2}}}}
+---
+{apiVersion: tenantplane.io/v1alpha1, kind: Plan, metadata: {name: team}, spec: {limits: {projects: 20, bytes: 200Mi, objects: {secrets: 500}}}}
+---
+{apiVersion: resourcemanager.miloapis.com/v1alpha1, kind: Organization, metadata: {name: acme, labels: {tenantplane.io/plan: free}}}`, "apply -f -")
 	operator.run("project grant owner user ann@example.com --organization acme")
 
 	assert.Regexp(t, `acme +tenantplane:owner`, ann.run("project organizations"))
@@ -96,7 +99,10 @@ func TestACustomersWholeLife(t *testing.T) {
 
 	operator.run("label organization acme tenantplane.io/plan=team --overwrite")
 	ben.eventually("create secret generic third")
-	assert.Regexp(t, `web +team +secrets +3 +500`, ben.run("project usage"))
+	assert.Regexp(t, `web +team +secrets +3 +500 +acme`, ben.run("project usage"))
+	assert.Regexp(t, `PLAN\nweb +acme .* team\n`, operator.run("get projects"))
+	assert.Regexp(t, `PLAN\nweb +acme .* team\n`, operator.run("project list"))
+	assert.Regexp(t, `ORGANIZATION\nweb +team .* acme\n`, operator.run("get usages"))
 
 	operator.run("project suspend web --reason Billing")
 	assert.Contains(t, ben.fails("create secret generic fourth"), "Project web is suspended (Billing)")

@@ -48,9 +48,25 @@ func StartIssuer(t testing.TB) *Issuer {
 	return i
 }
 
+// URL is the issuer's name.
+func (i *Issuer) URL() string { return i.server.URL }
+
+// Certificate is as PEM.
+func (i *Issuer) Certificate() string {
+	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: i.server.Certificate().Raw}))
+}
+
+// JobToken returns what a CI system gives a job.
+func (i *Issuer) JobToken(subject, audience string) string {
+	token, err := jwt.Signed(i.signer).
+		Claims(jwt.Claims{Issuer: i.server.URL, Subject: subject, Audience: jwt.Audience{audience}, Expiry: jwt.NewNumericDate(time.Now().Add(time.Hour))}).CompactSerialize()
+	require.NoError(i.t, err)
+	return token
+}
+
 // Flags make a server trust the issuer.
 func (i *Issuer) Flags() []string {
-	ca := WriteFile(i.t, "issuer.crt", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: i.server.Certificate().Raw})))
+	ca := WriteFile(i.t, "issuer.crt", i.Certificate())
 	return []string{
 		"--oidc-issuer-url", i.server.URL, "--oidc-ca-file", ca, "--oidc-client-id", oidcClient, "--oidc-username-claim=email", "--oidc-groups-claim=groups",
 	}
