@@ -18,7 +18,7 @@ SLOW_FILES := budgets bounds shared neighbours longlists history readcache
 SLOW_FILES += stale whosedata damage replicas unreadable converter start flags
 SLOW_FILES += upgrade format2 move migration transfer whole whose frommilo
 SLOW_FILES += deploy monitoring garbage backendgarbage flatdifferential flatoperators providerinformer multicluster
-SLOW_FILES += pastmodel keeping undelete
+SLOW_FILES += pastmodel keeping undelete billing consoles versions charts
 SLOW_TESTS = ^($(shell sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' $(SLOW_FILES:%=test/integration/%_test.go) | paste -s -d '|' -))$$
 
 # The integration tests run programs that Go's test cache knows nothing about.
@@ -43,9 +43,9 @@ test-race:
 	go test -count=1 -timeout=30m -race ./internal/... ./pkg/...
 	go test -count=1 -timeout=30m -race -run='$(RACE_TESTS)' ./test/integration
 
-# cert-manager and an operator in Python, on the flat cluster.
+# cert-manager and an operator in Python, on the flat cluster. OpenTofu, Argo CD and Helm, in a project.
 test-operators: build
-	go test -count=1 -timeout=40m -tags=operators -run=RealOperator ./test/integration
+	go test -count=1 -timeout=40m -tags=operators -run='RealOperator|RealTool' ./test/integration
 
 test-faults:
 	go test -count=1 -timeout=60m -parallel=3 -tags=faults -v ./test/faults
