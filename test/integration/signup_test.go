@@ -20,8 +20,8 @@ const (
 	ownMemberships = "/apis/tenantplane.io/v1alpha1/memberships"
 )
 
-func startWithSignUp(t *testing.T, flags ...string) *harness.Server {
-	s := harness.Start(t, append(flags, "--signup-plan=free")...)
+func startWithSignUp(t *testing.T) *harness.Server {
+	s := harness.Start(t, "--signup-plan=free")
 	s.Admin.Create("/apis/tenantplane.io/v1alpha1/plans", freePlan)
 	return s
 }
