@@ -18,7 +18,11 @@ import (
 var web = Tenant{UID: "web", Name: "web", Organization: "acme", OrganizationName: "acme"}
 
 func open(t *testing.T) *DB {
-	db, err := Open(Location{File: filepath.Join(t.TempDir(), "a name? #with %20 marks.db")})
+	return openFile(t, filepath.Join(t.TempDir(), "a name? #with %20 marks.db"))
+}
+
+func openFile(t *testing.T, file string) *DB {
+	db, err := Open(Location{File: file})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, db.Close()) })
 	require.NoError(t, db.Prepare(t.Context(), "ours"))
