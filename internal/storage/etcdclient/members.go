@@ -153,11 +153,16 @@ func (m *Members) use(sound statuses) {
 func soundOf(all statuses) (sound statuses, unsound map[string]error) {
 	sound, unsound = statuses{}, map[string]error{}
 	for endpoint, status := range all {
-		if isSound(status.Version) {
+		switch {
+		case status.Header.GetClusterId() == 0:
+			// kine's lists can lack a write from before their revision, and it cannot make a write depend on a second key. docs/growth.md has more.
+			unsound[endpoint] = fmt.Errorf("%s has no cluster ID, so it only imitates etcd, as kine does: "+
+				"a replica could miss a write there for good, such as a grant that is taken away; use etcd itself", endpoint)
+		case !isSound(status.Version):
+			unsound[endpoint] = fmt.Errorf("etcd at %s has version %q, whose watches can pass over writes: use 3.4.31, 3.5.13 or a later release", endpoint, status.Version)
+		default:
 			sound[endpoint] = status
-			continue
 		}
-		unsound[endpoint] = fmt.Errorf("etcd at %s has version %q, whose watches can pass over writes: use 3.4.31, 3.5.13 or a later release", endpoint, status.Version)
 	}
 	return sound, unsound
 }

@@ -43,3 +43,14 @@ func TestAMemberOfAnotherClusterIsLeftOut(t *testing.T) {
 		assert.ElementsMatch(t, test.used, slices.Collect(maps.Keys(test.answers)), name)
 	}
 }
+
+func TestAnImitationOfEtcdIsRefusedWhateverVersionItClaims(t *testing.T) {
+	sound, unsound := soundOf(statuses{
+		"etcd": {Header: &etcdserverpb.ResponseHeader{ClusterId: 1}, Version: "3.6.11"},
+		"kine": {Header: &etcdserverpb.ResponseHeader{}, Version: "3.6.11"},
+		"bare": {Version: "3.6.11"},
+	})
+	assert.Equal(t, []string{"etcd"}, slices.Collect(maps.Keys(sound)))
+	assert.ErrorContains(t, unsound["kine"], "only imitates etcd")
+	assert.ErrorContains(t, unsound["bare"], "only imitates etcd")
+}
