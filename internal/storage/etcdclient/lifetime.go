@@ -63,16 +63,21 @@ func (kv lifetimeKV) Get(ctx context.Context, key string, options ...clientv3.Op
 		defer request.Pause(ctx)()
 		return kv.KV.Get(ctx, key, options...)
 	}
+	response, err := ReadAll(ctx, kv, clientv3.OpGet(key, options...))
+	if err != nil {
+		return nil, err
+	}
+	found := (*clientv3.GetResponse)(response.Responses[0].GetResponseRange())
+	found.Header = response.Header
+	return found, nil
+}
+
+// ReadAll sends reads in one transaction. etcd's client repeats a read whose member has gone, but not a transaction, so this does.
+func ReadAll(ctx context.Context, kv clientv3.KV, reads ...clientv3.Op) (*clientv3.TxnResponse, error) {
 	for {
-		response, err := kv.Txn(ctx).Then(clientv3.OpGet(key, options...)).Commit()
-		if err == nil {
-			found := (*clientv3.GetResponse)(response.Responses[0].GetResponseRange())
-			found.Header = response.Header
-			return found, nil
-		}
-		// etcd's client repeats a read whose member has gone, but not a transaction.
+		response, err := kv.Txn(ctx).Then(reads...).Commit()
 		if !IsAway(err) || ctx.Err() != nil {
-			return nil, err
+			return response, err
 		}
 		time.Sleep(retryReadAfter)
 	}
