@@ -21,6 +21,8 @@ var (
 	ReadCacheEntries  = gauge("backend_read_cache_informers", "Informers that the read cache is running.")
 
 	MirrorBytes       = gauge("mirror_bytes", "The stored bytes that this replica holds in memory.")
+	MirrorDropped     = counter("mirror_dropped_bytes_total", "The stored bytes that this replica has let go of, to stay within --mirror-bytes.")
+	MirrorUnmeasured  = gauge("mirror_unmeasured", "The objects whose sizes this replica has yet to read, after its start.")
 	MirrorCurrent     = gauge("mirror_current", "1 while this replica can show that it has etcd's recent writes.")
 	HistoryBytes      = gauge("watch_history_bytes", "The size of the history that watches resume from.")
 	UnreadableObjects = counterVec("unreadable_objects_total", "Times that a stored object could not be decrypted, decoded or converted.", "group", "resource")

@@ -15,7 +15,6 @@ import (
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
-	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
@@ -50,7 +49,7 @@ func (g *Guard) findStored(ctx context.Context, prefixes []string, namespace str
 		for _, record := range records {
 			request.Yield(ctx)
 			at := g.Source.Mirror.Root.Parse(record.Key)
-			if namespace != "" && at.Namespace != namespace || !objects.MayMention(record, []byte(tenants.ProtectAnnotation)) {
+			if namespace != "" && at.Namespace != namespace || !objects.MayBeProtected(record) {
 				continue
 			}
 			switch object, err := g.Source.Metadata(ctx, record); {

@@ -120,11 +120,9 @@ func (c *Cluster) textsOfStored(ctx context.Context) (texts []string) {
 	if record == nil {
 		return nil
 	}
-	if _, isHeld := record.Held(); !isHeld {
-		record, _, _ = c.Source.Mirror.GetFromEtcd(ctx, record.Key, 0)
-		if record == nil {
-			return nil
-		}
+	record, err := c.Source.Mirror.WithValue(ctx, record, record.Revision)
+	if err != nil {
+		return nil
 	}
 	stored, err := c.Source.Plain(ctx, record)
 	if err != nil {

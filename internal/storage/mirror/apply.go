@@ -29,11 +29,11 @@ func (m *Mirror) apply(response *etcdserverpb.WatchResponse) error {
 			return errRestored // etcd had said that nothing happened here.
 		}
 		revision, m.lastEvent = event.Kv.ModRevision, event.Kv.ModRevision
-		record := newRecord(event.Kv, true)
+		record := newRecord(event.Kv)
 		at := m.Root.Parse(record.Key)
 		c := m.collectionLocked(at)
 		if !c.held {
-			record.value = nil
+			record = m.withoutValue(record)
 		}
 		change := Change{Revision: revision}
 		if event.Type == mvccpb.PUT {
@@ -48,6 +48,9 @@ func (m *Mirror) apply(response *etcdserverpb.WatchResponse) error {
 		organization := m.organizationOf(at, change)
 		m.witnesses.consider(record.Key, revision)
 		m.noteLocked(at, change)
+		if c.held && change.Old != nil && !isHeld(change.Old) && event.PrevKv != nil {
+			change.Old = newRecord(event.PrevKv) // etcd may compact it before a watcher or the follower gets to it.
+		}
 		if m.follower != nil {
 			m.follower.Changed(at, change, get)
 		}
@@ -57,6 +60,10 @@ func (m *Mirror) apply(response *etcdserverpb.WatchResponse) error {
 		if change.New == nil {
 			m.endLifetimeLocked(record.Key)
 		}
+		if change.New == nil && at.Resource == kinds.Projects {
+			m.residents.forgetIfEmpty(at.Name)
+		}
+		m.makeRoomLocked(at.Segment)
 	}
 	m.advanceLocked(revision)
 	return nil
@@ -81,12 +88,7 @@ func organizationOfNamespace(at keys.Location) string {
 func (m *Mirror) noteLocked(at keys.Location, change Change) {
 	c := m.collectionLocked(at)
 	c.lastChange = max(c.lastChange, change.Revision)
-	if change.Old != nil {
-		c.objects, c.bytes = c.objects-1, c.bytes-change.Old.Size
-	}
-	if change.New != nil {
-		c.objects, c.bytes = c.objects+1, c.bytes+change.New.Size
-	}
+	m.countLocked(at, change.Old, change.New)
 	if m.IsMarker(at) {
 		m.noteMarkerLocked(at, change)
 	}

@@ -3,12 +3,9 @@ package mirror
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"iter"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	etcdmetrics "k8s.io/apiserver/pkg/storage/etcd3/metrics"
 
@@ -23,19 +20,8 @@ type Snapshot struct {
 	// Count is how many records there are.
 	Count   int64
 	Records iter.Seq2[*Record, error]
-	// InMemory is all of Records, unless they come from etcd.
+	// InMemory is all of Records as the mirror has them, unless their keys come from etcd too.
 	InMemory []*Record
-}
-
-// SnapshotOf presents records that are in memory.
-func SnapshotOf(records []*Record, revision int64) Snapshot {
-	return Snapshot{Revision: revision, Count: int64(len(records)), InMemory: records, Records: func(yield func(*Record, error) bool) {
-		for _, record := range records {
-			if !yield(record, nil) {
-				return
-			}
-		}
-	}}
 }
 
 // Query is a read from etcd.
@@ -82,7 +68,7 @@ func (m *Mirror) ReadEtcd(ctx context.Context, q Query) (Snapshot, error) {
 		defer release()
 		for err == nil {
 			for _, kv := range page.Kvs {
-				if !yield(newRecord(kv, true), nil) {
+				if !yield(newRecord(kv), nil) {
 					return
 				}
 			}
@@ -103,7 +89,7 @@ func (m *Mirror) sizePage(q Query, from string, wanted int64) (limit, bytes int6
 		if !q.Span.contains(record.Key) {
 			return false
 		}
-		limit, bytes = limit+1, bytes+record.Size
+		limit, bytes = limit+1, bytes+record.likelySize()
 		return limit < wanted && bytes < pageBytes
 	})
 	if bytes < pageBytes {
@@ -132,25 +118,3 @@ func (m *Mirror) GetFromEtcd(ctx context.Context, key string, revision int64) (*
 	}
 	return nil, snapshot.Revision, nil
 }
-
-// WithValue returns a record that holds its value: the same one or, from etcd, its equal.
-// The record must have been current at the revision, which etcd may keep for longer than the record's own.
-func (m *Mirror) WithValue(ctx context.Context, record *Record, revision int64) (*Record, error) {
-	if _, held := record.Held(); held {
-		return record, nil
-	}
-	defer request.Pause(ctx)()
-	type fromEtcd struct{}
-	return Share(record, fromEtcd{}, func() (*Record, error) {
-		// Others may be waiting for this read, so it depends on no one request's budget or tenant.
-		ctx, cancel := context.WithTimeout(context.Background(), readTimeout)
-		defer cancel()
-		found, _, err := m.GetFromEtcd(ctx, record.Key, revision)
-		if errors.Is(err, rpctypes.ErrCompacted) || err == nil && found == nil {
-			return nil, fmt.Errorf("%w: %d", ErrExpired, revision)
-		}
-		return found, err
-	})
-}
-
-const readTimeout = 10 * time.Second

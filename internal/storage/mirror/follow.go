@@ -37,6 +37,7 @@ func (m *Mirror) Run(ctx context.Context) {
 	running.Go(func() {
 		if m.Await(ctx, 0) == nil {
 			running.Go(func() { m.keepProving(ctx) })
+			running.Go(func() { m.measureAll(ctx) })
 			wait.UntilWithContext(ctx, m.upkeep, upkeepEvery)
 		}
 	})
@@ -73,13 +74,8 @@ func (m *Mirror) upkeep(context.Context) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.history.expire(time.Now())
-	var held int64
-	for _, c := range m.collections {
-		if c.held {
-			held += c.bytes
-		}
-	}
-	metrics.MirrorBytes.Set(float64(held))
+	metrics.MirrorBytes.Set(float64(m.heldBytes))
+	metrics.MirrorUnmeasured.Set(float64(m.unmeasured.total.Load()))
 	metrics.HistoryBytes.Set(float64(m.history.bytes))
 }
 
@@ -91,7 +87,7 @@ func (m *Mirror) follow(ctx context.Context, patience time.Duration) error {
 	var running sync.WaitGroup
 	running.Go(func() { stop(m.awaitTrouble(ctx, patience)) })
 	// It starts at the last event, and not after it. etcd reports no progress to a watch that starts in the future.
-	stream, err := m.openWatch(ctx, m.lastEvent, false)
+	stream, err := m.openWatch(ctx, m.lastEvent)
 	if err == nil {
 		running.Go(func() { m.askForProgress(ctx, stream) })
 		err = m.receive(ctx, stream)
@@ -119,7 +115,7 @@ func (m *Mirror) awaitTrouble(ctx context.Context, patience time.Duration) error
 	}
 }
 
-func (m *Mirror) openWatch(ctx context.Context, start int64, withOldValues bool) (etcdserverpb.Watch_WatchClient, error) {
+func (m *Mirror) openWatch(ctx context.Context, start int64) (etcdserverpb.Watch_WatchClient, error) {
 	watches := etcdserverpb.NewWatchClient(m.client.ActiveConnection())
 	if m.Embedded != nil {
 		watches = m.Embedded.Watches()
@@ -130,7 +126,7 @@ func (m *Mirror) openWatch(ctx context.Context, start int64, withOldValues bool)
 	}
 	all := Prefix(string(m.Root))
 	return stream, stream.Send(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{
-		CreateRequest: &etcdserverpb.WatchCreateRequest{Key: []byte(all.Key), RangeEnd: []byte(all.end()), StartRevision: start, PrevKv: withOldValues},
+		CreateRequest: &etcdserverpb.WatchCreateRequest{Key: []byte(all.Key), RangeEnd: []byte(all.end()), StartRevision: start, PrevKv: true},
 	}})
 }
 

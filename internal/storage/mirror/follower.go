@@ -47,7 +47,7 @@ func (m *Mirror) Replay(ctx context.Context, after, upTo int64, visit func([]Cha
 	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	stream, err := m.openWatch(ctx, after+1, true)
+	stream, err := m.openWatch(ctx, after+1)
 	if err != nil {
 		return err
 	}
@@ -82,10 +82,10 @@ func visitEvents(events []*mvccpb.Event, upTo int64, visit func([]Change) error)
 			break
 		}
 		if event.Type == mvccpb.PUT {
-			change.New = newRecord(event.Kv, true)
+			change.New = newRecord(event.Kv)
 		}
 		if event.PrevKv != nil {
-			change.Old = newRecord(event.PrevKv, true)
+			change.Old = newRecord(event.PrevKv)
 		} else if change.New == nil || change.New.Created != change.Revision {
 			return ErrCompacted
 		}

@@ -112,6 +112,20 @@ func (h *history) add(at keys.Location, organization string, c *collection, chan
 	}
 }
 
+// swap makes the change that wrote a record let go of it. Its cost leaves the record out, as the mirror's.
+func (h *history) swap(at keys.Location, old, next *Record) {
+	l := h.logs[logName(at, "")]
+	if l == nil {
+		return
+	}
+	first := sort.Search(len(l.entries), func(i int) bool { return l.entries[i].Revision >= old.Revision })
+	for i := first; i < len(l.entries) && l.entries[i].Revision == old.Revision; i++ {
+		if l.entries[i].New != nil && l.entries[i].Key() == old.Key {
+			l.entries[i].New = next
+		}
+	}
+}
+
 func (h *history) resize(l *log, by int64) {
 	l.bytes, h.bytes = l.bytes+by, h.bytes+by
 	heap.Fix(&h.bySize, l.index)

@@ -7,6 +7,7 @@ import (
 	"k8s.io/utils/third_party/forked/golang/btree"
 
 	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
+	"github.com/tenantplane/tenantplane/internal/storage/keys"
 )
 
 const (
@@ -18,11 +19,32 @@ const (
 // keysPage is zero, for the default, except in a test.
 var keysPage int64
 
+// The first load reads about startBytes of the values that may be dropped. So a small installation has nothing left to measure.
+const startBytes = 64 << 20
+
 // load reads every key at one revision, and then brings the mirror to that state in one step.
 func (m *Mirror) load(ctx context.Context) error {
-	loaded := newTree()
-	revision, err := etcdclient.Scan{Prefix: string(m.Root), KeysPage: keysPage}.Each(ctx, m.client, func(kv *mvccpb.KeyValue) error {
-		loaded.ReplaceOrInsert(m.reuseOrRecord(kv))
+	loaded, isFirst, toRead := newTree(), !m.HasSynced(), min(m.Bytes, startBytes)
+	scan := etcdclient.Scan{Prefix: string(m.Root), KeysPage: keysPage}
+	// A later load compares every value that it can, since etcd may have been restored.
+	scan.KeyIsEnough = func(kv *mvccpb.KeyValue) bool {
+		switch {
+		case !isFirst || !m.mayDrop(m.Root.Parse(string(kv.Key))):
+			return false
+		case toRead > 0:
+			toRead -= residentOverhead // Its size is known only once its page has been read.
+			return false
+		default:
+			loaded.ReplaceOrInsert(newUnmeasured(kv))
+			return true
+		}
+	}
+	revision, err := scan.Each(ctx, m.client, func(kv *mvccpb.KeyValue) error {
+		at := m.Root.Parse(string(kv.Key))
+		if m.mayDrop(at) {
+			toRead -= int64(len(kv.Value))
+		}
+		loaded.ReplaceOrInsert(m.reuseOrRecord(at, kv))
 		return nil
 	})
 	if err != nil {
@@ -33,11 +55,15 @@ func (m *Mirror) load(ctx context.Context) error {
 }
 
 // reuseOrRecord keeps a second load from doubling the memory.
-func (m *Mirror) reuseOrRecord(kv *mvccpb.KeyValue) *Record {
-	if old := m.Get(string(kv.Key)); old != nil && old.matches(kv) {
+func (m *Mirror) reuseOrRecord(at keys.Location, kv *mvccpb.KeyValue) *Record {
+	switch old := m.Get(string(kv.Key)); {
+	case old != nil && old.IsMeasured() && old.matches(kv):
 		return old
+	case !m.Holds(at.CollectionResource()), m.HasSynced() && m.mayDrop(at):
+		return m.withoutValue(newRecord(kv))
+	default:
+		return newRecord(kv)
 	}
-	return newRecord(kv, m.Holds(m.Root.Parse(string(kv.Key)).CollectionResource()))
 }
 
 // replace tells the subscribers what differs. What happened in between is not known, so every
@@ -72,6 +98,7 @@ func (m *Mirror) replace(loaded *btree.BTree[*Record], revision int64) {
 		c.recent, c.bytes, c.evicted = nil, 0, 0
 	}
 	m.records, m.history, m.lastEvent = loaded, newHistory(m.HistoryBytes, revision), revision
+	m.makeRoomLocked("")
 	for _, c := range m.collections {
 		c.evicted, c.evictedAtPlatform, c.lastChange = 0, 0, min(c.lastChange, revision)
 	}

@@ -1,7 +1,7 @@
 // Package mirror keeps a copy of etcd's keys and stored bytes in memory, from one watch.
 //
-// It never decrypts or decodes, so nothing that a tenant stores can make it fail, and its
-// size is the size of the data. It also keeps a history of changes, from which watches resume.
+// It never decrypts or decodes, so nothing that a tenant stores can make it fail. It has every key, and the values of
+// the projects that were used last. It also keeps a history of changes, from which watches resume.
 package mirror
 
 import (
@@ -31,6 +31,13 @@ type Options struct {
 	HistoryBytes int64
 	// Holds reports whether a resource's values are kept in memory. Of the others, only the keys and sizes are.
 	Holds func(schema.GroupResource) bool
+	// MayDrop, if set, picks the keys of projects whose values share Bytes. Those of the project that was used longest ago go first.
+	MayDrop func(keys.Location) bool
+	Bytes   int64
+	// HintsOf, if set, says what to remember of a value that is not held.
+	HintsOf func(stored []byte) Hints
+	// OnMeasured, if set, is told the size of a record that subscribers have counted with none. It runs under the mirror's lock.
+	OnMeasured func(at keys.Location, size int64)
 	// Markers is the resource whose objects put their projects in circles.
 	Markers schema.GroupResource
 	// Embedded is nil for an outside etcd.
@@ -73,6 +80,9 @@ type Mirror struct {
 	records     *btree.BTree[*Record]
 	collections map[string]*collection
 	history     *history
+	heldBytes   int64
+	residents   residents
+	unmeasured  unmeasured
 	subscribers []*Subscriber
 	follower    Follower
 	circles     map[string]*circle
@@ -132,6 +142,8 @@ func New(client *clientv3.Client, options Options) *Mirror {
 		circles:       map[string]*circle{},
 		circlesOf:     map[string][]string{},
 		records:       newTree(),
+		residents:     residents{byName: map[string]*resident{}},
+		unmeasured:    unmeasured{turn: make(chan struct{}, 1)},
 		collections:   map[string]*collection{},
 		history:       newHistory(options.HistoryBytes, 0),
 		advanced:      make(chan struct{}),
@@ -155,7 +167,7 @@ func (m *Mirror) Paused(read func(revision int64)) {
 // HasSynced reports whether the mirror has loaded.
 func (m *Mirror) HasSynced() bool { return m.Revision() > 0 }
 
-// Get returns the record under a key, or nil.
+// Get returns the record under a key, or nil. Like those of List, it may not hold its value.
 func (m *Mirror) Get(key string) *Record {
 	m.mu.RLock()
 	defer m.mu.RUnlock()

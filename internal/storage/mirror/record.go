@@ -19,27 +19,68 @@ type Record struct {
 	Key string
 	// Revision is the one that wrote this version, and Created the one that made the key.
 	Revision, Created int64
-	Size              int64
+	// Size is zero until the record is measured.
+	Size int64
 
-	value []byte // Nil if the mirror does not hold this resource's values.
+	value []byte // Nil if the mirror does not hold it.
 	// shared is weak, so what requests have decoded is never part of the live heap for long.
 	shared atomic.Pointer[weak.Pointer[shelf]]
+	// hints are set only if there is no value.
+	hints        Hints
+	isUnmeasured bool
 }
 
-func newRecord(kv *mvccpb.KeyValue, hold bool) *Record {
-	record := &Record{Key: string(kv.Key), Revision: kv.ModRevision, Created: kv.CreateRevision, Size: int64(len(kv.Value))}
-	if hold {
-		record.value = kv.Value
+// Hints are what the mirror remembers of a value that it does not hold. Options.HintsOf gives the bits their meaning.
+type Hints uint8
+
+// everyHint is for a value that nobody has looked at.
+const everyHint = ^Hints(0)
+
+func newRecord(kv *mvccpb.KeyValue) *Record {
+	return &Record{Key: string(kv.Key), Revision: kv.ModRevision, Created: kv.CreateRevision, Size: int64(len(kv.Value)), value: kv.Value}
+}
+
+// newUnmeasured takes a key that was read without its value.
+func newUnmeasured(kv *mvccpb.KeyValue) *Record {
+	return &Record{Key: string(kv.Key), Revision: kv.ModRevision, Created: kv.CreateRevision, hints: everyHint, isUnmeasured: true}
+}
+
+func (m *Mirror) withoutValue(r *Record) *Record {
+	bare := &Record{Key: r.Key, Revision: r.Revision, Created: r.Created, Size: r.Size, hints: everyHint}
+	if m.HintsOf != nil {
+		bare.hints = m.HintsOf(r.value)
 	}
-	return record
+	return bare
 }
 
 // Held returns the stored bytes, if they are in memory.
-func (r *Record) Held() ([]byte, bool) { return r.value, r.value != nil || r.Size == 0 }
+func (r *Record) Held() ([]byte, bool) {
+	return r.value, r.value != nil || r.Size == 0 && !r.isUnmeasured
+}
 
-// matches compares the values too, if the record holds its own.
+// Hints takes a record that does not hold its value.
+func (r *Record) Hints() Hints { return r.hints }
+
+// IsMeasured is false until the mirror has seen the value once.
+func (r *Record) IsMeasured() bool { return !r.isUnmeasured }
+
+// likelySize is for a caller that must make room for the value before it reads it.
+func (r *Record) likelySize() int64 {
+	const large = 256 << 10
+	if r.isUnmeasured {
+		return large
+	}
+	return r.Size
+}
+
+// isVersion takes nil for a key that is empty.
+func (r *Record) isVersion(other *Record) bool {
+	return other != nil && r.Revision == other.Revision && r.Created == other.Created
+}
+
+// matches compares as much as the record knows.
 func (r *Record) matches(kv *mvccpb.KeyValue) bool {
-	return r.Revision == kv.ModRevision && r.Created == kv.CreateRevision && r.Size == int64(len(kv.Value)) &&
+	return r.Revision == kv.ModRevision && r.Created == kv.CreateRevision && (r.isUnmeasured || r.Size == int64(len(kv.Value))) &&
 		(r.value == nil || bytes.Equal(r.value, kv.Value))
 }
 

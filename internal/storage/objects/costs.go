@@ -2,6 +2,7 @@ package objects
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 
@@ -52,10 +53,17 @@ func (d *decoder) makeRoomFor(ctx context.Context, record *mirror.Record) (int64
 }
 
 // makeRoomToChange is makeRoomFor, for a write that will read the object under a key.
-func (d *decoder) makeRoomToChange(ctx context.Context, key string) (err error) {
-	if record := d.mirror.Get(key); record != nil {
-		_, err = d.makeRoomFor(ctx, record)
+func (s *Store) makeRoomToChange(ctx context.Context, key string) error {
+	record := s.mirror.Get(key)
+	if record == nil {
+		return nil
 	}
+	if s.held {
+		// Only its value tells what it takes once decoded. The write's own read reports a failure.
+		valued, _ := s.mirror.WithValue(ctx, record, record.Revision)
+		record = cmp.Or(valued, record)
+	}
+	_, err := s.makeRoomFor(ctx, record)
 	return err
 }
 

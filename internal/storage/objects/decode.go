@@ -1,7 +1,6 @@
 package objects
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -98,6 +97,11 @@ func setRevision(object metav1.Object, revision int64) {
 	object.SetResourceVersion(strconv.FormatInt(revision, 10))
 }
 
+func isHeld(record *mirror.Record) bool {
+	_, held := record.Held()
+	return held
+}
+
 // Plain returns a held record's value, decrypted.
 func (s Source) Plain(ctx context.Context, record *mirror.Record) ([]byte, error) {
 	return decrypt(ctx, s.TransformerOf(s.Mirror.Root.Parse(record.Key).Resource), record)
@@ -114,13 +118,9 @@ var ErrMayPass = errors.New("it cannot be read just now")
 
 // Metadata reads only a record's metadata, which needs no converter.
 func (s Source) Metadata(ctx context.Context, record *mirror.Record) (*metav1.ObjectMeta, error) {
-	if _, held := record.Held(); !held {
-		latest, _, err := s.Mirror.GetFromEtcd(ctx, record.Key, 0)
-		if latest == nil || latest.Revision != record.Revision {
-			// A newer object may name an owner that the mirror has yet to see.
-			return nil, fmt.Errorf("%w: %w", ErrMayPass, cmp.Or(err, errors.New("it has just changed")))
-		}
-		record = latest
+	record, err := s.Mirror.WithValue(ctx, record, record.Revision)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrMayPass, err)
 	}
 	object, err := metadataOf(ctx, s.TransformerOf(s.Mirror.Root.Parse(record.Key).Resource), record)
 	if err != nil && needsKeyService(record) {

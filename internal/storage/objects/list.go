@@ -58,7 +58,7 @@ type listing struct {
 func (l listing) fillNext(ctx context.Context, first mirror.Snapshot, list runtime.Object) error {
 	if records := first.InMemory; records != nil {
 		next := sort.Search(len(records), func(i int) bool { return records[i].Key > l.pages.After })
-		return l.fill(ctx, mirror.SnapshotOf(records[next:], first.Revision), list)
+		return l.fill(ctx, l.mirror.SnapshotOf(ctx, records[next:], first.Revision), list)
 	}
 	l.query.Revision = first.Revision
 	if l.pages.After != "" {
@@ -123,8 +123,8 @@ func (s *Store) snapshot(ctx context.Context, query mirror.Query, resourceVersio
 		if err := s.awaitRevision(ctx, atLeast); err != nil {
 			return mirror.Snapshot{}, err
 		}
-		snapshot := mirror.SnapshotOf(s.mirror.List(query.Span))
-		return snapshot, s.source.CheckTenantLasts(ctx)
+		records, revision := s.mirror.List(query.Span)
+		return s.mirror.SnapshotOf(ctx, records, revision), s.source.CheckTenantLasts(ctx)
 	}
 	if query.Revision != 0 {
 		if err := s.mirror.CheckLastsSince(LifetimeOf(ctx, s.mirror.Root), query.Revision); err != nil {
@@ -158,10 +158,6 @@ func (s *Store) fillPage(ctx context.Context, snapshot mirror.Snapshot, predicat
 		if !s.keeps(record) {
 			request.Yield(ctx)
 			continue
-		}
-		record, err := s.mirror.WithValue(ctx, record, snapshot.Revision)
-		if err != nil {
-			return p, err
 		}
 		heap, err := s.makeRoomFor(ctx, record)
 		if err != nil {

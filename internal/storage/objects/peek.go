@@ -6,10 +6,11 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
+	"github.com/tenantplane/tenantplane/internal/tenants"
 )
 
 // These look at stored bytes to rule an object out without decoding it.
-// For a value that is encrypted, not held, or in another encoding, the answer is always yes.
+// For a value that is encrypted or in another encoding, the answer is always yes.
 
 // The numbers of fields in Kubernetes' protobuf encoding.
 const (
@@ -27,13 +28,47 @@ func MayContain(record *mirror.Record, text []byte) bool {
 	return mayContain(stored, text)
 }
 
-// MayMention is MayContain for text that a user wrote, which protobuf stores as it is too.
-func MayMention(record *mirror.Record, text []byte) bool {
-	stored, _ := record.Held()
-	if bytes.HasPrefix(stored, protobufPrefix) {
-		return bytes.Contains(stored, text)
+// What the mirror remembers of a value that it drops, so that a search need not read it again.
+const (
+	hintOwnedOrDeleting mirror.Hints = 1 << iota
+	hintProtected
+	hintEncrypted
+)
+
+// HintsOf is for the mirror.
+func HintsOf(stored []byte) (hints mirror.Hints) {
+	if mayBeOwnedOrDeleting(stored) {
+		hints |= hintOwnedOrDeleting
 	}
-	return mayContain(stored, text)
+	if mayBeProtected(stored) {
+		hints |= hintProtected
+	}
+	if isEncrypted(stored) {
+		hints |= hintEncrypted
+	}
+	return hints
+}
+
+// peek asks the value if the record holds it, and otherwise the hint that the same question left.
+func peek(record *mirror.Record, ask func(stored []byte) bool, hint mirror.Hints) bool {
+	if stored, held := record.Held(); held {
+		return ask(stored)
+	}
+	return record.Hints()&hint != 0
+}
+
+func isEncrypted(stored []byte) bool { return bytes.HasPrefix(stored, encryptedPrefix) }
+
+// MayBeProtected reports false only for an object that lacks the annotation.
+func MayBeProtected(record *mirror.Record) bool { return peek(record, mayBeProtected, hintProtected) }
+
+var protectAnnotation = []byte(tenants.ProtectAnnotation)
+
+func mayBeProtected(stored []byte) bool {
+	if bytes.HasPrefix(stored, protobufPrefix) {
+		return bytes.Contains(stored, protectAnnotation) // Protobuf stores text as it is too.
+	}
+	return mayContain(stored, protectAnnotation)
 }
 
 func mayContain(stored, text []byte) bool {
@@ -42,8 +77,7 @@ func mayContain(stored, text []byte) bool {
 
 // MayBeOwnedOrDeleting reports false only for an object that has no ownerReferences and no deletionTimestamp.
 func MayBeOwnedOrDeleting(record *mirror.Record) bool {
-	stored, _ := record.Held()
-	return mayBeOwnedOrDeleting(stored)
+	return peek(record, mayBeOwnedOrDeleting, hintOwnedOrDeleting)
 }
 
 func mayBeOwnedOrDeleting(stored []byte) bool {

@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/cbor"
 	kjson "k8s.io/apimachinery/pkg/runtime/serializer/json"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
+
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 )
 
 func TestOnlyAnObjectWithNoOwnerAndNoDeletionIsRuledOut(t *testing.T) {
@@ -45,4 +47,16 @@ func TestOnlyAnObjectWithNoOwnerAndNoDeletionIsRuledOut(t *testing.T) {
 	}
 	assert.True(t, mayBeOwnedOrDeleting([]byte("k8s:enc:aesgcm:v1:key:...")), "encrypted")
 	assert.True(t, mayBeOwnedOrDeleting(nil), "not held")
+}
+
+func TestWhatIsRememberedOfADroppedValue(t *testing.T) {
+	for stored, want := range map[string]mirror.Hints{
+		`{"metadata":{"name":"x"}}`:                                      0,
+		`{"metadata":{"ownerReferences":[{}]}}`:                          hintOwnedOrDeleting,
+		`{"metadata":{"annotations":{"tenantplane.io/protect":"true"}}}`: hintProtected,
+		"k8s\x00 tenantplane.io/protect":                                 hintProtected,
+		"k8s:enc:aesgcm:v1:key:...":                                      hintOwnedOrDeleting | hintProtected | hintEncrypted,
+	} {
+		assert.Equal(t, want, HintsOf([]byte(stored)), stored)
+	}
 }

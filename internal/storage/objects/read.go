@@ -61,8 +61,9 @@ func (s *Store) find(ctx context.Context, key, resourceVersion string) (*mirror.
 		if err := s.awaitRevision(ctx, atLeast); err != nil {
 			return nil, err
 		}
-		record := s.mirror.Get(key)
-		return record, s.source.CheckTenantLasts(ctx)
+		if record := s.mirror.Get(key); record == nil || isHeld(record) {
+			return record, s.source.CheckTenantLasts(ctx)
+		}
 	}
 	record, revision, err := s.mirror.GetFromEtcd(ctx, key, 0)
 	if err == nil && revision < atLeast {

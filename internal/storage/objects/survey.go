@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"iter"
+	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -34,31 +35,25 @@ type Stored struct {
 // The prefix must lie in one collection. If wanted is not nil, it picks among the keys.
 func (s Source) Survey(ctx context.Context, prefix string, wanted func(keys.Location) bool) iter.Seq2[Stored, error] {
 	return func(yield func(Stored, error) bool) {
-		snapshot, err := s.everything(ctx, prefix)
-		if err != nil {
+		if _, err := s.Mirror.CatchUp(ctx); err != nil {
 			yield(Stored{}, err)
 			return
 		}
-		for record, err := range snapshot.Records {
+		records, revision := s.Mirror.List(mirror.Prefix(prefix))
+		if wanted != nil {
+			records = slices.DeleteFunc(records, func(record *mirror.Record) bool { return !wanted(s.Mirror.Root.Parse(record.Key)) })
+		}
+		for record, err := range s.Mirror.SnapshotOf(ctx, records, revision).Records {
 			if err := cmp.Or(err, ctx.Err()); err != nil {
 				yield(Stored{}, err)
 				return
 			}
 			request.Yield(ctx)
-			if at := s.Mirror.Root.Parse(record.Key); (wanted == nil || wanted(at)) && !yield(s.describe(ctx, at, record), nil) {
+			if !yield(s.describe(ctx, s.Mirror.Root.Parse(record.Key), record), nil) {
 				return
 			}
 		}
 	}
-}
-
-func (s Source) everything(ctx context.Context, prefix string) (mirror.Snapshot, error) {
-	span := mirror.Prefix(prefix)
-	if !s.Mirror.Holds(s.Mirror.Root.Parse(prefix).CollectionResource()) {
-		return s.Mirror.ReadEtcd(ctx, mirror.Query{Span: span})
-	}
-	_, err := s.Mirror.CatchUp(ctx)
-	return mirror.SnapshotOf(s.Mirror.List(span)), err
 }
 
 func (s Source) describe(ctx context.Context, at keys.Location, record *mirror.Record) Stored {
@@ -73,8 +68,8 @@ func (s Source) describe(ctx context.Context, at keys.Location, record *mirror.R
 
 // KeyOf names the key of a stored value. It reads upstream's prefix, which is k8s:enc:PROVIDER:VERSION:NAME: .
 func KeyOf(stored []byte) string {
-	rest, isEncrypted := bytes.CutPrefix(stored, encryptedPrefix)
-	if !isEncrypted {
+	rest, hasKey := bytes.CutPrefix(stored, encryptedPrefix)
+	if !hasKey {
 		return NoKey
 	}
 	const maxPrefix = 512

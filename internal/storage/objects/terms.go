@@ -118,5 +118,5 @@ func (s *Store) circleSnapshot(ctx context.Context, terms Terms, query mirror.Qu
 		return nil, mirror.Snapshot{}, err
 	}
 	list, err := s.mirror.ListCircle(terms.Circle(), query.Span, query.Revision, query.From)
-	return s.within(ctx, terms, list.Then, list.Now), mirror.SnapshotOf(list.Records, list.Revision), err
+	return s.within(ctx, terms, list.Then, list.Now), s.mirror.SnapshotOf(ctx, list.Records, list.Revision), err
 }

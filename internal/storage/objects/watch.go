@@ -117,7 +117,7 @@ func (s *Store) Watch(ctx context.Context, key string, opts storage.ListOptions)
 			err = w.becomeGuests(ctx, terms, span, changes)
 		}
 		if err == nil && wantsInitial {
-			err = w.sendInitial(ctx, span, initial, changes, opts.SendInitialEvents != nil)
+			err = w.sendInitial(ctx, initial, changes, opts.SendInitialEvents != nil)
 		}
 		initial = nil
 		if err == nil {
@@ -143,17 +143,9 @@ func (s *Store) awaitStart(ctx context.Context, resourceVersion string, since in
 	return nil
 }
 
-func (w *stream) sendInitial(ctx context.Context, span mirror.Span, records []*mirror.Record, changes *mirror.Watcher, markEnd bool) error {
+func (w *stream) sendInitial(ctx context.Context, records []*mirror.Record, changes *mirror.Watcher, markEnd bool) error {
 	revision := changes.Since
-	snapshot := mirror.SnapshotOf(records, revision)
-	if !w.held && len(records) > 0 && changes.Circle.Name == "" {
-		var err error
-		snapshot, err = w.mirror.ReadEtcd(ctx, mirror.Query{Span: span, Revision: revision})
-		if err != nil {
-			return err
-		}
-	}
-	for record, err := range snapshot.Records {
+	for record, err := range w.mirror.SnapshotOf(ctx, records, revision).Records {
 		if err != nil {
 			return err
 		}
