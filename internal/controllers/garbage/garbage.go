@@ -62,8 +62,12 @@ type collector struct {
 	tenants map[scope.Scope]*tenant
 }
 
-// Collect is the controller. The mirror must have loaded.
+// Collect is the controller.
 func (options Options) Collect(ctx context.Context) {
+	// Until then, it would have to read every object to learn which have owners.
+	if options.Source.Mirror.AwaitMeasured(ctx) != nil {
+		return
+	}
 	c := &collector{
 		Options: options,
 		marks:   marks{Source: options.Source},

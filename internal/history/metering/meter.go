@@ -56,6 +56,8 @@ type reading struct {
 	database.Reading
 	// isEventful is false if the project has only been looked at.
 	isEventful bool
+	// isRough is true if it was weighed before the mirror knew every size.
+	isRough bool
 }
 
 // Serve is the step that puts a request on its project's bill. It comes once the request is authorized.
@@ -118,6 +120,7 @@ func (m *Meter) look(r *reading) {
 }
 
 func (m *Meter) weigh(r *reading, project scope.Scope) {
+	r.isRough = !m.Source.Mirror.IsMeasured()
 	_, r.LastStored = m.Usage.Totals(project, schema.GroupResource{})
 	r.MostStored = max(r.MostStored, r.LastStored)
 }
@@ -152,6 +155,9 @@ const keptFor = 400 * 24 * time.Hour
 
 // RunController is for one replica. It first looks at every project.
 func (m *Meter) RunController(ctx context.Context) {
+	if m.Source.Mirror.AwaitMeasured(ctx) != nil {
+		return
+	}
 	m.Directory.Projects.OnChange(ctx, func(name string) {
 		m.awaitRoom(ctx)
 		m.lookAt(m.Directory.Cached(scope.ForProject(name)))

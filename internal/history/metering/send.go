@@ -84,6 +84,12 @@ func (m *Meter) sendWaiting(ctx context.Context) error {
 // newsIn leaves out what would only repeat a project's last row, so that an idle project gets none.
 func (m *Meter) newsIn(ctx context.Context, readings []*reading) (news []*database.Reading, _ error) {
 	for _, r := range readings {
+		if r.isRough {
+			if err := m.Source.Mirror.Measure(ctx, r.Project.Name); err != nil {
+				return nil, err
+			}
+			m.look(r)
+		}
 		if !r.isEventful {
 			last, err := m.DB.LastMetered(ctx, r.Project.UID)
 			if err != nil {

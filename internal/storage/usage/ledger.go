@@ -134,6 +134,14 @@ func (l *Ledger) Record(at keys.Location, change mirror.Change) {
 	}
 }
 
+// Measured counts the size of an object that Record had to count with none.
+func (l *Ledger) Measured(at keys.Location, size int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.charge(at.Scope(), at.Resource, Amount{Bytes: size})
+	l.chargeOwner(at.Segment, at.Resource, size)
+}
+
 func (l *Ledger) charge(s scope.Scope, resource schema.GroupResource, delta Amount) {
 	lines := l.accounts[s]
 	at := slices.IndexFunc(lines, func(line line) bool { return line.resource.Value() == resource })
