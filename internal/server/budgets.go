@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"math"
 	"syscall"
 
@@ -22,6 +23,9 @@ func limitMemory() int64 {
 	}
 	return limit
 }
+
+// mirrorsShareOf leaves half of the memory limit to requests, since garbage grows to the size of what is kept.
+func mirrorsShareOf(memory int64) int64 { return cmp.Or(memory, math.MaxInt64) / 4 }
 
 // openFiles returns how many the process may have. Go has raised that as far as it can.
 func openFiles() int64 {

@@ -53,6 +53,7 @@ func (a *assembly) steps(upstream func(http.Handler) http.Handler) []request.Ste
 		{Name: "guard", Serve: a.guard.Serve},
 		{Name: "same tenant", Serve: lifetime.Steps{Source: a.source}.Check},
 		{Name: "charge", Serve: a.fairness.Charge},
+		{Name: "use", Serve: a.tenancy.NoteUse},
 		{Name: "flat write", When: flat.IsVisit, Serve: a.flat.TranslateWrite},
 		{Name: "streams", Serve: a.streams.Serve},
 		{Name: "paging", Serve: paging.Serve},

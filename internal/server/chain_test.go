@@ -32,6 +32,8 @@ func TestTheOrderOfSteps(t *testing.T) {
 		{first: "empty kind's charge", later: []string{"empty kind"}, because: "its watch counts as any other"},
 		{first: "empty kind", later: []string{"guard"}, because: "the guard knows no such kind"},
 		{first: "charge", later: []string{"flat write"}, because: "a body is bounded and paid for before it is decoded"},
+		{first: "charge", later: []string{"use"}, because: "a request that is refused keeps nothing in memory"},
+		{first: "use", later: []string{"project APIs", "paging"}, because: "their limits need the sizes"},
 		{first: "flat write", later: []string{"paging"}, because: "a selector is translated once, and not for each page"},
 		{first: "scope", later: []string{"gate", "state", "upstream"}, because: "the rest sees a scope, and an ordinary Kubernetes path"},
 		{first: "gate", later: []string{"upstream"}, because: "nobody signs in or is authorized on stale grants"},

@@ -85,6 +85,7 @@ type assembly struct {
 	credentials *credentials.Files
 	out         io.Writer
 	embedded    *embeddedetcd.Embedded // Nil with --etcd-servers.
+	mirrorBytes int64
 	budgets     *budget.Book
 	connections *connections.Table
 	// stopping ends when a shutdown can wait for requests no longer.

@@ -43,6 +43,7 @@ type options struct {
 	endpoints          backends.Endpoints
 	etcdQuota          resource.QuantityValue
 	assumedQuota       resource.QuantityValue
+	mirrorBytes        resource.QuantityValue
 	historyBytes       resource.QuantityValue
 	historyDatabase    secretFlag
 	limits             limits.Defaults
@@ -97,6 +98,8 @@ func (o *options) flags() (sections cliflag.NamedFlagSets) {
 	fs.StringVar(&o.backups.Folder, "backup-dir", "", "A directory to back embedded etcd up to, on a schedule.")
 	fs.DurationVar(&o.backups.Interval, "backup-interval", 6*time.Hour, "How often to take a backup, with --backup-dir.")
 	fs.IntVar(&o.backups.Keep, "backup-keep", 8, "How many scheduled backups to keep.")
+	fs.Var(&o.mirrorBytes, "mirror-bytes", "How much memory holds projects' objects. Past it, those of the projects that were used longest ago are read from etcd again. "+
+		"(default a quarter of the memory limit)")
 	fs.Var(&o.historyBytes, "watch-history-bytes", "How much memory holds recent changes, from which watches resume. The tenant that writes most loses its history first.")
 	fs.Var(&o.historyDatabase, "history-database", "A PostgreSQL database for tenants' activity and old values, which replicas share, or none. "+
 		"The password may come from PGPASSWORD. (default: with embedded etcd, a file in DATA-DIR; otherwise none)")
@@ -149,6 +152,7 @@ func (o *options) validate() error {
 	} {
 		check(limit.value <= 0, "--%s must be more than zero", limit.flag)
 	}
+	check(o.given.Changed("mirror-bytes") && o.mirrorBytes.Sign() <= 0, "--mirror-bytes must be more than zero")
 	gates := utilfeature.DefaultFeatureGate
 	check(o.backups.Interval < time.Second, "--backup-interval must be at least a second")
 	check(o.backups.Folder != "" && len(o.upstream.Etcd.StorageConfig.Transport.ServerList) > 0,

@@ -71,7 +71,8 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 	memory := limitMemory()
 	a := &assembly{
 		options: o, completed: completed, dir: dir, credentials: keys, out: out, embedded: embedded,
-		budgets: budget.NewBook(memory), connections: connections.NewTable(connections.Limit(openFiles(), memory)), stopping: stopping,
+		mirrorBytes: cmp.Or(o.mirrorBytes.Value(), mirrorsShareOf(memory)),
+		budgets:     budget.NewBook(memory), connections: connections.NewTable(connections.Limit(openFiles(), memory)), stopping: stopping,
 	}
 	storageFactory, err := a.configureGeneric()
 	if err != nil {

@@ -55,6 +55,7 @@ func (a *assembly) startOrder() []parts.Part {
 		{Name: "openapi", Run: parts.Forever(a.monitor.OpenAPI.Run)},
 		{Name: "backends", Run: parts.Forever(a.monitor.Run)},
 		{Name: "encryption", After: []string{"mirror"}, Await: a.checkEncryption},
+		{Name: "encryption-of-the-rest", After: []string{"encryption"}, Run: a.checkEncryptionOnceMeasured},
 		{Name: "history", After: []string{"encryption"}, Run: parts.Forever(a.history.Run)},
 		{Name: "platform", After: []string{"encryption"}, Await: a.letOperatorsIn},
 		{Name: "shipped-kinds", After: []string{"platform"}, Await: a.installShipped},
@@ -104,6 +105,18 @@ func (a *assembly) checkEncryption(ctx context.Context) error {
 		return parts.Fatal(err)
 	}
 	return err
+}
+
+// checkEncryptionOnceMeasured covers the values that the start did not wait for.
+func (a *assembly) checkEncryptionOnceMeasured(ctx context.Context) error {
+	if err := a.source.Mirror.AwaitMeasured(ctx); err != nil {
+		return err
+	}
+	if err := a.source.CheckEncryption(ctx); err != nil {
+		return err
+	}
+	<-ctx.Done()
+	return nil
 }
 
 // letOperatorsIn waits for the platform's grants, without which a caller would get 403.

@@ -37,11 +37,16 @@ func (a *assembly) createMirror() error {
 	if err != nil {
 		return err
 	}
+	a.usage = usage.NewLedger()
 	options := mirror.Options{
 		Root:         a.root(),
 		OwnerOf:      func(project string, created int64) string { return a.directory.OwnerOf(project, created) },
 		Markers:      kinds.Enrollments,
 		HistoryBytes: a.options.historyBytes.Value(),
+		Bytes:        a.mirrorBytes,
+		MayDrop:      storage.MayDrop,
+		HintsOf:      objects.HintsOf,
+		OnMeasured:   a.usage.Measured,
 		Holds: storage.Holds(func(resource schema.GroupResource) bool {
 			size, set := sizes[resource]
 			return resource == keys.OwnKinds || a.completed.Etcd.EnableWatchCache && (!set || size > 0)
@@ -54,7 +59,6 @@ func (a *assembly) createMirror() error {
 	}
 	a.source = objects.Source{Etcd: a.etcd, Mirror: mirror.New(a.etcd.Client, options), TransformerOf: a.transformerOf}
 	a.gate = &gate.Gate{Current: a.source.Mirror.Current}
-	a.usage = usage.NewLedger()
 	a.source.Mirror.Subscribe(a.usage.Record)
 	a.room = usage.NewRoom(a.usage, a.members.Space())
 	a.source.Mirror.Subscribe(a.room.Record)

@@ -42,23 +42,6 @@ type Tenancy struct {
 	codecs sync.Map
 }
 
-// Holds returns which resources the mirror keeps the values of, given those that the flags leave cached.
-func Holds(cached func(schema.GroupResource) bool) func(schema.GroupResource) bool {
-	return func(resource schema.GroupResource) bool {
-		switch {
-		case kinds.ClassOf(resource) == kinds.PlatformWide, resource == kinds.Namespaces, resource == kinds.Suspensions, resource == kinds.Enrollments,
-			resource.Group == kinds.RBACGroup:
-			// The server reads these for every request.
-			return true
-		case resource == kinds.Events:
-			// They are many, short-lived and seldom read.
-			return false
-		default:
-			return cached(resource)
-		}
-	}
-}
-
 // Opener makes the store of one resource in one version.
 type Opener func(objects.Config) (storage.Interface, error)
 
