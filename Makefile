@@ -5,7 +5,7 @@ GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 
-.PHONY: build run test test-slow test-unit test-race test-operators test-faults conformance bench lint generate generate-code dist
+.PHONY: build run test test-slow test-unit test-small-mirror test-race test-operators test-faults conformance bench lint generate generate-code dist
 
 build:
 	go build -o bin/ ./cmd/...
@@ -18,7 +18,7 @@ SLOW_FILES := budgets bounds shared neighbours longlists history readcache
 SLOW_FILES += stale whosedata damage replicas unreadable converter start flags
 SLOW_FILES += upgrade format2 move migration transfer whole whose frommilo
 SLOW_FILES += deploy monitoring garbage backendgarbage flatdifferential flatoperators providerinformer multicluster
-SLOW_FILES += pastmodel keeping undelete billing consoles versions charts
+SLOW_FILES += smallmirror pastmodel keeping undelete billing consoles versions charts
 SLOW_TESTS = ^($(shell sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' $(SLOW_FILES:%=test/integration/%_test.go) | paste -s -d '|' -))$$
 
 # The integration tests run programs that Go's test cache knows nothing about.
@@ -31,6 +31,11 @@ test: build test-unit
 test-slow: build
 	@$(INTEGRATION) -run='$(SLOW_TESTS)'
 
+# Some integration tests again, with projects dropped from memory all the time. SMALL_MIRROR_TESTS=. runs them all.
+SMALL_MIRROR_TESTS ?= AgainstAModel|GarbageIsCollected|WhatIsProtected|ListOfManyPages|OrganizationsBytes|ExportedThenWithSQLite|ShownNothingOfThePast
+test-small-mirror: build
+	@$(INTEGRATION) -run='$(SMALL_MIRROR_TESTS)' -mirror-bytes=8Ki
+
 # Every package's own tests. None starts the server binary, so Go's test cache can be trusted. make lint runs go vet.
 test-unit:
 	go test -vet=off $$(go list ./... | grep -Ev '/test/(integration|bench|faults)$$')
@@ -38,7 +43,7 @@ test-unit:
 # Every package's own tests, and the integration tests that do the most at once, on a server built with -race.
 # A test in test/rules checks that each name still matches one.
 RACE_TESTS := AgainstAModel|GarbageCollection$$|ConverterRefuses|ProjectDeletion|RacesADeletion|PolicyFilesReload|ReadCacheAnswers|HiddenResources|ETags|BackendsOpenAPI
-RACE_TESTS := $(RACE_TESTS)|ParallelWrites|OpenWatchesAreCapped|WatchesEndWith|NoChoiceOfLabels|TwoProjectsDefineOneName|OwnKindsAreCleanedUp|ListOfManyPages|RestoreTakesOnly|Suspension$$
+RACE_TESTS := $(RACE_TESTS)|ParallelWrites|OpenWatchesAreCapped|WatchesEndWith|NoChoiceOfLabels|TwoProjectsDefineOneName|OwnKindsAreCleanedUp|ValuesWereDropped|ListOfManyPages|RestoreTakesOnly|Suspension$$
 test-race:
 	go test -count=1 -timeout=30m -race ./internal/... ./pkg/...
 	go test -count=1 -timeout=30m -race -run='$(RACE_TESTS)' ./test/integration
@@ -48,11 +53,11 @@ test-operators: build
 	go test -count=1 -timeout=40m -tags=operators -run='RealOperator|RealTool' ./test/integration
 
 test-faults:
-	go test -count=1 -timeout=60m -parallel=3 -tags=faults -v ./test/faults
+	go test -count=1 -timeout=60m -parallel=3 -tags=faults -v ./test/faults $(TEST_FLAGS)
 
 # Kubernetes' own end-to-end specs, at the platform and in a project.
 conformance:
-	go test -count=1 -timeout=60m -tags=conformance -v ./test/conformance
+	go test -count=1 -timeout=60m -tags=conformance -v ./test/conformance $(TEST_FLAGS)
 
 # make bench BENCH=Discovery runs one. docs/performance.md lists them.
 BENCH ?= .

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"encoding/base64"
+	"flag"
 	"fmt"
 	"net/http"
 	"os"
@@ -72,11 +73,18 @@ func Start(t testing.TB, flags ...string) *Server {
 	return s
 }
 
+var mirrorBytes = flag.String("mirror-bytes", "", "The server's --mirror-bytes, unless a test gives its own. With 8Ki, projects are dropped all the time.")
+
+func isMirrorFlag(given string) bool { return strings.HasPrefix(given, "--mirror-bytes") }
+
 // Command returns the server's command line, with more flags.
 func (s *Server) Command(flags ...string) *exec.Cmd {
 	program := s.Program
 	if program == "" {
 		program = Binary(s.t, "cmd/apiserver")
+	}
+	if program == Binary(s.t, "cmd/apiserver") && *mirrorBytes != "" && !slices.ContainsFunc(slices.Concat(s.flags, flags), isMirrorFlag) {
+		flags = append(slices.Clip(flags), "--mirror-bytes="+*mirrorBytes)
 	}
 	command := exec.Command(program, slices.Concat([]string{"--data-dir", s.Dir, "--secure-port", strconv.Itoa(s.Port)}, s.flags, flags)...)
 	command.Env = append(os.Environ(), s.Env...)
