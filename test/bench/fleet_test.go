@@ -57,9 +57,13 @@ func (f *fleet) grow(from, to int) time.Duration {
 
 // fill is the workload: a project with a Namespace, a Lease, a ConfigMap and a Secret, and six lists.
 func (f *fleet) fill(i int) error {
-	manifest := `{"apiVersion":"resourcemanager.miloapis.com/v1alpha1","kind":"Project","metadata":{"name":"` + fmt.Sprint("p", i) + `"}}`
-	err := want(http.StatusCreated, f.organizationOf(i).Do(http.MethodPost, harness.Projects, manifest))
-	project := f.project(i)
+	return f.fillNamed(fmt.Sprint("o", i/projectsPerOrganization), fmt.Sprint("p", i))
+}
+
+func (f *fleet) fillNamed(organization, name string) error {
+	manifest := `{"apiVersion":"resourcemanager.miloapis.com/v1alpha1","kind":"Project","metadata":{"name":"` + name + `"}}`
+	err := want(http.StatusCreated, f.alice.In(scope.ForOrganization(organization)).Do(http.MethodPost, harness.Projects, manifest))
+	project := f.alice.InProject(name)
 	for _, create := range [][2]string{
 		{"/api/v1/namespaces", named("team")},
 		{"/apis/coordination.k8s.io/v1/namespaces/default/leases", `{"metadata":{"name":"x"},"spec":{"holderIdentity":"someone"}}`},
@@ -173,6 +177,10 @@ func (f *fleet) watchTimes(projects int) (open, deliver time.Duration) {
 
 func (f *fleet) restartTime() time.Duration {
 	require.Zero(f.b, f.Stop())
+	return f.startTime()
+}
+
+func (f *fleet) startTime() time.Duration {
 	start := time.Now()
 	f.Launch()
 	// The largest fleets may take longer than the harness waits.
