@@ -155,8 +155,9 @@ func (a *Authorizer) askBindings(ctx context.Context, s scope.Scope, attrs autho
 	case s.Type == scope.User && !a.mayEnter(ctx, u, s):
 		return authorizer.DecisionDeny, fmt.Sprintf("this is the context of %s", s), nil
 	}
+	isLeaving := resource == kinds.Memberships && attrs.GetVerb() == "delete"
 	switch {
-	case kinds.IsOwnAffair(resource) && (attrs.IsReadOnly() || attrs.GetSubresource() != "" || attrs.GetVerb() == "delete") && !IsAnonymous(u) && kinds.Served(s, resource):
+	case kinds.IsOwnAffair(resource) && (attrs.IsReadOnly() || attrs.GetSubresource() != "" || isLeaving) && !IsAnonymous(u) && kinds.Served(s, resource):
 		return authorizer.DecisionAllow, "everyone may have their own " + resource.Resource, nil
 	case s.Type != scope.Platform && attrs.GetSubresource() == "status" && !attrs.IsReadOnly() &&
 		request.ResourcesIn(ctx, a.resolver, s).Resolve(resource.WithVersion(attrs.GetAPIVersion())).GuardsStatus:

@@ -56,8 +56,11 @@ func AuthorOf(ctx context.Context) Author {
 		return author
 	}
 	state, caller := request.From(ctx), request.Caller(ctx)
-	if state == nil || caller == nil || tenants.IsServer(state.SignedIn) {
+	if state == nil || caller == nil {
 		return Author{Name: user.APIServerUser}
+	}
+	if tenants.IsServer(state.SignedIn) {
+		return Author{Name: caller.GetName()} // It takes a user's name for what it does at that user's wish.
 	}
 	author := Author{Name: caller.GetName(), Client: state.UserAgent}
 	if isImpersonated(ctx) {
