@@ -57,7 +57,7 @@ func TestAPlatformGrantReachesEachKindOfSubject(t *testing.T) {
 
 func TestCreatorsCanWriteAtOnce(t *testing.T) {
 	t.Parallel()
-	s := harness.Start(t)
+	s := harness.Start(t, "--max-organizations-per-user=100")
 	s.Admin.Create(clusterRoles, "{metadata: {name: founder}, rules: [{apiGroups: [resourcemanager.miloapis.com], resources: [organizations], verbs: [create]}]}")
 	s.Admin.Create(clusterRoleBindings, binding("founder", "User", "alice"))
 	harness.Until(t, "the grant", func() bool {

@@ -233,8 +233,8 @@ func TestAConverterCannotMoveAnObjectToAnotherProject(t *testing.T) {
 		}
 	}
 	for _, collection := range []string{thingsV1, thingsV2} {
-		assert.Equal(t, []string{"a/a-v1", "a/a-v2"}, projectsOf(a.Get(collection)))
-		assert.Equal(t, []string{"b/b-v1", "b/b-v2"}, projectsOf(b.Get(collection)))
+		assert.Equal(t, []string{"/a-v1", "/a-v2"}, projectsOf(a.Get(collection)))
+		assert.Equal(t, []string{"/b-v1", "/b-v2"}, projectsOf(b.Get(collection)))
 		assert.Equal(t, []string{"a/a-v1", "a/a-v2", "b/b-v1", "b/b-v2"}, projectsOf(all.Get(collection)))
 	}
 

@@ -42,7 +42,8 @@ func TestShippedPolicy(t *testing.T) {
 
 	assert.Contains(t, shown, `"name":"coordination.k8s.io"`)
 	assert.Contains(t, shown, `"name":"authorization.k8s.io"`)
-	for _, group := range []string{"rbac.authorization", "authentication", "admissionregistration", "apiextensions", "apiregistration", "flowcontrol.apiserver"} {
+	assert.Contains(t, shown, `"name":"apiextensions.k8s.io"`)
+	for _, group := range []string{"rbac.authorization", "authentication", "admissionregistration", "apiregistration", "flowcontrol.apiserver"} {
 		assert.NotContains(t, shown, `"name":"`+group+`.k8s.io"`)
 		assert.Contains(t, everything, `"name":"`+group+`.k8s.io"`)
 	}

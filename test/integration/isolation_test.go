@@ -128,7 +128,8 @@ func TestNothingReachesAnotherTenant(t *testing.T) {
 						require.NotRegexp(t, `(project|organization|tenant)[-":]+theirs`, response.Body)
 						continue
 					}
-					if strings.HasPrefix(r.Resource, kinds.DeletedOrganizations.Resource+"/") && in.Type == scope.Platform {
+					isLeaving := r.GroupResource() == kinds.Memberships && try.method == http.MethodDelete
+					if (isLeaving || strings.HasPrefix(r.Resource, kinds.DeletedOrganizations.Resource+"/")) && in.Type == scope.Platform {
 						require.GreaterOrEqual(t, response.Code, http.StatusBadRequest, "%s: %s", try, response.Body)
 						continue
 					}

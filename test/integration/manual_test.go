@@ -47,7 +47,7 @@ func helpOf(t *testing.T, program string, words ...string) string {
 func TestTheNamesInTheManualExist(t *testing.T) {
 	t.Parallel()
 	server, plugin := helpOf(t, harness.Binary(t, "cmd/apiserver")), helpOf(t, harness.Binary(t, "cmd/kubectl-project"))
-	ofOtherPrograms := []string{"--applyset", "--cascade", "--prune-allowlist", "--subresource", "--bump-revision", "--mark-compacted", "--quota-backend-bytes"}
+	ofOtherPrograms := []string{"--applyset", "--cascade", "--post-renderer", "--prune-allowlist", "--subresource", "--bump-revision", "--mark-compacted", "--quota-backend-bytes"}
 	for _, flag := range slices.Concat(namesIn(t, "`(--[a-z0-9-]+)[`= ]"), namesIn(t, `(?:apiserver|kubectl project) [^|#\x60\n]* (--[a-z0-9-]+)`)) {
 		assert.True(t, slices.Contains(ofOtherPrograms, flag) || regexp.MustCompile(flag+`\s`).MatchString(server+plugin), flag)
 	}

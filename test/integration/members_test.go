@@ -40,7 +40,7 @@ func TestMembershipsAndMembers(t *testing.T) {
 	assert.Equal(t, "[view]", s.As("carol").Get(memberships+"/organization-other").Field("roles"))
 	s.As("bob").Want(http.StatusNotFound, http.MethodGet, memberships+"/project-db", "")
 	s.As("").Want(http.StatusForbidden, http.MethodGet, memberships, "")
-	assert.Regexp(t, `AGE\nweb +acme +Ready +\w+\n$`, plugin{t: t, kubeconfig: s.As("bob").Kubeconfig()}.run("list"))
+	assert.Regexp(t, `AGE +PLAN\nweb +acme +Ready +\w+ +-\n$`, plugin{t: t, kubeconfig: s.As("bob").Kubeconfig()}.run("list"))
 	carol := plugin{t: t, kubeconfig: s.As("carol").Kubeconfig()}
 	assert.Equal(t, "project.resourcemanager.miloapis.com/foreign\n", carol.run("list -o name"))
 	assert.Equal(t, "foreign\n:4\n", carol.run("__complete use f"))

@@ -220,7 +220,8 @@ func TestAProjectKeepsItsKindsWhateverThePlatformDoes(t *testing.T) {
 	isFrozen()
 	assert.Equal(t, []string{"gizmos.tenant.example"}, s.Admin.In(scope.ForAllProjects()).Get(harness.CRDs).Names())
 	a.Delete(gizmoCRD)
-	a.AwaitWithout("/apis", "apiextensions.k8s.io")
+	a.AwaitWithout(harness.CRDs, "gizmos")
+	a.Want(http.StatusForbidden, http.MethodPost, harness.CRDs, harness.CRDManifest("tenant.example", "Other", "Cluster", ""))
 }
 
 func TestOwnKindsAreCleanedUp(t *testing.T) {

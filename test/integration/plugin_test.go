@@ -53,7 +53,7 @@ func TestPluginCreatesEntersAndDeletes(t *testing.T) {
 	assert.Contains(t, p.fails("create web"), "--organization")
 	assert.Empty(t, p.run("list"))
 	assert.Contains(t, p.run("create web --organization acme -o yaml"), "type: Ready")
-	assert.Regexp(t, `NAME +ORGANIZATION +STATUS +AGE\nweb +acme +Ready`, p.run("list --organization acme"))
+	assert.Regexp(t, `NAME +ORGANIZATION +STATUS +AGE +PLAN\nweb +acme +Ready`, p.run("list --organization acme"))
 
 	assert.Contains(t, p.fails("use -"), "nowhere")
 	assert.Contains(t, p.fails("use nope"), "not found")

@@ -59,7 +59,7 @@ func TestPolicyCommandsWithNoServer(t *testing.T) {
 		return harness.WriteFile(t, "p.yaml", policyManifest("p", "{rules: ["+rule+"]}"))
 	}
 	beta := harness.WriteFile(t, "beta.yaml", policyManifest("beta",
-		"{projectSelector: {matchLabels: {tier: beta}}, rules: [{group: apiextensions.k8s.io, resources: ['*'], contexts: [Project]}]}"))
+		"{projectSelector: {matchLabels: {tier: beta}}, rules: [{group: rbac.authorization.k8s.io, resources: [roles], contexts: [Project]}]}"))
 	acknowledged := harness.WriteFile(t, "p.yaml", strings.Replace(hideLeases, "name: tidy", "name: tidy, annotations: {tenantplane.io/acknowledge-hidden: leases}", 1))
 	for _, test := range []struct {
 		args []string
@@ -77,10 +77,10 @@ func TestPolicyCommandsWithNoServer(t *testing.T) {
 		{[]string{"chekc"}, 2, "unknown command"},
 		{[]string{"explain", "leases", "--project=a", "--organization=b"}, 2, "none of the others"},
 		{[]string{"explain", "leases", "--project=a"}, 0, "With no --kubeconfig"},
-		{[]string{"diff", beta}, 1, "customresourcedefinitions.apiextensions.k8s.io +appears +tier=beta"},
+		{[]string{"diff", beta}, 1, "roles.rbac.authorization.k8s.io +appears +tier=beta"},
 		{[]string{"diff", "--from", beta}, 1, "disappears +tier=beta"},
 		{[]string{"diff", "--from", beta, beta}, 0, "No change"},
-		{[]string{"explain", "crd", "--labels", "tier=beta", "--discovery-policy", beta}, 0, "is visible"},
+		{[]string{"explain", "roles", "--labels", "tier=beta", "--discovery-policy", beta}, 0, "is visible"},
 		{[]string{"explain", "projects"}, 1, "never served"},
 		{[]string{"explain", "leaes"}, 2, "did you mean leases.coordination.k8s.io"},
 	} {
