@@ -17,7 +17,8 @@ import (
 
 func TestAnOrganizationCannotFillMemoryWithSmallWrites(t *testing.T) {
 	t.Parallel()
-	s := harness.New(t)
+	// With its default budget the mirror would drop the values, and memory would never fill.
+	s := harness.New(t, "--mirror-bytes=1Gi")
 	s.Env = append(s.Env, "GOMEMLIMIT=200MiB")
 	s.Start()
 	a, b := twoStrangers(s)

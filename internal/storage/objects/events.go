@@ -20,12 +20,18 @@ import (
 // version is one side of a change, as a watch sees it.
 type version struct {
 	record *mirror.Record // With its value. Nil if there is no such side.
-	object runtime.Object
+	// toQueue is the record that its event holds, and currentAt a revision at which that can be read.
+	toQueue   *mirror.Record
+	currentAt int64
+	object    runtime.Object
 	// selected is true if the object could be read, and the watch's selectors match it.
 	selected bool
 	// problem is why the object could not be read.
 	problem error
 }
+
+// isLarge picks the values that a watch does not keep once the mirror has dropped them. Nothing counts the events that wait for a client.
+func isLarge(record *mirror.Record) bool { return record.Size > 16<<10 }
 
 // look takes a revision at which the record was current.
 func (w *stream) look(ctx context.Context, record *mirror.Record, revision int64) (v version, err error) {
@@ -36,6 +42,10 @@ func (w *stream) look(ctx context.Context, record *mirror.Record, revision int64
 	v.record, err = w.mirror.WithValue(ctx, record, revision)
 	if err != nil {
 		return version{}, err
+	}
+	v.toQueue, v.currentAt = v.record, revision
+	if isLarge(record) {
+		v.toQueue = record
 	}
 	if w.starting {
 		// A live event was just decoded by its write, which waited for room.
@@ -121,17 +131,19 @@ func (w *stream) event(ctx context.Context, kind watch.EventType, v version, rev
 	}
 	noteShown(w.request, v.record, revision)
 	return watch.Event{Type: kind, Object: &eventObject{
-		ctx: w.request, decoder: w.decoder, record: v.record, edit: w.editOf(ctx, v.record), revision: revision, live: live,
+		ctx: w.request, decoder: w.decoder, record: v.toQueue, currentAt: v.currentAt, edit: w.editOf(ctx, v.record), revision: revision, live: live,
 	}}
 }
 
-// eventObject is an event's object while it waits to be sent. It holds only the stored bytes, which can be
+// eventObject is an event's object while it waits to be sent. It holds at most the stored bytes, which can be
 // a fortieth of the decoded object, and finds that again on the record's shelf.
 type eventObject struct {
 	ctx     context.Context
 	decoder *decoder
 	record  *mirror.Record
-	edit    Edit // Nil with no lens.
+	// currentAt is a revision at which the record's value can be read, if it lacks that.
+	currentAt int64
+	edit      Edit // Nil with no lens.
 	// revision differs from the record's for a deletion.
 	revision int64
 	live     bool
@@ -151,8 +163,16 @@ func (e *eventObject) GetObject() runtime.Object {
 	return object
 }
 
+func (e *eventObject) valued() (*mirror.Record, error) {
+	return e.decoder.mirror.WithValue(e.ctx, e.record, e.currentAt)
+}
+
 func (e *eventObject) ownCopy() (runtime.Object, error) {
-	shared, err := e.decoder.decode(e.ctx, e.record)
+	record, err := e.valued()
+	if err != nil {
+		return nil, err
+	}
+	shared, err := e.decoder.decode(e.ctx, record)
 	if err != nil {
 		return nil, err
 	}
@@ -169,7 +189,11 @@ func (e *eventObject) makeRoom() (release func(), _ error) {
 	if err := request.Budget(e.ctx).AwaitBuffers(e.ctx, buffersPerByte*e.record.Size); err != nil {
 		return nil, err
 	}
-	return e.decoder.makeRoomInWatch(e.ctx, e.record)
+	record, err := e.valued()
+	if err != nil {
+		return nil, err
+	}
+	return e.decoder.makeRoomInWatch(e.ctx, record)
 }
 
 // CacheEncode encodes a live event once for all the watches that want it in the same form.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
+	"slices"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -145,7 +147,7 @@ func (s *Store) awaitStart(ctx context.Context, resourceVersion string, since in
 
 func (w *stream) sendInitial(ctx context.Context, records []*mirror.Record, changes *mirror.Watcher, markEnd bool) error {
 	revision := changes.Since
-	for record, err := range w.mirror.SnapshotOf(ctx, records, revision).Records {
+	for record, err := range w.withSmallValues(ctx, records, revision) {
 		if err != nil {
 			return err
 		}
@@ -165,6 +167,27 @@ func (w *stream) sendInitial(ctx context.Context, records []*mirror.Record, chan
 		return err
 	}
 	return w.send(ctx, end)
+}
+
+// withSmallValues reads those that the mirror lacks in pages. A large one is read only when its turn comes, since the client may be slow.
+func (w *stream) withSmallValues(ctx context.Context, records []*mirror.Record, revision int64) iter.Seq2[*mirror.Record, error] {
+	return func(yield func(*mirror.Record, error) bool) {
+		for rest := records; len(rest) > 0; {
+			small := slices.IndexFunc(rest, isLarge)
+			if small < 0 {
+				small = len(rest)
+			}
+			for record, err := range w.mirror.SnapshotOf(ctx, rest[:small], revision).Records {
+				if !yield(record, err) {
+					return
+				}
+			}
+			if small == len(rest) || !yield(rest[small], nil) {
+				return
+			}
+			rest = rest[small+1:]
+		}
+	}
 }
 
 // follow calls started once it has sent what the watch started with.
