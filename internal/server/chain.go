@@ -2,8 +2,9 @@ package server
 
 import (
 	"net/http"
-	"strings"
 
+	auditinternal "k8s.io/apiserver/pkg/apis/audit"
+	"k8s.io/apiserver/pkg/audit"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -35,6 +36,7 @@ type buildChain = func(http.Handler, *genericapiserver.Config) http.Handler
 func (a *assembly) steps(upstream func(http.Handler) http.Handler) []request.Step {
 	backendWrites := admission.BackendWrites{Namespaces: a.namespaces, CheckSuspended: a.suspensions.CheckWrite, Client: a.metadata}
 	return []request.Step{
+		{Name: "hand over", Wrap: request.HandOverWatches},
 		{Name: "stack", Serve: growStack},
 		{Name: "connections", Serve: a.connections.Serve},
 		{Name: "flat route", Serve: a.flat.Route},
@@ -55,6 +57,7 @@ func (a *assembly) steps(upstream func(http.Handler) http.Handler) []request.Ste
 		{Name: "charge", Serve: a.fairness.Charge},
 		{Name: "use", Serve: a.tenancy.NoteUse},
 		{Name: "flat write", When: flat.IsVisit, Serve: a.flat.TranslateWrite},
+		{Name: "keep watch", When: needsWholeChain, Serve: request.KeepWatch},
 		{Name: "streams", Serve: a.streams.Serve},
 		{Name: "paging", Serve: paging.Serve},
 		{Name: "project APIs", Serve: a.router.Serve},
@@ -105,6 +108,15 @@ func (a *assembly) namesOwnKeys(req *http.Request) bool {
 	return auth.IsForIssuerInProject(req) && a.completed.Authentication.ServiceAccounts.JWKSURI == ""
 }
 
+// needsWholeChain picks the watches whose end matters to the audit log, or to the steps for backends.
+func needsWholeChain(req *http.Request) bool {
+	if !request.MayBeWatch(req) {
+		return false
+	}
+	isAudited := audit.AuditContextFrom(req.Context()).GetEventLevel().GreaterOrEqual(auditinternal.LevelMetadata)
+	return isAudited || request.IsForBackend(req)
+}
+
 func (a *assembly) mayBeCached(req *http.Request) bool {
 	return a.readCache != nil && request.IsForBackend(req)
 }
@@ -140,7 +152,7 @@ func (a *assembly) newFairness(config *genericapiserver.Config) *fairness.Contro
 
 // growStack is for the goroutine that the HTTP server starts, in which upstream then starts another.
 func growStack(w http.ResponseWriter, req *http.Request, next request.Next) error {
-	if !strings.Contains(req.URL.RawQuery, "watch") {
+	if !request.MayBeWatch(req) {
 		stack.Grow()
 	}
 	return next(w, req)

@@ -73,13 +73,13 @@ func (r *Router) serveKind(w http.ResponseWriter, req *http.Request, apis *proje
 	if err != nil {
 		return err
 	}
-	defer lease.Release()
+	defer request.Finally(ctx, lease.Release)
 	r.Series.Touch()
 	if info.Verb == "watch" {
 		request.Budget(ctx).Release(lease.Held)
 		var end context.CancelFunc
 		ctx, end = context.WithCancel(ctx)
-		defer end()
+		defer request.Finally(ctx, end)
 		go func() {
 			defer end()
 			r.awaitChange(ctx, apis, kind, lease.Evicted)

@@ -29,7 +29,7 @@ func (t *Table) Serve(w http.ResponseWriter, req *http.Request, next request.Nex
 	c := t.connectionOf(req)
 	if c != nil {
 		c.change(func() { c.requests++ })
-		defer c.change(func() { c.requests-- })
+		defer request.Finally(req.Context(), func() { c.change(func() { c.requests-- }) })
 	}
 	err := checkSize(req)
 	if err == nil && c != nil && !c.isKnown.Load() {

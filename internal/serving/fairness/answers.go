@@ -50,17 +50,22 @@ type answer struct {
 // Answer is the step that opens each request's budgets, and sends its answer.
 func (c *Controller) Answer(w http.ResponseWriter, req *http.Request, next request.Next) error {
 	ctx, cancel := context.WithCancel(req.Context())
-	defer cancel()
-	defer context.AfterFunc(c.Stopping, cancel)()
+	stopFollowing := context.AfterFunc(c.Stopping, cancel)
 
 	// Upstream keeps an audit context that it finds, so this one can be told what the client really got.
 	a := &answer{ResponseWriter: w, ctx: audit.WithAuditContext(ctx), state: request.From(ctx), stallTimeout: c.StallTimeout}
 	a.state.Budget = c.Book.Open(a.state.Scope.Type != scope.Platform && !a.state.Scope.IsAllProjects())
-	defer a.state.Budget.Close()
-	defer a.stopReading()
+	defer request.Finally(ctx, func() {
+		a.stopReading()
+		a.state.Budget.Close()
+		stopFollowing()
+		cancel()
+	})
 	next.ServeHTTP(responsewriter.WrapForHTTP1Or2(a), req.WithContext(a.ctx))
-	a.handled = true
-	a.sendBuffered()
+	request.Finally(ctx, func() {
+		a.handled = true
+		a.sendBuffered()
+	})
 	return nil
 }
 

@@ -101,7 +101,11 @@ func (c *Controller) RegisterWatch(req *http.Request) flowcontrol.ForgetWatchFun
 	if request.Scope(req.Context()).Type == scope.Project {
 		return nil
 	}
-	return c.Interface.RegisterWatch(req)
+	forget := c.Interface.RegisterWatch(req)
+	if forget == nil {
+		return nil
+	}
+	return func() { request.Finally(req.Context(), forget) }
 }
 
 // plainSeatWait is long enough to claim a seat. Upstream's own limit would refuse at once.

@@ -69,8 +69,11 @@ func (g *Gate) Serve(w http.ResponseWriter, req *http.Request, next request.Next
 	switch {
 	case refusal == nil:
 		ctx, end := context.WithCancel(req.Context())
-		defer end()
-		defer context.AfterFunc(current, end)()
+		stopFollowing := context.AfterFunc(current, end)
+		defer request.Finally(ctx, func() {
+			stopFollowing()
+			end()
+		})
 		return next(w, req.WithContext(ctx))
 	case s.Type == scope.Platform && path.Kind == apipath.Other && needsNoGrant(req, g.Identify):
 		// Metrics and profiles are how an operator finds out what is wrong.

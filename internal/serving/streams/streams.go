@@ -57,20 +57,20 @@ func (t *Streams) Serve(w http.ResponseWriter, req *http.Request, next request.N
 		return next(w, req)
 	}
 	ctx, end := context.WithCancel(req.Context())
-	defer end()
+	defer request.Finally(ctx, end)
 	s := &stream{
 		Streams: t, State: state, ctx: ctx, end: end, tenant: request.Tenant(ctx),
 		isBoundByPolicy: t.Guard.IsBoundByPolicy(ctx, state.Scope, state.Resource, request.Info(ctx).Verb),
 	}
 	s.followView()
 	t.add(s)
-	defer t.remove(s)
+	defer request.Finally(ctx, func() { t.remove(s) })
 	s.checkTenant() // The change that should end it may have come just before it was added.
 	if !tenants.IsServer(state.SignedIn) {
 		if err := s.followAccess(); err != nil {
 			return err
 		}
-		defer s.timer.Stop()
+		defer request.Finally(ctx, func() { s.timer.Stop() })
 	}
 	return next(w, req.WithContext(ctx))
 }

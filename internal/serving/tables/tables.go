@@ -76,7 +76,7 @@ func (c column) add(w http.ResponseWriter, req *http.Request, next request.Next)
 		req.URL.RawQuery = query.Encode()
 	}
 	tables.isWatch = request.Info(req.Context()).Verb == "watch"
-	defer tables.sendWhole()
+	defer request.Finally(req.Context(), tables.sendWhole)
 	return next(responsewriter.WrapForHTTP1Or2(tables), req)
 }
 
