@@ -33,7 +33,8 @@ type Book struct {
 	groups map[scope.Scope]*account
 	active activity
 	// computing hold a turn, and seated hold a seat.
-	computing, seated map[*Request]struct{}
+	computing []*Request
+	seated    map[*Request]struct{}
 	// queued are the accounts with a request that waits for a turn.
 	queued        map[*account]struct{}
 	watchdogArmed bool
@@ -52,7 +53,7 @@ func NewBook(memoryLimit int64) *Book {
 	return &Book{
 		cores: int64(runtime.GOMAXPROCS(0)), nothingRuns: nothingRuns, memoryInUse: memoryInUse, memoryLimit: memoryLimit,
 		groups: map[scope.Scope]*account{}, queued: map[*account]struct{}{},
-		computing: map[*Request]struct{}{}, seated: map[*Request]struct{}{},
+		seated: map[*Request]struct{}{},
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"container/list"
 	"runtime/metrics"
+	"slices"
 	"time"
 )
 
@@ -142,7 +143,7 @@ func (b *Book) mayCompute(r *Request, now time.Time) bool {
 	}
 	// A turn cannot be interrupted. So that a light tenant need not wait for a far heavier one's, those do not count.
 	var rivals int64
-	for other := range b.computing {
+	for _, other := range b.computing {
 		if other.own.group == group || other.own.group.used+now.Sub(other.turnSince) <= 2*group.used+turnLength {
 			rivals++
 		}
@@ -153,7 +154,7 @@ func (b *Book) mayCompute(r *Request, now time.Time) bool {
 func (b *Book) beginTurn(r *Request, now time.Time) {
 	r.turnSince = now
 	r.own.use(Turns, 1)
-	b.computing[r] = struct{}{}
+	b.computing = append(b.computing, r)
 }
 
 func (b *Book) endTurn(r *Request, now time.Time) {
@@ -166,7 +167,7 @@ func (b *Book) endTurn(r *Request, now time.Time) {
 	r.own.used += took
 	r.own.group.used += took
 	r.countLocked(Tally{CPUSeconds: took.Seconds()})
-	delete(b.computing, r)
+	b.computing = slices.DeleteFunc(b.computing, func(other *Request) bool { return other == r })
 }
 
 func (b *Book) armWatchdog() {
@@ -184,7 +185,7 @@ func (b *Book) watchdog() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := time.Now()
-	for r := range b.computing {
+	for _, r := range slices.Clone(b.computing) {
 		if now.Sub(r.turnSince) >= allowed {
 			b.endTurn(r, now)
 		}
