@@ -71,21 +71,18 @@ func (f File) CopyTo(ctx context.Context, file string, revision int64) error {
 
 // Resume fits a copy to the snapshot that it was restored with. That ended at one revision, and etcd goes on from another.
 func (f File) Resume(ctx context.Context, ended, goesOn int64) error {
-	db, err := Open(Location{File: string(f)})
+	db, err := openPrepared(ctx, Location{File: string(f)}, "")
 	if err != nil {
 		return err
 	}
-	err = db.Prepare(ctx, "")
-	if err == nil {
-		err = db.Write(ctx, func(tx *Tx) error {
-			if tx.Revision < ended {
-				return nil
-			}
-			err := tx.Rewind(ended)
-			tx.Revision = goesOn
-			// Nobody expects a restored server to go on with a restore from long ago.
-			return cmp.Or(err, tx.exec(`DELETE FROM restores WHERE NOT is_finished`))
-		})
-	}
+	err = db.Write(ctx, func(tx *Tx) error {
+		if tx.Revision < ended {
+			return nil
+		}
+		err := tx.Rewind(ended)
+		tx.Revision = goesOn
+		// Nobody expects a restored server to go on with a restore from long ago.
+		return cmp.Or(err, tx.exec(`DELETE FROM restores WHERE NOT is_finished`))
+	})
 	return errors.Join(err, db.Close())
 }
