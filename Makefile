@@ -18,7 +18,7 @@ SLOW_FILES := budgets bounds shared neighbours longlists history readcache
 SLOW_FILES += stale whosedata damage replicas unreadable converter start flags
 SLOW_FILES += upgrade format2 move migration transfer whole whose frommilo
 SLOW_FILES += deploy monitoring garbage backendgarbage flatdifferential flatoperators providerinformer multicluster
-SLOW_FILES += smallmirror pastmodel keeping undelete billing consoles versions charts
+SLOW_FILES += smallmirror movestore pastmodel keeping undelete billing consoles versions charts
 SLOW_TESTS = ^($(shell sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' $(SLOW_FILES:%=test/integration/%_test.go) | paste -s -d '|' -))$$
 
 # The integration tests run programs that Go's test cache knows nothing about.

@@ -64,7 +64,9 @@ func TestMovingToAnOutsideEtcd(t *testing.T) {
 	a.Create("/api/v1/namespaces/default/events", "{metadata: {name: e}, involvedObject: {namespace: default}}")
 	storeLarge(a, configMaps, 4, 900_000)
 	oldVersion := a.Get(secrets).List().ResourceVersion
-	move := func() harness.Result { return apiserver(t, "storage", "move", "--data-dir", s.Dir, etcd.Flag()) }
+	move := func() harness.Result {
+		return apiserver(t, "storage", "move", "--data-dir", s.Dir, etcd.Flag(), "--history-database=none")
+	}
 	assert.Contains(t, move().Stderr, "in use by another process")
 	require.Zero(t, s.Stop())
 

@@ -1,59 +1,71 @@
 package storagecmd
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	kubeoptions "k8s.io/kubernetes/pkg/kubeapiserver/options"
 
 	"github.com/tenantplane/tenantplane/internal/datadir"
-	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
+	"github.com/tenantplane/tenantplane/internal/history/database"
 	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
-	"github.com/tenantplane/tenantplane/internal/storage/keys"
 )
 
-const (
-	reachWithin = 15 * time.Second
-	// movingQuota keeps embedded etcd, which is only read, from finding itself full.
-	movingQuota = 1 << 40
-)
-
-// move copies a stopped server's embedded etcd to an outside one.
+// move copies a stopped installation from one etcd to another. A side with no servers is the data directory's embedded etcd.
 type move struct {
-	dataDir, prefix string
-	target          storagebackend.TransportConfig
+	*cobra.Command
+	dataDir, prefix, historyDatabase string
+	from, to                         storagebackend.TransportConfig
 }
 
 func newMove(dataDir string) *cobra.Command {
-	var m move
-	command := &cobra.Command{
-		Use:   "move --etcd-servers URL,...",
-		Short: "Move a stopped server's data from embedded etcd to an outside etcd",
-		Long: "Move a stopped server's data from embedded etcd to an outside etcd, which must have no keys under the prefix.\n" +
+	m := &move{Command: &cobra.Command{
+		Use:   "move [--from-etcd-servers URL,...] [--etcd-servers URL,...]",
+		Short: "Move a stopped server's data between embedded etcd and outside ones",
+		Long: "Move a stopped server's data to the etcd in --etcd-servers, from that in --from-etcd-servers.\n" +
+			"Leave one of the two out to mean the data directory's embedded etcd. The target must have no keys under the prefix.\n" +
 			"If the move is interrupted, run it again.",
 		Args: cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error { return m.run(command) },
-	}
-	flags := command.Flags()
+	}}
+	m.RunE = func(*cobra.Command, []string) error { return m.run(m.Context()) }
+	flags := m.Flags()
 	flags.StringVar(&m.dataDir, "data-dir", dataDir, "The server's data directory.")
 	flags.StringVar(&m.prefix, "etcd-prefix", kubeoptions.DefaultEtcdPathPrefix, "The server's --etcd-prefix, which stays the same.")
-	flags.StringSliceVar(&m.target.ServerList, "etcd-servers", nil, "The outside etcd.")
-	flags.StringVar(&m.target.TrustedCAFile, "etcd-cafile", "", "The CA of the outside etcd's certificate.")
-	flags.StringVar(&m.target.CertFile, "etcd-certfile", "", "A client certificate for the outside etcd.")
-	flags.StringVar(&m.target.KeyFile, "etcd-keyfile", "", "That certificate's key.")
-	cobra.CheckErr(command.MarkFlagRequired("etcd-servers"))
-	return command
+	flags.StringVar(&m.historyDatabase, "history-database", "",
+		"In a move out of embedded etcd, the PostgreSQL database that takes tenants' activity and usage, or none to leave those behind.")
+	addEtcdFlags(flags, "", "to move to", &m.to)
+	addEtcdFlags(flags, "from-", "to move from", &m.from)
+	m.MarkFlagsOneRequired("etcd-servers", "from-etcd-servers")
+	m.MarkFlagsMutuallyExclusive("history-database", "from-etcd-servers")
+	return m.Command
 }
 
-func (m move) run(command *cobra.Command) (err error) {
-	ctx := command.Context()
-	if err := cmp.Or(etcdclient.CheckEndpoints(m.target.ServerList), datadir.Dir(m.dataDir).CheckEtcd()); err != nil {
+func addEtcdFlags(flags *pflag.FlagSet, prefix, purpose string, etcd *storagebackend.TransportConfig) {
+	flags.StringSliceVar(&etcd.ServerList, prefix+"etcd-servers", nil, "The outside etcd "+purpose+".")
+	flags.StringVar(&etcd.TrustedCAFile, prefix+"etcd-cafile", "", "The CA of the etcd "+purpose+".")
+	flags.StringVar(&etcd.CertFile, prefix+"etcd-certfile", "", "A client certificate for the etcd "+purpose+".")
+	flags.StringVar(&etcd.KeyFile, prefix+"etcd-keyfile", "", "That certificate's key.")
+}
+
+func (m *move) run(ctx context.Context) error {
+	switch {
+	case !m.Flags().Changed("from-etcd-servers"):
+		return m.outOfEmbedded(ctx)
+	case !m.Flags().Changed("etcd-servers"):
+		return m.intoEmbedded(ctx)
+	default:
+		return m.betweenOutside(ctx)
+	}
+}
+
+func (m *move) outOfEmbedded(ctx context.Context) (err error) {
+	if err := datadir.Dir(m.dataDir).CheckEtcd(); err != nil {
 		return err
 	}
 	dir, unlock, err := datadir.Open(m.dataDir)
@@ -61,45 +73,41 @@ func (m move) run(command *cobra.Command) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, unlock()) }()
-	client, err := etcdclient.New(m.target)
+	target, err := m.openOutside(ctx, m.to)
 	if err != nil {
 		return err
 	}
-	defer client.Close()
-	target := etcdclient.Store{Client: client.Client, Root: string(keys.NewRoot(m.prefix))}
-	if err := checkMove(ctx, dir, target); err != nil {
+	defer target.Client.Close()
+	if err := checkLeavesEmbedded(ctx, dir, target); err != nil {
 		return err
 	}
-	moved, err := copyEmbedded(ctx, dir, target)
-	if etcdclient.IsOutOfSpace(err) {
-		err = fmt.Errorf("%w: raise that etcd's quota, and run `etcdctl alarm disarm`", err)
-	}
+	var moved int
+	err = m.withEmbedded(ctx, dir, func(source etcdclient.Store) error {
+		origin, err := source.CheckGivesMove(ctx, etcdclient.Expectation{IsEmbedded: true})
+		if err == nil {
+			err = m.moveHistory(ctx, dir, origin.Installation)
+		}
+		if err == nil {
+			moved, err = copyKeys(ctx, source, target)
+		}
+		return err
+	})
 	if err != nil {
-		return fmt.Errorf("nothing has moved, and the server still starts without --etcd-servers: %w", err)
+		return fmt.Errorf("nothing has moved: %w", err)
 	}
 	// In this order, there is never a moment at which both copies could be served.
-	if err := cmp.Or(dir.SetState(datadir.OutsideEtcd), dir.RecordFormat()); err != nil {
+	if err := errors.Join(dir.SetState(datadir.OutsideEtcd), dir.RecordFormat()); err != nil {
 		return err
 	}
 	if err := target.FinishMove(ctx); err != nil {
 		return fmt.Errorf("run this command again: %w", err)
 	}
-	command.PrintErrf("Moved %d keys. Start the server with the same --data-dir, and --etcd-servers=%s\n", moved, strings.Join(m.target.ServerList, ","))
-	command.PrintErrf("The old copy in %s is not used again. Delete it once you have a snapshot of the new etcd.\n", dir.Etcd())
+	m.PrintErrf("Moved %d keys. Start the server with the same --data-dir, and --etcd-servers=%s\n", moved, strings.Join(m.to.ServerList, ","))
+	m.PrintErrf("The old copies in %s and history.db are not used again. Delete them once you have a snapshot of the new etcd.\n", dir.Etcd())
 	return nil
 }
 
-func checkMove(ctx context.Context, dir datadir.Dir, target etcdclient.Store) error {
-	ctx, cancel := context.WithTimeout(ctx, reachWithin)
-	defer cancel()
-	members, err := etcdclient.NewMembers(target.Client, etcdclient.DefaultQuota)
-	if err != nil {
-		return err
-	}
-	defer members.Close()
-	if err := members.CheckAtStart(ctx); err != nil {
-		return err
-	}
+func checkLeavesEmbedded(ctx context.Context, dir datadir.Dir, target etcdclient.Store) error {
 	isMoving, refusal := target.CheckTakesMove(ctx)
 	switch state, err := dir.State(); {
 	case err != nil, state == datadir.OutsideEtcd && isMoving:
@@ -109,20 +117,29 @@ func checkMove(ctx context.Context, dir datadir.Dir, target etcdclient.Store) er
 	case refusal != nil:
 		return refusal
 	}
-	_, err = dir.CheckWhole(true)
+	_, err := dir.CheckWhole(true)
 	return err
 }
 
-func copyEmbedded(ctx context.Context, dir datadir.Dir, target etcdclient.Store) (keys int, err error) {
-	embedded, err := embeddedetcd.Start(ctx, dir, movingQuota)
-	if err != nil {
-		return 0, err
+// moveHistory leaves nothing behind unasked, since usage that has yet to be billed is there.
+func (m *move) moveHistory(ctx context.Context, dir datadir.Dir, installation string) error {
+	if _, err := os.Stat(dir.History()); errors.Is(err, os.ErrNotExist) {
+		return nil
 	}
-	defer func() { err = errors.Join(err, embedded.Close()) }()
-	client, err := etcdclient.New(storagebackend.TransportConfig{ServerList: []string{embedded.Endpoint}})
-	if err != nil {
-		return 0, err
+	if !m.Flags().Changed("history-database") {
+		return fmt.Errorf("%s holds tenants' activity and usage: give --history-database=postgres://... to take them along, or --history-database=none", dir.History())
 	}
-	defer client.Close()
-	return etcdclient.Store{Client: client.Client, Root: target.Root}.CopyTo(ctx, target)
+	var target database.Location
+	if err := target.Set(m.historyDatabase); err != nil {
+		return fmt.Errorf("--history-database: %w", err)
+	}
+	if target.IsNone {
+		return nil
+	}
+	err := database.File(dir.History()).MoveTo(ctx, target, installation)
+	if errors.Is(err, database.ErrInUse) {
+		m.PrintErrf("%s is left as it is: %v.\n", target, err)
+		return nil
+	}
+	return err
 }

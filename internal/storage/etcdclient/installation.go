@@ -24,12 +24,14 @@ const (
 	replicasKey     = "tenantplane/replicas"
 	// movingKey is there until a move has copied everything.
 	movingKey = "tenantplane/moving"
+	// movedKey is left behind by a move, so that the old copy is never served.
+	movedKey = "tenantplane/moved"
 )
 
 // contents are what a store's keys say about whose they are.
 type contents struct {
 	installation                 string
-	isEmpty, isMoving            bool
+	isEmpty, isMoving, hasMoved  bool
 	isTenantplanes, isKubernetes bool
 }
 
@@ -43,12 +45,13 @@ func (s Store) inspect(ctx context.Context) (contents, error) {
 		// Every release has put a tenant before the name in this key, and Kubernetes never has.
 		clientv3.OpGet(s.Root+"namespaces/_platform/", first...),
 		clientv3.OpGet(s.Root+"namespaces/kube-system", clientv3.WithKeysOnly()),
+		clientv3.OpGet(s.Root+movedKey),
 	).Commit()
 	if err != nil {
 		return contents{}, fmt.Errorf("cannot read etcd at %v: %w", s.Client.Endpoints(), err)
 	}
 	has := func(read int) bool { return len(response.Responses[read].GetResponseRange().Kvs) > 0 }
-	found := contents{isEmpty: !has(1), isMoving: has(2), isTenantplanes: has(3) || has(4), isKubernetes: has(5)}
+	found := contents{isEmpty: !has(1), isMoving: has(2), isTenantplanes: has(3) || has(4), isKubernetes: has(5), hasMoved: has(6)}
 	if has(0) {
 		found.installation = string(response.Responses[0].GetResponseRange().Kvs[0].Value)
 	}
@@ -71,6 +74,8 @@ func (c contents) check(expected Expectation) error {
 	switch {
 	case c.isMoving:
 		return errors.New("it holds part of a move that did not finish: run `apiserver storage move` again")
+	case c.hasMoved:
+		return errors.New("its data has been moved, so this copy is out of date: to serve it all the same, delete the key " + movedKey + " below the prefix")
 	case c.isKubernetes:
 		return errors.New("it holds a Kubernetes cluster's data: give this server another etcd, or an --etcd-prefix of its own")
 	case !c.isEmpty && !c.isTenantplanes && !expected.IsEmbedded:

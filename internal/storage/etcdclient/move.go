@@ -24,12 +24,62 @@ func (s Store) CheckTakesMove(ctx context.Context) (isMoving bool, _ error) {
 	return found.isMoving, err
 }
 
+// Origin is what a store holds, for a move out of it.
+type Origin struct {
+	Installation string
+	// HasMoved is true once a move has copied it, whether or not that then finished.
+	HasMoved bool
+}
+
+// CheckGivesMove refuses a store that no server would start on, unless a move is the only reason.
+func (s Store) CheckGivesMove(ctx context.Context, expected Expectation) (Origin, error) {
+	found, err := s.inspect(ctx)
+	if err != nil {
+		return Origin{}, err
+	}
+	origin := Origin{Installation: found.installation, HasMoved: found.hasMoved}
+	if found.isEmpty {
+		return origin, fmt.Errorf("there is nothing under %s to move: give the server's --etcd-prefix", s.Root)
+	}
+	found.hasMoved = false
+	if err := found.check(expected); err != nil {
+		return origin, fmt.Errorf("cannot move %s from etcd at %v: %w", s.Root, s.Client.Endpoints(), err)
+	}
+	return origin, nil
+}
+
+// AwaitQuiet fails if anything is written to the store for a while, as it is for as long as a replica runs.
+func (s Store) AwaitQuiet(ctx context.Context, quietFor time.Duration) error {
+	watching, stop := context.WithCancel(clientv3.WithRequireLeader(ctx))
+	defer stop()
+	// Events expire with no server's help.
+	writes := s.Client.Watch(watching, s.Root, clientv3.WithPrefix(), clientv3.WithFilterDelete())
+	select {
+	case <-time.After(quietFor):
+		return nil
+	case response := <-writes:
+		return cmp.Or(ctx.Err(), response.Err(), fmt.Errorf("a server is still writing to etcd at %v: stop every replica first", s.Client.Endpoints()))
+	}
+}
+
+// MarkMoved keeps every server from starting on the store, those of earlier releases included.
+func (s Store) MarkMoved(ctx context.Context) error {
+	if err := s.copyReplicaRecord(ctx, s); err != nil {
+		return err
+	}
+	_, err := s.Client.Put(ctx, s.Root+movedKey, "")
+	return err
+}
+
+// isMovesOwn is true for the keys that a move writes by itself, and does not copy.
+func (s Store) isMovesOwn(kv *mvccpb.KeyValue) bool {
+	key := string(kv.Key)
+	return key == s.Root+movingKey || key == s.Root+movedKey || key == s.Root+replicasKey
+}
+
 // CopyTo copies every key, checks the copy, and returns how many there are. Nothing may write to s meanwhile.
 // No server starts on the target until FinishMove.
 func (s Store) CopyTo(ctx context.Context, target Store) (keys int, _ error) {
-	if found, err := s.inspect(ctx); err != nil || found.isEmpty {
-		return 0, cmp.Or(err, fmt.Errorf("there is nothing under %s to move: give the server's --etcd-prefix", s.Root))
-	}
 	if err := target.beginMove(ctx); err != nil {
 		return 0, err
 	}
@@ -39,7 +89,7 @@ func (s Store) CopyTo(ctx context.Context, target Store) (keys int, _ error) {
 	c := copier{from: s.Client, to: target.Client, leases: map[clientv3.LeaseID]clientv3.LeaseID{}}
 	_, err := Scan{Prefix: s.Root}.Each(ctx, s.Client, func(kv *mvccpb.KeyValue) error {
 		keys++
-		if string(kv.Key) == s.Root+replicasKey {
+		if s.isMovesOwn(kv) {
 			return nil
 		}
 		return c.add(ctx, kv)
@@ -55,7 +105,7 @@ func (s Store) CopyTo(ctx context.Context, target Store) (keys int, _ error) {
 		return 0, err
 	}
 	if copied, err := target.digest(ctx); err != nil || copied != original {
-		return 0, cmp.Or(err, errors.New("the copy differs from the original: something else is writing to that etcd"))
+		return 0, cmp.Or(err, errors.New("the copy differs from the original: something else is writing to one of them"))
 	}
 	return keys, nil
 }
@@ -84,7 +134,7 @@ func (s Store) FinishMove(ctx context.Context) error {
 func (s Store) digest(ctx context.Context) (string, error) {
 	hash := sha256.New()
 	_, err := Scan{Prefix: s.Root}.Each(ctx, s.Client, func(kv *mvccpb.KeyValue) (err error) {
-		if kv.Lease == 0 && string(kv.Key) != s.Root+movingKey && string(kv.Key) != s.Root+replicasKey {
+		if kv.Lease == 0 && !s.isMovesOwn(kv) {
 			_, err = fmt.Fprintf(hash, "%q %x\n", kv.Key, sha256.Sum256(kv.Value))
 		}
 		return err

@@ -1,0 +1,106 @@
+package storagecmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/tenantplane/tenantplane/internal/datadir"
+	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
+)
+
+// These are the moves out of an outside etcd, which has no lock to show that its servers have stopped.
+
+// quietFor is longer than a replica takes to claim the controllers' lease from one that was killed. From then on it keeps writing.
+const quietFor = 20 * time.Second
+
+func (m *move) betweenOutside(ctx context.Context) error {
+	target, err := m.openOutside(ctx, m.to)
+	if err != nil {
+		return err
+	}
+	defer target.Client.Close()
+	if _, err := target.CheckTakesMove(ctx); err != nil {
+		return err
+	}
+	source, origin, err := m.openStopped(ctx, etcdclient.Expectation{})
+	if err != nil {
+		return err
+	}
+	defer source.Client.Close()
+	return m.fromOutside(ctx, source, origin, target, "Start the replicas with --etcd-servers="+strings.Join(m.to.ServerList, ","))
+}
+
+func (m *move) intoEmbedded(ctx context.Context) (err error) {
+	dir, unlock, err := datadir.Open(m.dataDir)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, unlock()) }()
+	state, err := dir.State()
+	if err != nil {
+		return err
+	}
+	if state == datadir.Restoring || state == datadir.OutsideEtcd && dir.CheckEtcd() == nil {
+		return fmt.Errorf("%s holds an old copy of the data, and a move replaces nothing: delete it first", dir.Etcd())
+	}
+	installation, err := dir.Installation()
+	if err != nil {
+		return err
+	}
+	source, origin, err := m.openStopped(ctx, etcdclient.Expectation{Installation: installation})
+	if err != nil {
+		return err
+	}
+	defer source.Client.Close()
+	if origin.HasMoved && state != datadir.HasEtcd {
+		return errMovedAlready
+	}
+	return m.withEmbedded(ctx, dir, func(target etcdclient.Store) error {
+		return m.fromOutside(ctx, source, origin, target, fmt.Sprintf("Start one server with --data-dir=%s, and no --etcd-servers", dir))
+	})
+}
+
+func (m *move) openStopped(ctx context.Context, expected etcdclient.Expectation) (etcdclient.Store, etcdclient.Origin, error) {
+	source, err := m.openOutside(ctx, m.from)
+	if err != nil {
+		return source, etcdclient.Origin{}, err
+	}
+	origin, err := source.CheckGivesMove(ctx, expected)
+	if err == nil && !origin.HasMoved {
+		m.PrintErrf("Waiting %v, to be sure that no replica is running.\n", quietFor)
+		err = source.AwaitQuiet(ctx, quietFor)
+	}
+	if err != nil {
+		return source, origin, errors.Join(err, source.Client.Close())
+	}
+	return source, origin, nil
+}
+
+var errMovedAlready = errors.New("that etcd's data has been moved already, so the copy in it is out of date")
+
+func (m *move) fromOutside(ctx context.Context, source etcdclient.Store, origin etcdclient.Origin, target etcdclient.Store, nextStep string) error {
+	isMoving, err := target.CheckTakesMove(ctx)
+	if err != nil {
+		return err
+	}
+	if origin.HasMoved && !isMoving {
+		return errMovedAlready
+	}
+	moved, err := copyKeys(ctx, source, target)
+	// In this order, there is never a moment at which both copies could be served.
+	if err == nil {
+		err = source.MarkMoved(ctx)
+	}
+	if err == nil {
+		err = target.FinishMove(ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("the move did not finish, so run this command again: %w", err)
+	}
+	m.PrintErrf("Moved %d keys. %s. Keep the same --pki-dir and --history-database.\n", moved, nextStep)
+	m.PrintErrln("No server starts on the old copy. Delete it once you have a backup of the new one.")
+	return nil
+}

@@ -1,0 +1,69 @@
+package integration_test
+
+import (
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tenantplane/tenantplane/pkg/scope"
+	"github.com/tenantplane/tenantplane/test/internal/harness"
+)
+
+func TestAnInstallationMovesOutAcrossAndBackWithItsActivityAndItsBills(t *testing.T) {
+	t.Parallel()
+	first, second, database := harness.StartEtcd(t, 1), harness.StartEtcd(t, 1), harness.StartPostgres(t)
+	s := harness.Start(t)
+	web := s.Organization("acme", "alice").Project("web")
+	acme := s.As("alice").In(scope.ForOrganization("acme"))
+	robot := s.As(accountToken(web, "robot", "view")).InProject("web")
+	move := func(flags ...string) harness.Result {
+		return apiserver(t, append([]string{"storage", "move", "--data-dir", s.Dir}, flags...)...)
+	}
+	from := func(etcd *harness.Etcd) string { return "--from-etcd-servers=" + strings.Join(etcd.Endpoints, ",") }
+
+	var names, lines []string
+	var billed int64
+	// use checks that all which came before is there, and adds to it.
+	use := func(name string) {
+		assert.ElementsMatch(t, names, robot.Get(configMaps).Names())
+		assert.GreaterOrEqual(t, billOf(acme)["web"].Requests, billed)
+		web.Create(configMaps, named(name))
+		names, lines = append(names, name), append(lines, "alice create configmaps "+name)
+		assert.Equal(t, lines, linesOf(activityOf(web, "target.resource=configmaps")))
+		billed = billOf(acme)["web"].Requests
+	}
+	moveAndStart := func(moveFlags []string, serverFlags ...string) {
+		version := web.Get(configMaps).List().ResourceVersion
+		require.Zero(t, s.Stop())
+		moved := move(moveFlags...)
+		require.Zero(t, moved.Code, moved.Stderr)
+		s.Start(append(serverFlags, database.Flag())...)
+		assert.Equal(t, http.StatusGone, robot.Watch(resumeFrom(configMaps, version)).Next().Code)
+	}
+
+	use("embedded")
+	require.Zero(t, s.Stop())
+	assert.Contains(t, move(first.Flag()).Stderr, "holds tenants' activity and usage")
+	s.Start()
+	moveAndStart([]string{first.Flag(), database.Flag()}, first.Flag())
+	use("first")
+
+	assert.Contains(t, move(from(first), second.Flag()).Stderr, "stop every replica first")
+	assert.Contains(t, move(from(first), first.Flag()).Stderr, "a move replaces nothing")
+	moveAndStart([]string{from(first), second.Flag()}, second.Flag())
+	use("second")
+	assert.Contains(t, harness.New(t).Refuses(first.Flag()), "its data has been moved")
+
+	require.Zero(t, s.Stop())
+	assert.Contains(t, move(from(second)).Stderr, "holds an old copy")
+	require.NoError(t, os.RemoveAll(filepath.Join(s.Dir, "etcd")))
+	assert.Contains(t, move(from(first)).Stderr, "has been moved already")
+	s.Start(second.Flag(), database.Flag())
+	moveAndStart([]string{from(second)})
+	use("back")
+}
