@@ -13,15 +13,16 @@ import (
 
 // TenantFeeds returns what fills a directory of tenants from the mirror.
 func TenantFeeds(source objects.Source) directory.Feeds {
+	var trimmer directory.Trimmer
 	return directory.Feeds{
 		Projects: objects.ListWatch(source, objects.Feed[*resourcemanager.Project]{
 			Resource: kinds.Projects,
-			Trim:     func(project *resourcemanager.Project, _ keys.Location) { directory.Trim(&project.ObjectMeta) },
+			Trim:     func(project *resourcemanager.Project, _ keys.Location) { trimmer.TrimProject(project) },
 		}),
 		Organizations: objects.ListWatch(source, objects.Feed[*resourcemanager.Organization]{
 			Resource: kinds.Organizations,
 			Trim: func(organization *resourcemanager.Organization, _ keys.Location) {
-				directory.Trim(&organization.ObjectMeta)
+				trimmer.Trim(&organization.ObjectMeta)
 			},
 		}),
 		Plans: objects.ListWatch(source, objects.Feed[*tenantplane.Plan]{

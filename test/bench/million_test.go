@@ -41,7 +41,7 @@ func copiedOrganization(i int) string { return fmt.Sprintf("o%07d", i/projectsPe
 
 func newCopiedFleet(b *testing.B) *copiedFleet {
 	etcd := harness.StartEtcd(b, 1, "--quota-backend-bytes=8589934592", "--max-txn-ops=1000")
-	f := &copiedFleet{fleet: newFleet(b, etcd.Flag(), "--mirror-bytes=256Mi"), outside: etcd, size: 1}
+	f := &copiedFleet{fleet: newFleet(b, etcd.Flag()), outside: etcd, size: 1}
 	f.Env = append(f.Env, containerLimit)
 	f.Organization(copiedOrganization(0), "alice")
 	require.NoError(b, f.fillNamed(copiedOrganization(0), copiedProject(0)))

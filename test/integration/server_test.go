@@ -173,3 +173,18 @@ func TestOfflineCatalogMatchesTheServer(t *testing.T) {
 	}
 	assert.ElementsMatch(t, served, listed)
 }
+
+func TestTheAuditLogShowsWhenAWatchEnds(t *testing.T) {
+	t.Parallel()
+	log := filepath.Join(t.TempDir(), "audit.log")
+	policy := harness.WriteFile(t, "audit.yaml", "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata, users: [alice], verbs: [watch]}]}")
+	project := harness.Start(t, "--audit-log-path", log, "--audit-policy-file", policy).Organization("acme", "alice").Project("a")
+	stages := func() []string { return regexp.MustCompile(`"stage":"\w+"`).FindAllString(readFile(t, log), -1) }
+
+	watch := project.Watch(configMaps)
+	project.Create(configMaps, named("x"))
+	watch.Next()
+	assert.Equal(t, []string{`"stage":"RequestReceived"`, `"stage":"ResponseStarted"`}, stages())
+	watch.Stop()
+	harness.Until(t, "the watch's end", func() bool { return len(stages()) == 3 })
+}

@@ -80,12 +80,13 @@ type Mirror struct {
 	records     *btree.BTree[*Record]
 	collections map[string]*collection
 	history     *history
-	heldBytes   int64
-	residents   residents
-	unmeasured  unmeasured
-	subscribers []*Subscriber
-	follower    Follower
-	circles     map[string]*circle
+	// pinnedBytes is the part of heldBytes that may not be dropped.
+	heldBytes, pinnedBytes int64
+	residents              residents
+	unmeasured             unmeasured
+	subscribers            []*Subscriber
+	follower               Follower
+	circles                map[string]*circle
 	// circlesOf has, for each project that is in any, the keys under which their watchers are filed.
 	circlesOf map[string][]string
 	// mortal are the watchers that end when a tenant does, by the tenant's key.

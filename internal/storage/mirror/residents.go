@@ -107,7 +107,9 @@ func (m *Mirror) mayDrop(at keys.Location) bool { return m.MayDrop != nil && m.M
 
 // makeRoomLocked drops one value at a time, so no change waits for more work than it has caused.
 func (m *Mirror) makeRoomLocked(grown string) {
-	for key := m.residents.nextToDrop(m.Bytes, grown); key != ""; key = m.residents.nextToDrop(m.Bytes, grown) {
+	// What cannot be dropped comes out of the same budget, but never crowds out all the rest.
+	limit := max(m.Bytes-m.pinnedBytes, m.Bytes/8)
+	for key := m.residents.nextToDrop(limit, grown); key != ""; key = m.residents.nextToDrop(limit, grown) {
 		held, at := m.getLocked(key), m.Root.Parse(key)
 		bare := m.withoutValue(held)
 		m.swapLocked(at, held, bare)
@@ -124,7 +126,7 @@ func (m *Mirror) swapLocked(at keys.Location, old, next *Record) {
 
 // countLocked keeps the mirror's own books. Either record may be nil.
 func (m *Mirror) countLocked(at keys.Location, old, next *Record) {
-	c := m.collectionLocked(at)
+	c, heldBefore := m.collectionLocked(at), m.heldBytes
 	if old != nil {
 		c.objects, c.bytes, m.heldBytes = c.objects-1, c.bytes-old.Size, m.heldBytes-int64(len(old.value))
 	}
@@ -134,5 +136,7 @@ func (m *Mirror) countLocked(at keys.Location, old, next *Record) {
 	if m.mayDrop(at) {
 		m.residents.note(at.Segment, old, next)
 		m.unmeasured.note(at.Segment, old, next)
+	} else {
+		m.pinnedBytes += m.heldBytes - heldBefore
 	}
 }

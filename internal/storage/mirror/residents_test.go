@@ -63,7 +63,7 @@ func listAs(t *testing.T, m *Mirror, in scope.Scope, prefix string) map[string]s
 }
 
 func TestTheProjectThatWasUsedLongestAgoLosesItsValues(t *testing.T) {
-	m, client := smallMirror(t, 350_000)
+	m, client := smallMirror(t, 450_000)
 	run(t, m)
 	write := func(project, name string) {
 		put(t, client, "secrets/"+project+"/"+name, large)
@@ -181,4 +181,23 @@ func TestASmallMirrorAgreesWithAModel(t *testing.T) {
 	}
 	require.NoError(t, m.AwaitMeasured(t.Context()))
 	assert.EqualValues(t, len(strings.Join(slices.Collect(maps.Values(model)), "")), m.StatsOf("/registry/secrets/").Bytes)
+}
+
+func TestWhatCannotBeDroppedTakesAllButAnEighthOfTheBudget(t *testing.T) {
+	for namespaces, wantHeld := range map[int]int{0: 16, 10: 6, 30: 2} {
+		m, client := smallMirror(t, 1_680_000)
+		run(t, m)
+		put := func(key string) {
+			_, err := client.Put(t.Context(), "/registry/"+key, large)
+			require.NoError(t, err)
+		}
+		for i := range 20 {
+			put(fmt.Sprintf("configmaps/p%d/default/x", i))
+		}
+		for i := range namespaces {
+			put(fmt.Sprintf("namespaces/a/n%d", i))
+		}
+		catchUp(t, m)
+		assert.Len(t, heldKeys(m), namespaces+wantHeld, "with %d namespaces", namespaces)
+	}
 }

@@ -146,7 +146,7 @@ func (l *Ledger) charge(s scope.Scope, resource schema.GroupResource, delta Amou
 	lines := l.accounts[s]
 	at := slices.IndexFunc(lines, func(line line) bool { return line.resource.Value() == resource })
 	if at < 0 {
-		at, lines = len(lines), append(lines, line{resource: unique.Make(resource)})
+		at, lines = len(lines), slices.Concat(lines, account{{resource: unique.Make(resource)}}) // append would leave room to spare.
 	}
 	lines[at].Objects += delta.Objects
 	lines[at].Bytes += delta.Bytes

@@ -3,10 +3,7 @@ package directory
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -50,7 +47,7 @@ type Directory struct {
 
 // Feeds fill a Directory.
 type Feeds struct {
-	// Projects and Organizations give objects that Trim has been through.
+	// Projects and Organizations give objects that a Trimmer has been through.
 	Projects, Organizations cache.ListerWatcher
 	Plans                   cache.ListerWatcher
 	// LastProjectChange returns the revision of the last write to any Project, on any replica.
@@ -71,20 +68,6 @@ func New(client *clients.Tenantplane, feeds Feeds, defaults limits.Defaults) *Di
 		deleting:      utilcache.NewLRUExpireCache(1024),
 		counts:        countProjects(projects, feeds.LastProjectChange),
 	}
-}
-
-// Trim drops what the server never reads of a tenant, and keeps of its owners only the organization's UID.
-// So a controller must patch a tenant's metadata, and not update it.
-func Trim(tenant *metav1.ObjectMeta) {
-	tenant.GenerateName = ""
-	var organization []metav1.OwnerReference
-	if at := slices.IndexFunc(tenant.OwnerReferences, tenants.IsOrganizationReference); at >= 0 {
-		organization = []metav1.OwnerReference{{UID: tenant.OwnerReferences[at].UID}}
-	}
-	tenant.OwnerReferences = organization
-	maps.DeleteFunc(tenant.Annotations, func(key, _ string) bool { return !strings.HasPrefix(key, tenants.ReservedPrefix) })
-	// A map keeps its size when keys are deleted.
-	tenant.Annotations = maps.Collect(maps.All(tenant.Annotations))
 }
 
 // Cached returns the tenant as the informers last saw it, or nil.
