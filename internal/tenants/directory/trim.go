@@ -36,7 +36,15 @@ func (t *Trimmer) Trim(tenant *metav1.ObjectMeta) {
 	}
 	tenant.OwnerReferences = organization
 	maps.DeleteFunc(tenant.Annotations, func(key, _ string) bool { return !strings.HasPrefix(key, tenants.ReservedPrefix) })
-	tenant.Labels, tenant.Annotations = t.share(tenant.Labels), t.share(tenant.Annotations)
+	kept := make(map[string]string, len(tenant.Annotations)) // A map keeps its size when keys are deleted.
+	for key, value := range tenant.Annotations {
+		intern(&key)
+		if value == string(tenant.UID) {
+			value = string(tenant.UID) // The same text, without a second copy.
+		}
+		kept[key] = value
+	}
+	tenant.Labels, tenant.Annotations = t.share(tenant.Labels), kept
 	for i := range tenant.Finalizers {
 		intern(&tenant.Finalizers[i])
 	}
@@ -59,7 +67,7 @@ func intern[Text ~string](texts ...*Text) {
 	}
 }
 
-// share returns an equal map that another tenant has, or else a copy, since a map keeps its size when keys are deleted.
+// share returns equal labels that another tenant has, as the projects of one organization often do.
 func (t *Trimmer) share(own map[string]string) map[string]string {
 	if len(own) == 0 {
 		return nil
@@ -71,9 +79,8 @@ func (t *Trimmer) share(own map[string]string) map[string]string {
 		t.recent = map[string]map[string]string{}
 		time.AfterFunc(shareFor, t.forget)
 	}
-	// An annotation's value may hold the signs that part the text.
 	if !maps.Equal(t.recent[text], own) {
-		t.recent[text] = maps.Collect(maps.All(own))
+		t.recent[text] = own
 	}
 	return t.recent[text]
 }
