@@ -65,6 +65,7 @@ func (a *assembly) startOrder() []parts.Part {
 		{Name: "controllers", After: []string{"policy"}, Run: parts.Forever(a.runControllers), StopsEarly: true},
 		{Name: "discovery", After: []string{"policy"}, Await: a.awaitDiscovery},
 		{Name: "serving", After: []string{"discovery"}, Await: a.letTenantsIn},
+		{Name: "mirror-sizes", After: []string{"serving"}, Run: parts.Forever(a.measureMirror)},
 	}...)
 	if a.options.backups.Folder != "" {
 		list = append(list, parts.Part{Name: "backups", After: []string{"serving"}, Run: parts.Forever(a.takeBackups)})
@@ -97,6 +98,12 @@ func (a *assembly) takeBackups(ctx context.Context) {
 	a.options.backups.Run(ctx, func(ctx context.Context, file string) error {
 		return embeddedetcd.Backup(ctx, a.dir, pki.Shared(cmp.Or(a.options.pkiDir, a.dir.PKI())), history.InFile, file)
 	})
+}
+
+// measureMirror comes last, so that it does not slow the start.
+func (a *assembly) measureMirror(ctx context.Context) {
+	a.source.Mirror.MeasureAll(ctx)
+	<-ctx.Done()
 }
 
 func (a *assembly) checkEncryption(ctx context.Context) error {
