@@ -20,6 +20,7 @@ require (
 	github.com/anishathalye/porcupine v1.3.1
 	github.com/aymanbagabas/go-udiff v0.4.2
 	github.com/jackc/pgx/v5 v5.11.0
+	github.com/klauspost/compress v1.19.0
 	github.com/pressly/goose/v3 v3.27.1
 	github.com/schollz/progressbar/v3 v3.19.1
 	modernc.org/sqlite v1.58.0

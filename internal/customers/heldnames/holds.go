@@ -81,7 +81,7 @@ func isProjectsHold(at keys.Location) bool {
 func (h *Holds) get(ctx context.Context, name string) (*coordinationv1.Lease, error) {
 	copied := h.source.Mirror
 	if record := copied.Get(copied.Root.Prefix(kinds.Leases, scope.ForPlatform(), metav1.NamespaceSystem) + name); record != nil {
-		if _, isHeld := record.Held(); !isHeld { // The flags keep Leases out of memory.
+		if !record.IsHeld() { // The flags keep Leases out of memory.
 			return h.platform.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, name, metav1.GetOptions{})
 		}
 	}

@@ -186,7 +186,7 @@ func (p Past) Read(ctx context.Context, record *mirror.Record, revision int64) (
 	if err != nil {
 		return nil, err
 	}
-	stored, _ := record.Held()
+	stored := record.Value()
 	return p.decode(ctx, record.Key, record.Revision, stored)
 }
 

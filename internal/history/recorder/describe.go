@@ -175,7 +175,7 @@ func (d *describer) keepOldValue(ctx context.Context, row *database.Change, at k
 	if err != nil {
 		return err
 	}
-	stored, _ := old.Held()
+	stored := old.Value()
 	return d.sealer.Keep(ctx, row, at, stored)
 }
 

@@ -73,7 +73,7 @@ const likelyCompression = 10
 
 // weighCRD reads the plain size from gzip's last four bytes.
 func weighCRD(_ context.Context, record *mirror.Record, heap int64) int64 {
-	switch stored, _ := record.Held(); {
+	switch stored := record.Value(); {
 	case !isProjectsCRD(record.Key):
 		return heap
 	case len(stored) > 4 && bytes.HasPrefix(stored, gzipMagic):

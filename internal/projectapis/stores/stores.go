@@ -85,7 +85,7 @@ func (s Stores) openOwn(resource schema.GroupResource, config objects.Config) (f
 
 // addedBy is the memory of an object's defaults and, in a table, of the copies that its cells can make of it.
 func addedBy(ctx context.Context, cost projectapis.Cost, record *mirror.Record) int64 {
-	stored, _ := record.Held()
+	stored := record.Value()
 	defaulted := min(cost.Defaults.AddedTo(stored), projectapis.MaxDefaulted)
 	if state := request.From(ctx); state != nil && state.AsksForTable {
 		return heapPerDefaultedByte*defaulted + cost.Columns*(record.Size+defaulted)

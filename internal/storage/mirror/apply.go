@@ -32,7 +32,9 @@ func (m *Mirror) apply(response *etcdserverpb.WatchResponse) error {
 		record := newRecord(event.Kv)
 		at := m.Root.Parse(record.Key)
 		c := m.collectionLocked(at)
-		if !c.held {
+		if c.held {
+			record = m.packed(at, record)
+		} else {
 			record = m.withoutValue(record)
 		}
 		change := Change{Revision: revision}
@@ -48,7 +50,7 @@ func (m *Mirror) apply(response *etcdserverpb.WatchResponse) error {
 		organization := m.organizationOf(at, change)
 		m.witnesses.consider(record.Key, revision)
 		m.noteLocked(at, change)
-		if c.held && change.Old != nil && !isHeld(change.Old) && event.PrevKv != nil {
+		if c.held && change.Old != nil && !change.Old.IsHeld() && event.PrevKv != nil {
 			change.Old = newRecord(event.PrevKv) // etcd may compact it before a watcher or the follower gets to it.
 		}
 		if m.follower != nil {

@@ -37,7 +37,6 @@ func (m *Mirror) Run(ctx context.Context) {
 	running.Go(func() {
 		if m.Await(ctx, 0) == nil {
 			running.Go(func() { m.keepProving(ctx) })
-			running.Go(func() { m.measureAll(ctx) })
 			wait.UntilWithContext(ctx, m.upkeep, upkeepEvery)
 		}
 	})

@@ -186,14 +186,14 @@ func TestAValueThatIsNotHeldComesFromEtcd(t *testing.T) {
 	first := put(t, client, "events/a/n/x", "first")
 	require.NoError(t, m.Await(t.Context(), first))
 	record := m.Get("/registry/events/a/n/x")
-	_, held := record.Held()
+	held := record.IsHeld()
 	assert.False(t, held)
 	assert.EqualValues(t, len("first"), record.Size)
 
 	second := put(t, client, "events/a/n/x", "second")
 	whole, err := m.WithValue(t.Context(), record, first)
 	require.NoError(t, err)
-	assert.Equal(t, "first", string(whole.value))
+	assert.Equal(t, "first", string(whole.Value()))
 
 	_, err = client.Compact(t.Context(), second)
 	require.NoError(t, err)

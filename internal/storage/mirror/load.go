@@ -62,7 +62,7 @@ func (m *Mirror) reuseOrRecord(at keys.Location, kv *mvccpb.KeyValue) *Record {
 	case !m.Holds(at.CollectionResource()), m.HasSynced() && m.mayDrop(at):
 		return m.withoutValue(newRecord(kv))
 	default:
-		return newRecord(kv)
+		return m.packed(at, newRecord(kv))
 	}
 }
 

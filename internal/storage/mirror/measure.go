@@ -22,14 +22,14 @@ type unmeasured struct {
 }
 
 func (u *unmeasured) note(project string, old, next *Record) {
-	if next != nil && next.isUnmeasured {
+	if next != nil && !next.IsMeasured() {
 		if u.byProject == nil {
 			u.byProject = map[string]int{}
 		}
 		u.byProject[project]++
 		u.total.Add(1)
 	}
-	if old != nil && old.isUnmeasured {
+	if old != nil && !old.IsMeasured() {
 		u.byProject[project]--
 		if u.total.Add(-1) == 0 {
 			u.byProject = nil
@@ -69,8 +69,8 @@ func (m *Mirror) unmeasuredIn(project string) (records []*Record) {
 	return slices.DeleteFunc(records, (*Record).IsMeasured)
 }
 
-// measureAll goes on until nothing is left, or ctx ends.
-func (m *Mirror) measureAll(ctx context.Context) {
+// MeasureAll goes on until nothing is left, or ctx ends. Call it once the mirror has loaded.
+func (m *Mirror) MeasureAll(ctx context.Context) {
 	_ = wait.PollUntilContextCancel(ctx, retryEvery, true, func(ctx context.Context) (bool, error) {
 		if !m.IsMeasured() {
 			records, _ := m.List(Prefix(string(m.Root)))

@@ -8,7 +8,9 @@ import (
 	"time"
 	"weak"
 
+	"github.com/klauspost/compress/s2"
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 )
 
 // shareFor bounds how long a decoded object can outlive the key that decrypted it, or the converter that made it.
@@ -25,9 +27,16 @@ type Record struct {
 	value []byte // Nil if the mirror does not hold it.
 	// shared is weak, so what requests have decoded is never part of the live heap for long.
 	shared atomic.Pointer[weak.Pointer[shelf]]
+	// form is nil for a value that is held as it is.
+	form *form
+}
+
+// form says how a record holds its value. Records share these, since there are millions of records.
+type form struct {
+	// dictionary is set if the value is packed.
+	dictionary *s2.Dict
 	// hints are set only if there is no value.
-	hints        Hints
-	isUnmeasured bool
+	hints Hints
 }
 
 // Hints are what the mirror remembers of a value that it does not hold. Options.HintsOf gives the bits their meaning.
@@ -36,38 +45,56 @@ type Hints uint8
 // everyHint is for a value that nobody has looked at.
 const everyHint = ^Hints(0)
 
+var unmeasuredForm = &form{hints: everyHint}
+
+// bareForms has one for each value of Hints.
+var bareForms = func() (forms [int(everyHint) + 1]form) {
+	for hints := range forms {
+		forms[hints].hints = Hints(hints)
+	}
+	return forms
+}()
+
 func newRecord(kv *mvccpb.KeyValue) *Record {
 	return &Record{Key: string(kv.Key), Revision: kv.ModRevision, Created: kv.CreateRevision, Size: int64(len(kv.Value)), value: kv.Value}
 }
 
 // newUnmeasured takes a key that was read without its value.
 func newUnmeasured(kv *mvccpb.KeyValue) *Record {
-	return &Record{Key: string(kv.Key), Revision: kv.ModRevision, Created: kv.CreateRevision, hints: everyHint, isUnmeasured: true}
+	return &Record{Key: string(kv.Key), Revision: kv.ModRevision, Created: kv.CreateRevision, form: unmeasuredForm}
 }
 
 func (m *Mirror) withoutValue(r *Record) *Record {
-	bare := &Record{Key: r.Key, Revision: r.Revision, Created: r.Created, Size: r.Size, hints: everyHint}
+	hints := everyHint
 	if m.HintsOf != nil {
-		bare.hints = m.HintsOf(r.value)
+		hints = m.HintsOf(r.Value())
 	}
-	return bare
+	return &Record{Key: r.Key, Revision: r.Revision, Created: r.Created, Size: r.Size, form: &bareForms[hints]}
 }
 
-// Held returns the stored bytes, if they are in memory.
-func (r *Record) Held() ([]byte, bool) {
-	return r.value, r.value != nil || r.Size == 0 && !r.isUnmeasured
+// IsHeld reports whether the value is in memory.
+func (r *Record) IsHeld() bool { return r.value != nil || r.Size == 0 && r.IsMeasured() }
+
+// Value returns the stored bytes, or nil unless they are held.
+func (r *Record) Value() []byte {
+	if r.form == nil || r.form.dictionary == nil {
+		return r.value
+	}
+	unpacked, err := r.form.dictionary.Decode(nil, r.value)
+	utilruntime.Must(err) // This process has packed it.
+	return unpacked
 }
 
 // Hints takes a record that does not hold its value.
-func (r *Record) Hints() Hints { return r.hints }
+func (r *Record) Hints() Hints { return r.form.hints }
 
 // IsMeasured is false until the mirror has seen the value once.
-func (r *Record) IsMeasured() bool { return !r.isUnmeasured }
+func (r *Record) IsMeasured() bool { return r.form != unmeasuredForm }
 
 // likelySize is for a caller that must make room for the value before it reads it.
 func (r *Record) likelySize() int64 {
 	const large = 256 << 10
-	if r.isUnmeasured {
+	if !r.IsMeasured() {
 		return large
 	}
 	return r.Size
@@ -80,8 +107,8 @@ func (r *Record) isVersion(other *Record) bool {
 
 // matches compares as much as the record knows.
 func (r *Record) matches(kv *mvccpb.KeyValue) bool {
-	return r.Revision == kv.ModRevision && r.Created == kv.CreateRevision && (r.isUnmeasured || r.Size == int64(len(kv.Value))) &&
-		(r.value == nil || bytes.Equal(r.value, kv.Value))
+	return r.Revision == kv.ModRevision && r.Created == kv.CreateRevision && (!r.IsMeasured() || r.Size == int64(len(kv.Value))) &&
+		(r.value == nil || bytes.Equal(r.Value(), kv.Value))
 }
 
 // shelf holds what has been made from one record.

@@ -52,7 +52,7 @@ func valuesOf(t *testing.T, snapshot Snapshot) map[string]string {
 	values := map[string]string{}
 	for record, err := range snapshot.Records {
 		require.NoError(t, err)
-		values[strings.TrimPrefix(record.Key, "/registry/")] = string(record.value)
+		values[strings.TrimPrefix(record.Key, "/registry/")] = string(record.Value())
 	}
 	return values
 }
@@ -110,7 +110,7 @@ func TestADroppedValueIsInNoHistoryAndOutlastsACompaction(t *testing.T) {
 	changes := watcher.Replay()
 	require.Len(t, changes, 2)
 	assert.False(t, hasValue(changes[0].New) || hasValue(changes[1].New), "the history must not keep what the mirror has dropped")
-	assert.Equal(t, "first", string(changes[1].Old.value), "what a change has replaced is known, even if it had been dropped")
+	assert.Equal(t, "first", string(changes[1].Old.Value()), "what a change has replaced is known, even if it had been dropped")
 
 	put(t, client, "secrets/a/x", "third")
 	catchUp(t, m)
@@ -136,7 +136,7 @@ func TestAStartReadsNoIdleValuesAndCountsThemLater(t *testing.T) {
 	assert.Equal(t, map[string]int64{"a": 9, "b": 3, "_platform": 3}, sizes)
 	assert.False(t, m.IsMeasured())
 
-	m.measureAll(ctx)
+	m.MeasureAll(ctx)
 	assert.Equal(t, map[string]int64{"a": 9, "b": 6, "_platform": 3}, sizes)
 	assert.True(t, m.IsMeasured())
 }
@@ -179,6 +179,7 @@ func TestASmallMirrorAgreesWithAModel(t *testing.T) {
 		})
 		require.LessOrEqual(t, held, int64(limit))
 	}
+	go m.MeasureAll(t.Context())
 	require.NoError(t, m.AwaitMeasured(t.Context()))
 	assert.EqualValues(t, len(strings.Join(slices.Collect(maps.Values(model)), "")), m.StatsOf("/registry/secrets/").Bytes)
 }

@@ -21,17 +21,12 @@ const (
 	readTimeout   = 10 * time.Second
 )
 
-func isHeld(record *Record) bool {
-	_, held := record.Held()
-	return held
-}
-
 // SnapshotOf presents records that were current at a revision, each with its value. It reads those that they lack a page at a
 // time, on the budget of ctx. The mirror keeps those of the project that ctx is in, so a list over all projects pushes nobody out.
 func (m *Mirror) SnapshotOf(ctx context.Context, records []*Record, revision int64) Snapshot {
 	return Snapshot{Revision: revision, Count: int64(len(records)), InMemory: records, Records: func(yield func(*Record, error) bool) {
 		for rest, goesOn := records, true; goesOn && len(rest) > 0; {
-			if isHeld(rest[0]) {
+			if rest[0].IsHeld() {
 				goesOn, rest = yield(rest[0], nil), rest[1:]
 				continue
 			}
@@ -48,7 +43,7 @@ func firstPage(records []*Record) (page []*Record, bytes int64) {
 		if bytes >= pageBytes {
 			return page[:i], bytes
 		}
-		if !isHeld(record) {
+		if !record.IsHeld() {
 			bytes += record.likelySize()
 		}
 	}
@@ -75,7 +70,7 @@ func (m *Mirror) yieldPage(ctx context.Context, page []*Record, bytes, revision 
 // WithValue returns a record that holds its value: the same one or, from etcd, its equal.
 // The record must have been current at the revision, which etcd may keep for longer than the record's own.
 func (m *Mirror) WithValue(ctx context.Context, record *Record, revision int64) (*Record, error) {
-	if isHeld(record) {
+	if record.IsHeld() {
 		return record, nil
 	}
 	defer request.Pause(ctx)()
@@ -107,7 +102,7 @@ func (m *Mirror) withValues(ctx context.Context, page []*Record, revision int64)
 	}
 	answers := response.Responses
 	for i, record := range valued {
-		if isHeld(record) {
+		if record.IsHeld() {
 			continue
 		}
 		found := answers[0].GetResponseRange().Kvs
@@ -126,10 +121,10 @@ func (m *Mirror) planReads(page []*Record, revision int64) (valued []*Record, re
 	valued = slices.Clone(page)
 	for i, record := range page {
 		switch now := m.getLocked(record.Key); {
-		case isHeld(record):
+		case record.IsHeld():
 		case !record.isVersion(now):
 			reads = append(reads, clientv3.OpGet(record.Key, clientv3.WithRev(max(revision, record.Revision))))
-		case isHeld(now):
+		case now.IsHeld():
 			valued[i] = now
 		default:
 			// It has not changed, so it can be read however long ago the caller's revision was compacted.
@@ -150,7 +145,7 @@ func (m *Mirror) keep(page, valued []*Record) {
 	for i, bare := range page {
 		at, next := m.Root.Parse(bare.Key), valued[i]
 		isWanted := m.collectionLocked(at).held
-		if isHeld(bare) || m.getLocked(bare.Key) != bare || !isWanted && bare.IsMeasured() {
+		if bare.IsHeld() || m.getLocked(bare.Key) != bare || !isWanted && bare.IsMeasured() {
 			continue
 		}
 		if !isWanted {

@@ -34,7 +34,7 @@ const (
 // heapInAnswer is about the memory that a record's object takes in a request.
 func (d *decoder) heapInAnswer(ctx context.Context, record *mirror.Record) int64 {
 	heap := HeapPerOpaqueByte * record.Size
-	if stored, _ := record.Held(); bytes.HasPrefix(stored, []byte("{")) {
+	if stored := record.Value(); bytes.HasPrefix(stored, []byte("{")) {
 		heap = jsonshape.RoughHeap(stored)
 	} else if kinds.IsBuiltInGroup(d.resource.Group) {
 		heap = heapPerBuiltInByte * record.Size

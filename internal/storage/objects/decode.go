@@ -83,7 +83,7 @@ func (d *decoder) decode(ctx context.Context, record *mirror.Record) (runtime.Ob
 }
 
 func decrypt(ctx context.Context, transformer value.Transformer, record *mirror.Record) ([]byte, error) {
-	stored, _ := record.Held()
+	stored := record.Value()
 	// A request that gives up must not make a sound object look unreadable. A key service has its own timeout.
 	plain, _, err := transformer.TransformFromStorage(context.WithoutCancel(ctx), stored, value.DefaultContext(record.Key))
 	if err == nil && len(plain) == 0 {
@@ -95,11 +95,6 @@ func decrypt(ctx context.Context, transformer value.Transformer, record *mirror.
 
 func setRevision(object metav1.Object, revision int64) {
 	object.SetResourceVersion(strconv.FormatInt(revision, 10))
-}
-
-func isHeld(record *mirror.Record) bool {
-	_, held := record.Held()
-	return held
 }
 
 // Plain returns a held record's value, decrypted.

@@ -24,7 +24,7 @@ var protobufPrefix = []byte("k8s\x00")
 
 // MayContain reports false only for a record that is plain JSON and lacks text.
 func MayContain(record *mirror.Record, text []byte) bool {
-	stored, _ := record.Held()
+	stored := record.Value()
 	return mayContain(stored, text)
 }
 
@@ -51,7 +51,7 @@ func HintsOf(stored []byte) (hints mirror.Hints) {
 
 // peek asks the value if the record holds it, and otherwise the hint that the same question left.
 func peek(record *mirror.Record, ask func(stored []byte) bool, hint mirror.Hints) bool {
-	if stored, held := record.Held(); held {
+	if stored := record.Value(); record.IsHeld() {
 		return ask(stored)
 	}
 	return record.Hints()&hint != 0

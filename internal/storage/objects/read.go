@@ -61,7 +61,7 @@ func (s *Store) find(ctx context.Context, key, resourceVersion string) (*mirror.
 		if err := s.awaitRevision(ctx, atLeast); err != nil {
 			return nil, err
 		}
-		if record := s.mirror.Get(key); record == nil || isHeld(record) {
+		if record := s.mirror.Get(key); record == nil || record.IsHeld() {
 			return record, s.source.CheckTenantLasts(ctx)
 		}
 	}

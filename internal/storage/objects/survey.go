@@ -57,7 +57,7 @@ func (s Source) Survey(ctx context.Context, prefix string, wanted func(keys.Loca
 }
 
 func (s Source) describe(ctx context.Context, at keys.Location, record *mirror.Record) Stored {
-	stored, _ := record.Held()
+	stored := record.Value()
 	described := Stored{At: at, Revision: record.Revision, Key: KeyOf(stored)}
 	plain, isStale, err := s.TransformerOf(at.Resource).TransformFromStorage(ctx, stored, value.DefaultContext(record.Key))
 	if err == nil {

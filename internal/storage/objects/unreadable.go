@@ -44,7 +44,7 @@ func warnOfSkipped(ctx context.Context, problem error) {
 }
 
 func needsKeyService(record *mirror.Record) bool {
-	stored, _ := record.Held()
+	stored := record.Value()
 	return bytes.HasPrefix(stored, []byte("k8s:enc:kms:"))
 }
 

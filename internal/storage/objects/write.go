@@ -33,7 +33,7 @@ func (s *Store) settle(ctx context.Context, written runtime.Object) {
 // suggestion returns the mirror's object, or nil. Upstream tries it first, and reads etcd only if it was stale.
 func (s *Store) suggestion(ctx context.Context, key string) runtime.Object {
 	object := s.newObject()
-	if record := s.mirror.Get(key); record == nil || !isHeld(record) || s.source.CheckTenantLasts(ctx) != nil || s.decodeInto(ctx, record, object) != nil {
+	if record := s.mirror.Get(key); record == nil || !record.IsHeld() || s.source.CheckTenantLasts(ctx) != nil || s.decodeInto(ctx, record, object) != nil {
 		return nil
 	}
 	return object
