@@ -74,7 +74,9 @@ func (r *Restorer) newPlan(ctx context.Context, moment *past.Moment, spec tenant
 		}
 	}
 	p.order(ctx)
-	p.addNewer(ctx)
+	if err := p.addNewer(ctx); err != nil {
+		return nil, err
+	}
 	p.sort()
 	return p, ctx.Err()
 }

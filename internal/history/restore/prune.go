@@ -2,6 +2,7 @@ package restore
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -11,12 +12,13 @@ import (
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
+	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
 )
 
 // addNewer adds the objects that the moment lacks. None is deleted that would take with it one which must stay.
-func (p *plan) addNewer(ctx context.Context) {
+func (p *plan) addNewer(ctx context.Context) error {
 	root := p.Source.Mirror.Root
 	var staying []string
 	for key, version := range p.moment.Versions {
@@ -43,22 +45,26 @@ func (p *plan) addNewer(ctx context.Context) {
 		if s.reason == "" {
 			request.Yield(ctx)
 			s.action, doomed[s.key] = tenantplane.ActionDelete, s
-			if object, err := p.Source.Metadata(ctx, record); err == nil {
-				byUID[object.UID] = s
+			if err := p.fileByUID(ctx, byUID, record, s); err != nil {
+				return err
 			}
 		}
 	}
 	for _, s := range p.byKey {
 		if record := p.Source.Mirror.Get(s.key); s.action == tenantplane.ActionReplace && record != nil {
-			if newer, err := p.Source.Metadata(ctx, record); err == nil {
-				byUID[newer.UID] = s
+			if err := p.fileByUID(ctx, byUID, record, s); err != nil {
+				return err
 			}
 		}
 	}
 	for len(doomed)+len(byUID) > 0 && len(staying) > 0 {
 		key := staying[len(staying)-1]
 		staying = staying[:len(staying)-1]
-		for _, holder := range p.holdersOf(ctx, key, doomed, byUID) {
+		holders, err := p.holdersOf(ctx, key, doomed, byUID)
+		if err != nil {
+			return err
+		}
+		for _, holder := range holders {
 			switch {
 			case holder == nil:
 			case holder.action == tenantplane.ActionReplace:
@@ -70,27 +76,45 @@ func (p *plan) addNewer(ctx context.Context) {
 			}
 		}
 	}
+	return nil
+}
+
+func (p *plan) fileByUID(ctx context.Context, byUID map[types.UID]*step, record *mirror.Record, s *step) error {
+	object, err := p.Source.Metadata(ctx, record)
+	if err == nil {
+		byUID[object.UID] = s
+	}
+	return onlyIfItMayPass(err)
+}
+
+// onlyIfItMayPass lets a plan go past a damaged object, but not guess at one that could be read a moment later.
+func onlyIfItMayPass(err error) error {
+	if errors.Is(err, objects.ErrMayPass) {
+		return err
+	}
+	return nil
 }
 
 // holdersOf returns the steps of an object's namespace, definition and owners. One that has no step is nil.
-func (p *plan) holdersOf(ctx context.Context, key string, byKey map[string]*step, byUID map[types.UID]*step) (holders []*step) {
+func (p *plan) holdersOf(ctx context.Context, key string, byKey map[string]*step, byUID map[types.UID]*step) (holders []*step, _ error) {
 	root, record := p.Source.Mirror.Root, p.Source.Mirror.Get(key)
 	if record == nil {
-		return nil
+		return nil, nil
 	}
 	request.Yield(ctx)
 	for _, home := range homesOf(root.Parse(key)) {
 		holders = append(holders, byKey[root.Key(home)])
 	}
 	if !objects.MayBeOwnedOrDeleting(record) {
-		return holders
+		return holders, nil
 	}
-	if object, err := p.Source.Metadata(ctx, record); err == nil {
+	object, err := p.Source.Metadata(ctx, record)
+	if err == nil {
 		for _, owner := range object.OwnerReferences {
 			holders = append(holders, byUID[owner.UID])
 		}
 	}
-	return holders
+	return holders, onlyIfItMayPass(err)
 }
 
 // homesOf returns where an object's namespace and its definition would be.
