@@ -53,10 +53,11 @@ func (m *Mirror) apply(response *etcdserverpb.WatchResponse) error {
 		if c.held && change.Old != nil && !change.Old.IsHeld() && event.PrevKv != nil {
 			change.Old = newRecord(event.PrevKv) // etcd may compact it before a watcher or the follower gets to it.
 		}
+		m.history.add(at, organization, c, change, now)
+		change.New = m.forQueuesLocked(at, change.New)
 		if m.follower != nil {
 			m.follower.Changed(at, change, get)
 		}
-		m.history.add(at, organization, c, change, now)
 		c.offer(at, change, organization)
 		m.offerToCirclesLocked(at, c, change)
 		if change.New == nil {

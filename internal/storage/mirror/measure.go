@@ -108,7 +108,7 @@ func (m *Mirror) measurePage(page []*Record) error {
 	page = slices.DeleteFunc(page, func(record *Record) bool { return m.Get(record.Key) != record })
 	valued, err := m.withValues(ctx, page, revision)
 	if err == nil {
-		m.keep(page, valued)
+		m.learn(page, valued, false)
 	}
 	return err
 }

@@ -82,6 +82,7 @@ type Mirror struct {
 	history     *history
 	// pinnedBytes is the part of heldBytes that may not be dropped.
 	heldBytes, pinnedBytes int64
+	hasDropped             bool
 	packer                 packer
 	residents              residents
 	unmeasured             unmeasured

@@ -11,8 +11,8 @@ import (
 	"github.com/tenantplane/tenantplane/internal/storage/keys"
 )
 
-// What the bookkeeping takes, for a project and for each of its values.
-const residentOverhead, valueOverhead = 400, 40
+// What the bookkeeping takes: for a project that holds values, for each of those, and for every key.
+const residentOverhead, valueOverhead, keyOverhead = 400, 40, 200
 
 // residents are the projects that hold values which the mirror may drop.
 type residents struct {
@@ -108,14 +108,26 @@ func (m *Mirror) mayDrop(at keys.Location) bool { return m.MayDrop != nil && m.M
 // makeRoomLocked drops one value at a time, so no change waits for more work than it has caused.
 func (m *Mirror) makeRoomLocked(grown string) {
 	// What cannot be dropped comes out of the same budget, but never crowds out all the rest.
-	limit := max(m.Bytes-m.pinnedBytes, m.Bytes/8)
+	limit := max(m.Bytes-m.pinnedBytes-keyOverhead*int64(m.records.Len()), m.Bytes/8)
 	for key := m.residents.nextToDrop(limit, grown); key != ""; key = m.residents.nextToDrop(limit, grown) {
 		held, at := m.getLocked(key), m.Root.Parse(key)
 		bare := m.withoutValue(held)
 		m.swapLocked(at, held, bare)
 		m.history.swap(at, held, bare)
+		m.hasDropped = true
 		metrics.MirrorDropped.Add(float64(held.Size))
 	}
+}
+
+// LargeValue is the size above which a queue must not keep a value that the mirror has dropped.
+const LargeValue = 16 << 10
+
+// forQueuesLocked takes a new record, or nil. Queues do not count its value, since the mirror holds that, but a full mirror may not for long.
+func (m *Mirror) forQueuesLocked(at keys.Location, record *Record) *Record {
+	if m.hasDropped && hasValue(record) && record.Size > LargeValue && m.mayDrop(at) {
+		return m.withoutValue(record)
+	}
+	return record
 }
 
 // swapLocked replaces a record with another of the same version. Nothing has changed in etcd, so nobody hears of it.

@@ -132,6 +132,7 @@ func TestAStartReadsNoIdleValuesAndCountsThemLater(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	go func() { _ = m.follow(ctx, maxPatience) }()
+	m.Paused(func(int64) { m.Bytes = 1 << 20 }) // Measuring keeps no value, even with room for it.
 	require.NoError(t, m.Measure(ctx, "a"))
 	assert.Equal(t, map[string]int64{"a": 9, "b": 3, "_platform": 3}, sizes)
 	assert.False(t, m.IsMeasured())
@@ -139,6 +140,7 @@ func TestAStartReadsNoIdleValuesAndCountsThemLater(t *testing.T) {
 	m.MeasureAll(ctx)
 	assert.Equal(t, map[string]int64{"a": 9, "b": 6, "_platform": 3}, sizes)
 	assert.True(t, m.IsMeasured())
+	assert.Equal(t, []string{"namespaces/b/default", "secrets/_platform/x"}, heldKeys(m))
 }
 
 func TestASmallMirrorAgreesWithAModel(t *testing.T) {
@@ -201,4 +203,25 @@ func TestWhatCannotBeDroppedTakesAllButAnEighthOfTheBudget(t *testing.T) {
 		catchUp(t, m)
 		assert.Len(t, heldKeys(m), namespaces+wantHeld, "with %d namespaces", namespaces)
 	}
+}
+
+func TestABacklogKeepsNoLargeValueOnceTheMirrorIsFull(t *testing.T) {
+	m, client := smallMirror(t, 1)
+	run(t, m)
+	since := put(t, client, "secrets/a/first", large)
+	catchUp(t, m)
+	watcher, err := m.Watch(since, Audience{}, Prefix("/registry/secrets/a/"))
+	require.NoError(t, err)
+	put(t, client, "secrets/a/large", large)
+	put(t, client, "secrets/a/small", "small")
+	catchUp(t, m)
+
+	changes, _, err := watcher.Take()
+	require.NoError(t, err)
+	require.Len(t, changes, 2)
+	assert.False(t, changes[0].New.IsHeld())
+	assert.True(t, changes[1].New.IsHeld())
+	valued, err := m.WithValue(t.Context(), changes[0].New, changes[0].Revision)
+	require.NoError(t, err)
+	assert.Equal(t, large, string(valued.Value()))
 }

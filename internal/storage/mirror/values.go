@@ -62,7 +62,7 @@ func (m *Mirror) yieldPage(ctx context.Context, page []*Record, bytes, revision 
 		return false
 	}
 	if in, _ := scope.From(ctx); in.IsProject() {
-		m.keep(page, valued)
+		m.learn(page, valued, true)
 	}
 	return !slices.ContainsFunc(valued, func(record *Record) bool { return !yield(record, nil) })
 }
@@ -134,8 +134,8 @@ func (m *Mirror) planReads(page []*Record, revision int64) (valued []*Record, re
 	return valued, reads
 }
 
-// keep gives values to those of a page's records that are still the mirror's.
-func (m *Mirror) keep(page, valued []*Record) {
+// learn gives sizes to those of a page's records that are still the mirror's, and values too if their project is in use.
+func (m *Mirror) learn(page, valued []*Record, isInUse bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	// Between two watches, etcd may be another than the records came from, and a load may be comparing them.
@@ -144,7 +144,7 @@ func (m *Mirror) keep(page, valued []*Record) {
 	}
 	for i, bare := range page {
 		at, next := m.Root.Parse(bare.Key), valued[i]
-		isWanted := m.collectionLocked(at).held
+		isWanted := isInUse && m.collectionLocked(at).held
 		if bare.IsHeld() || m.getLocked(bare.Key) != bare || !isWanted && bare.IsMeasured() {
 			continue
 		}

@@ -31,7 +31,7 @@ type version struct {
 }
 
 // isLarge picks the values that a watch does not keep once the mirror has dropped them. Nothing counts the events that wait for a client.
-func isLarge(record *mirror.Record) bool { return record.Size > 16<<10 }
+func isLarge(record *mirror.Record) bool { return record.Size > mirror.LargeValue }
 
 // look takes a revision at which the record was current.
 func (w *stream) look(ctx context.Context, record *mirror.Record, revision int64) (v version, err error) {
@@ -141,7 +141,8 @@ type eventObject struct {
 	ctx     context.Context
 	decoder *decoder
 	record  *mirror.Record
-	// currentAt is a revision at which the record's value can be read, if it lacks that.
+	// valued is the record with its value, once the event is being sent. That can be read at the revision currentAt.
+	valued    *mirror.Record
 	currentAt int64
 	edit      Edit // Nil with no lens.
 	// revision differs from the record's for a deletion.
@@ -163,16 +164,18 @@ func (e *eventObject) GetObject() runtime.Object {
 	return object
 }
 
-func (e *eventObject) valued() (*mirror.Record, error) {
-	return e.decoder.mirror.WithValue(e.ctx, e.record, e.currentAt)
+func (e *eventObject) load() (err error) {
+	if e.valued == nil {
+		e.valued, err = e.decoder.mirror.WithValue(e.ctx, e.record, e.currentAt)
+	}
+	return err
 }
 
 func (e *eventObject) ownCopy() (runtime.Object, error) {
-	record, err := e.valued()
-	if err != nil {
+	if err := e.load(); err != nil {
 		return nil, err
 	}
-	shared, err := e.decoder.decode(e.ctx, record)
+	shared, err := e.decoder.decode(e.ctx, e.valued)
 	if err != nil {
 		return nil, err
 	}
@@ -189,11 +192,10 @@ func (e *eventObject) makeRoom() (release func(), _ error) {
 	if err := request.Budget(e.ctx).AwaitBuffers(e.ctx, buffersPerByte*e.record.Size); err != nil {
 		return nil, err
 	}
-	record, err := e.valued()
-	if err != nil {
+	if err := e.load(); err != nil {
 		return nil, err
 	}
-	return e.decoder.makeRoomInWatch(e.ctx, record)
+	return e.decoder.makeRoomInWatch(e.ctx, e.valued)
 }
 
 // CacheEncode encodes a live event once for all the watches that want it in the same form.
@@ -213,6 +215,10 @@ func (e *eventObject) CacheEncode(form runtime.Identifier, encode func(runtime.O
 		}
 		defer release()
 		return encodeTo(out)
+	}
+	// This comes first: whoever reads it gives up their turn, which those who wait for the encoding would keep.
+	if err := e.load(); err != nil {
+		return err
 	}
 	type encoding struct {
 		decoder  *decoder
