@@ -18,6 +18,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/history"
 	"github.com/tenantplane/tenantplane/internal/server/bootstrap"
 	"github.com/tenantplane/tenantplane/internal/server/parts"
+	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 	"github.com/tenantplane/tenantplane/internal/storage/objects"
 	"github.com/tenantplane/tenantplane/pkg/scope"
 )
@@ -45,6 +46,7 @@ func (a *assembly) startOrder() []parts.Part {
 		{Name: "certificates", Run: parts.Forever(a.renewCertificates)},
 		{Name: "etcd-compactor", Run: parts.Forever(a.compactEtcd)},
 		{Name: "mirror", Run: parts.Forever(a.source.Mirror.Run), Await: synced(a.source.Mirror.HasSynced)},
+		{Name: "not-moved", Run: a.awaitMove},
 		{Name: "bindings", Run: parts.Forever(a.bindings.Run)},
 		{Name: "suspensions", Run: parts.Forever(a.suspensions.Run)},
 		{Name: "held-names", Run: parts.Forever(a.heldNames.Run)},
@@ -98,6 +100,15 @@ func (a *assembly) takeBackups(ctx context.Context) {
 	a.options.backups.Run(ctx, func(ctx context.Context, file string) error {
 		return embeddedetcd.Backup(ctx, a.dir, pki.Shared(cmp.Or(a.options.pkiDir, a.dir.PKI())), history.InFile, file)
 	})
+}
+
+// awaitMove stops a replica that was cut off while its data was moved, and would go on with the old copy.
+func (a *assembly) awaitMove(ctx context.Context) error {
+	hasMoved := func(context.Context) (bool, error) { return a.source.Mirror.Get(a.store().MovedKey()) != nil, nil }
+	if wait.PollUntilContextCancel(ctx, time.Second, false, hasMoved) == nil {
+		return etcdclient.ErrMoved
+	}
+	return nil
 }
 
 // measureMirror comes last, so that it does not slow the start.

@@ -62,8 +62,38 @@ func TestAnInstallationMovesOutAcrossAndBackWithItsActivityAndItsBills(t *testin
 	require.Zero(t, s.Stop())
 	assert.Contains(t, move(from(second)).Stderr, "holds an old copy")
 	require.NoError(t, os.RemoveAll(filepath.Join(s.Dir, "etcd")))
-	assert.Contains(t, move(from(first)).Stderr, "has been moved already")
+	assert.Contains(t, move(from(first)).Stderr, "its data has been moved")
 	s.Start(second.Flag(), database.Flag())
 	moveAndStart([]string{from(second)})
 	use("back")
+}
+
+func TestAMoveGoesOnOnlyWhereItStopped(t *testing.T) {
+	t.Parallel()
+	abandoned, target := harness.StartEtcd(t, 1), harness.StartEtcd(t, 1)
+	s := harness.Start(t, "--history-database=none")
+	web := s.Organization("acme", "alice").Project("web")
+	require.Zero(t, s.Stop())
+	moveTo := func(etcd *harness.Etcd) harness.Result {
+		return apiserver(t, "storage", "move", "--data-dir", s.Dir, etcd.Flag())
+	}
+
+	abandoned.Put("/registry/tenantplane/moving", "an earlier attempt")
+	moved := moveTo(target)
+	require.Zero(t, moved.Code, moved.Stderr)
+	assert.Contains(t, moveTo(abandoned).Stderr, "its data has been moved")
+	assert.Contains(t, harness.New(t).Refuses(abandoned.Flag()), "did not finish")
+	assert.Contains(t, s.Refuses(), "give --etcd-servers again")
+
+	// This is what a move leaves if it is killed just before its last step.
+	abandoned.Put("/registry/tenantplane/moving", "this attempt")
+	s.Start(target.Flag())
+	web.Get(configMaps)
+	target.Put("/registry/tenantplane/moved", "this attempt")
+	harness.Until(t, "a replica that has been left behind to stop", s.Exited)
+	finished := apiserver(t, "storage", "move", "--from-etcd-servers="+target.Endpoints[0], abandoned.Flag())
+	require.Zero(t, finished.Code, finished.Stderr)
+	mark, err := abandoned.Client.Get(t.Context(), "/registry/tenantplane/moving")
+	require.NoError(t, err)
+	assert.Empty(t, mark.Kvs)
 }

@@ -78,47 +78,52 @@ func (m *move) outOfEmbedded(ctx context.Context) (err error) {
 		return err
 	}
 	defer target.Client.Close()
-	if err := checkLeavesEmbedded(ctx, dir, target); err != nil {
+	wasOutside, err := checkLeavesEmbedded(ctx, dir, target)
+	if err != nil {
 		return err
 	}
 	var moved int
 	err = m.withEmbedded(ctx, dir, func(source etcdclient.Store) error {
 		origin, err := source.CheckGivesMove(ctx, etcdclient.Expectation{IsEmbedded: true})
-		if err == nil {
+		switch {
+		case err != nil, origin.HasMoved:
+		case wasOutside:
+			err = etcdclient.ErrMoved
+		default:
 			err = m.moveHistory(ctx, dir, origin.Installation)
 		}
 		if err == nil {
-			moved, err = copyKeys(ctx, source, target)
+			moved, err = moveKeys(ctx, source, target)
 		}
 		return err
 	})
-	if err != nil {
-		return fmt.Errorf("nothing has moved: %w", err)
+	// Starting embedded etcd has recorded that the directory holds the data.
+	if err == nil || wasOutside {
+		err = errors.Join(err, dir.SetState(datadir.OutsideEtcd), dir.RecordFormat())
 	}
-	// In this order, there is never a moment at which both copies could be served.
-	if err := errors.Join(dir.SetState(datadir.OutsideEtcd), dir.RecordFormat()); err != nil {
-		return err
+	if err != nil {
+		return fmt.Errorf("cannot move %s: %w", dir, err)
 	}
 	if err := target.FinishMove(ctx); err != nil {
 		return fmt.Errorf("run this command again: %w", err)
 	}
 	m.PrintErrf("Moved %d keys. Start the server with the same --data-dir, and --etcd-servers=%s\n", moved, strings.Join(m.to.ServerList, ","))
-	m.PrintErrf("The old copies in %s and history.db are not used again. Delete them once you have a snapshot of the new etcd.\n", dir.Etcd())
+	m.PrintErrf("The old copy in %s is not used again, and neither is history.db. Delete them once you have a snapshot of the new etcd.\n", dir.Etcd())
 	return nil
 }
 
-func checkLeavesEmbedded(ctx context.Context, dir datadir.Dir, target etcdclient.Store) error {
+func checkLeavesEmbedded(ctx context.Context, dir datadir.Dir, target etcdclient.Store) (wasOutside bool, _ error) {
 	isMoving, refusal := target.CheckTakesMove(ctx)
 	switch state, err := dir.State(); {
 	case err != nil, state == datadir.OutsideEtcd && isMoving:
-		return err
+		return true, err
 	case state == datadir.OutsideEtcd:
-		return fmt.Errorf("data directory %s is for an outside etcd already, and any copy in it is out of date", dir)
+		return true, fmt.Errorf("data directory %s is for an outside etcd already, and any copy in it is out of date", dir)
 	case refusal != nil:
-		return refusal
+		return false, refusal
 	}
 	_, err := dir.CheckWhole(true)
-	return err
+	return false, err
 }
 
 // moveHistory leaves nothing behind unasked, since usage that has yet to be billed is there.
@@ -138,8 +143,7 @@ func (m *move) moveHistory(ctx context.Context, dir datadir.Dir, installation st
 	}
 	err := database.File(dir.History()).MoveTo(ctx, target, installation)
 	if errors.Is(err, database.ErrInUse) {
-		m.PrintErrf("%s is left as it is: %v.\n", target, err)
-		return nil
+		return fmt.Errorf("%s: %w: give an empty database or, if nothing in %s is needed, --history-database=none", target, err, dir.History())
 	}
 	return err
 }

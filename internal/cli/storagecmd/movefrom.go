@@ -25,12 +25,12 @@ func (m *move) betweenOutside(ctx context.Context) error {
 	if _, err := target.CheckTakesMove(ctx); err != nil {
 		return err
 	}
-	source, origin, err := m.openStopped(ctx, etcdclient.Expectation{})
+	source, _, err := m.openStopped(ctx, etcdclient.Expectation{})
 	if err != nil {
 		return err
 	}
 	defer source.Client.Close()
-	return m.fromOutside(ctx, source, origin, target, "Start the replicas with --etcd-servers="+strings.Join(m.to.ServerList, ","))
+	return m.fromOutside(ctx, source, target, "Start the replicas with --etcd-servers="+strings.Join(m.to.ServerList, ","))
 }
 
 func (m *move) intoEmbedded(ctx context.Context) (err error) {
@@ -56,10 +56,10 @@ func (m *move) intoEmbedded(ctx context.Context) (err error) {
 	}
 	defer source.Client.Close()
 	if origin.HasMoved && state != datadir.HasEtcd {
-		return errMovedAlready
+		return fmt.Errorf("cannot move from etcd at %v: %w", m.from.ServerList, etcdclient.ErrMoved)
 	}
 	return m.withEmbedded(ctx, dir, func(target etcdclient.Store) error {
-		return m.fromOutside(ctx, source, origin, target, fmt.Sprintf("Start one server with --data-dir=%s, and no --etcd-servers", dir))
+		return m.fromOutside(ctx, source, target, fmt.Sprintf("Start one server with --data-dir=%s, and no --etcd-servers", dir))
 	})
 }
 
@@ -79,26 +79,13 @@ func (m *move) openStopped(ctx context.Context, expected etcdclient.Expectation)
 	return source, origin, nil
 }
 
-var errMovedAlready = errors.New("that etcd's data has been moved already, so the copy in it is out of date")
-
-func (m *move) fromOutside(ctx context.Context, source etcdclient.Store, origin etcdclient.Origin, target etcdclient.Store, nextStep string) error {
-	isMoving, err := target.CheckTakesMove(ctx)
+func (m *move) fromOutside(ctx context.Context, source, target etcdclient.Store, nextStep string) error {
+	moved, err := moveKeys(ctx, source, target)
 	if err != nil {
-		return err
+		return fmt.Errorf("cannot move from etcd at %v: %w", m.from.ServerList, err)
 	}
-	if origin.HasMoved && !isMoving {
-		return errMovedAlready
-	}
-	moved, err := copyKeys(ctx, source, target)
-	// In this order, there is never a moment at which both copies could be served.
-	if err == nil {
-		err = source.MarkMoved(ctx)
-	}
-	if err == nil {
-		err = target.FinishMove(ctx)
-	}
-	if err != nil {
-		return fmt.Errorf("the move did not finish, so run this command again: %w", err)
+	if err := target.FinishMove(ctx); err != nil {
+		return fmt.Errorf("run this command again: %w", err)
 	}
 	m.PrintErrf("Moved %d keys. %s. Keep the same --pki-dir and --history-database.\n", moved, nextStep)
 	m.PrintErrln("No server starts on the old copy. Delete it once you have a backup of the new one.")

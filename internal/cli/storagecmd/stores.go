@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
 	"github.com/tenantplane/tenantplane/internal/datadir"
@@ -69,11 +70,15 @@ func (m *move) withEmbedded(ctx context.Context, dir datadir.Dir, use func(etcdc
 		return err
 	}
 	defer store.Client.Close()
+	// One that was full must still take the mark of the move.
+	if _, err := store.Client.AlarmDisarm(ctx, &clientv3.AlarmMember{}); err != nil {
+		return err
+	}
 	return use(store)
 }
 
-func copyKeys(ctx context.Context, source, target etcdclient.Store) (int, error) {
-	copied, err := source.CopyTo(ctx, target)
+func moveKeys(ctx context.Context, source, target etcdclient.Store) (int, error) {
+	copied, err := source.MoveTo(ctx, target)
 	if etcdclient.IsOutOfSpace(err) {
 		err = fmt.Errorf("%w: raise that etcd's quota, and run `etcdctl alarm disarm`", err)
 	}

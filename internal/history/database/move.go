@@ -18,7 +18,7 @@ var movedTables = []struct{ name, columns, zeros string }{
 	{name: "metered_hours", columns: "project hour plan requests bytes_sent bytes_written cpu_microseconds most_stored last_stored", zeros: "revision"},
 }
 
-// ErrInUse means that a server has recorded history in a database, which a move therefore leaves as it is.
+// ErrInUse means that a server has recorded history in a database, which a move must not replace.
 var ErrInUse = errors.New("it holds this installation's history already")
 
 // MoveTo copies activity and usage to PostgreSQL. It replaces what an earlier attempt has left. No server may be using either.

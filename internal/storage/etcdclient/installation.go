@@ -22,7 +22,7 @@ const (
 	// installationKey holds a random name that goes wherever the data goes.
 	installationKey = "tenantplane/installation"
 	replicasKey     = "tenantplane/replicas"
-	// movingKey is there until a move has copied everything.
+	// movingKey is there until a move has finished. It holds a random name for that move, as movedKey does.
 	movingKey = "tenantplane/moving"
 	// movedKey is left behind by a move, so that the old copy is never served.
 	movedKey = "tenantplane/moved"
@@ -30,7 +30,7 @@ const (
 
 // contents are what a store's keys say about whose they are.
 type contents struct {
-	installation                 string
+	installation, move, movedBy  string
 	isEmpty, isMoving, hasMoved  bool
 	isTenantplanes, isKubernetes bool
 }
@@ -52,8 +52,10 @@ func (s Store) inspect(ctx context.Context) (contents, error) {
 	}
 	has := func(read int) bool { return len(response.Responses[read].GetResponseRange().Kvs) > 0 }
 	found := contents{isEmpty: !has(1), isMoving: has(2), isTenantplanes: has(3) || has(4), isKubernetes: has(5), hasMoved: has(6)}
-	if has(0) {
-		found.installation = string(response.Responses[0].GetResponseRange().Kvs[0].Value)
+	for read, into := range map[int]*string{0: &found.installation, 2: &found.move, 6: &found.movedBy} {
+		if has(read) {
+			*into = string(response.Responses[read].GetResponseRange().Kvs[0].Value)
+		}
 	}
 	return found, nil
 }
@@ -69,13 +71,19 @@ type Expectation struct {
 // ErrUnexpected means that a store does not hold the data that a data directory was used with.
 var ErrUnexpected = errors.New("this data directory was used with other data")
 
+// ErrMoved means that a move has left a store behind.
+var ErrMoved = errors.New("its data has been moved, so this copy is out of date: if that move did not finish, run it again")
+
+// MovedKey is the key that a move leaves behind.
+func (s Store) MovedKey() string { return s.Root + movedKey }
+
 // check refuses data that the server would damage, or would serve in place of the data that it should.
 func (c contents) check(expected Expectation) error {
 	switch {
 	case c.isMoving:
 		return errors.New("it holds part of a move that did not finish: run `apiserver storage move` again")
 	case c.hasMoved:
-		return errors.New("its data has been moved, so this copy is out of date: to serve it all the same, delete the key " + movedKey + " below the prefix")
+		return ErrMoved
 	case c.isKubernetes:
 		return errors.New("it holds a Kubernetes cluster's data: give this server another etcd, or an --etcd-prefix of its own")
 	case !c.isEmpty && !c.isTenantplanes && !expected.IsEmbedded:

@@ -10,6 +10,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/apimachinery/pkg/util/uuid"
 )
 
 // These keep a transaction within etcd's default limits.
@@ -62,33 +63,66 @@ func (s Store) AwaitQuiet(ctx context.Context, quietFor time.Duration) error {
 	}
 }
 
-// MarkMoved keeps every server from starting on the store, those of earlier releases included.
-func (s Store) MarkMoved(ctx context.Context) error {
-	if err := s.copyReplicaRecord(ctx, s); err != nil {
-		return err
-	}
-	_, err := s.Client.Put(ctx, s.Root+movedKey, "")
-	return err
-}
-
 // isMovesOwn is true for the keys that a move writes by itself, and does not copy.
 func (s Store) isMovesOwn(kv *mvccpb.KeyValue) bool {
 	key := string(kv.Key)
 	return key == s.Root+movingKey || key == s.Root+movedKey || key == s.Root+replicasKey
 }
 
-// CopyTo copies every key, checks the copy, and returns how many there are. Nothing may write to s meanwhile.
-// No server starts on the target until FinishMove.
-func (s Store) CopyTo(ctx context.Context, target Store) (keys int, _ error) {
-	if err := target.beginMove(ctx); err != nil {
+// MoveTo copies every key, checks the copy, and returns how many there are. Nothing may write to s meanwhile.
+// No server starts on s afterwards, or on the target until FinishMove. If it has come that far before, it copies nothing.
+func (s Store) MoveTo(ctx context.Context, target Store) (keys int, _ error) {
+	from, err := s.inspect(ctx)
+	if err != nil {
 		return 0, err
 	}
-	if err := s.copyReplicaRecord(ctx, target); err != nil {
+	if from.hasMoved {
+		// Any other target may be half of an earlier attempt, which was given up.
+		if to, err := target.inspect(ctx); err != nil || !to.isMoving || to.move != from.movedBy {
+			return 0, cmp.Or(err, ErrMoved)
+		}
+		return s.count(ctx)
+	}
+	// Today's format keeps out the releases that know nothing of a move's marks.
+	if err := s.copyReplicaRecord(ctx, s); err != nil {
 		return 0, err
+	}
+	before, err := s.Client.Get(ctx, s.MovedKey())
+	if err != nil {
+		return 0, err
+	}
+	move := string(uuid.NewUUID())
+	if err := s.copyTo(ctx, target, move); err != nil {
+		return 0, err
+	}
+	isUnchanged := clientv3.Compare(clientv3.ModRevision(s.Root), "<", before.Header.Revision+1).WithPrefix()
+	marked, err := s.Client.Txn(ctx).If(isUnchanged).Then(clientv3.OpPut(s.MovedKey(), move)).Commit()
+	if err != nil || !marked.Succeeded {
+		return 0, cmp.Or(err, errWritten)
+	}
+	return s.count(ctx)
+}
+
+var errWritten = errors.New("the copy differs from the original: something else is writing to one of them")
+
+// count leaves out the mark of a move.
+func (s Store) count(ctx context.Context) (int, error) {
+	all, err := s.Client.Get(ctx, s.Root, clientv3.WithPrefix(), clientv3.WithCountOnly())
+	if err != nil {
+		return 0, err
+	}
+	return int(all.Count) - 1, nil
+}
+
+func (s Store) copyTo(ctx context.Context, target Store, move string) error {
+	if err := target.beginMove(ctx, move); err != nil {
+		return err
+	}
+	if err := s.copyReplicaRecord(ctx, target); err != nil {
+		return err
 	}
 	c := copier{from: s.Client, to: target.Client, leases: map[clientv3.LeaseID]clientv3.LeaseID{}}
 	_, err := Scan{Prefix: s.Root}.Each(ctx, s.Client, func(kv *mvccpb.KeyValue) error {
-		keys++
 		if s.isMovesOwn(kv) {
 			return nil
 		}
@@ -98,20 +132,20 @@ func (s Store) CopyTo(ctx context.Context, target Store) (keys int, _ error) {
 		err = c.flush(ctx)
 	}
 	if err != nil {
-		return 0, err
+		return err
 	}
 	original, err := s.digest(ctx)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	if copied, err := target.digest(ctx); err != nil || copied != original {
-		return 0, cmp.Or(err, errors.New("the copy differs from the original: something else is writing to one of them"))
+		return cmp.Or(err, errWritten)
 	}
-	return keys, nil
+	return nil
 }
 
 // beginMove also clears what an earlier attempt has left.
-func (s Store) beginMove(ctx context.Context) error {
+func (s Store) beginMove(ctx context.Context, move string) error {
 	if _, err := s.CheckTakesMove(ctx); err != nil {
 		return err
 	}
@@ -119,7 +153,7 @@ func (s Store) beginMove(ctx context.Context) error {
 	_, err := s.Client.Txn(ctx).Then(
 		clientv3.OpDelete(s.Root, clientv3.WithRange(mark)),
 		clientv3.OpDelete(mark+"\x00", clientv3.WithRange(clientv3.GetPrefixRangeEnd(s.Root))),
-		clientv3.OpPut(mark, ""),
+		clientv3.OpPut(mark, move),
 	).Commit()
 	return err
 }
