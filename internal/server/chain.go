@@ -3,8 +3,6 @@ package server
 import (
 	"net/http"
 
-	auditinternal "k8s.io/apiserver/pkg/apis/audit"
-	"k8s.io/apiserver/pkg/audit"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -58,6 +56,7 @@ func (a *assembly) steps(upstream func(http.Handler) http.Handler) []request.Ste
 		{Name: "use", Serve: a.tenancy.NoteUse},
 		{Name: "flat write", When: flat.IsVisit, Serve: a.flat.TranslateWrite},
 		{Name: "keep watch", When: needsWholeChain, Serve: request.KeepWatch},
+		{Name: "drain watch", When: isHandedOver, Serve: a.drainGradually},
 		{Name: "streams", Serve: a.streams.Serve},
 		{Name: "paging", Serve: paging.Serve},
 		{Name: "project APIs", Serve: a.router.Serve},
@@ -106,15 +105,6 @@ func (a *assembly) filterDiscovery(next http.Handler) http.Handler {
 // namesOwnKeys is false if the operator has published the keys elsewhere.
 func (a *assembly) namesOwnKeys(req *http.Request) bool {
 	return auth.IsForIssuerInProject(req) && a.completed.Authentication.ServiceAccounts.JWKSURI == ""
-}
-
-// needsWholeChain picks the watches whose end matters to the audit log, or to the steps for backends.
-func needsWholeChain(req *http.Request) bool {
-	if !request.MayBeWatch(req) {
-		return false
-	}
-	isAudited := audit.AuditContextFrom(req.Context()).GetEventLevel().GreaterOrEqual(auditinternal.LevelMetadata)
-	return isAudited || request.IsForBackend(req)
 }
 
 func (a *assembly) mayBeCached(req *http.Request) bool {
