@@ -177,7 +177,7 @@ func TestOfflineCatalogMatchesTheServer(t *testing.T) {
 func TestTheAuditLogShowsWhenAWatchEnds(t *testing.T) {
 	t.Parallel()
 	log := filepath.Join(t.TempDir(), "audit.log")
-	policy := harness.WriteFile(t, "audit.yaml", "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata, users: [alice], verbs: [watch]}]}")
+	policy := harness.WriteFile(t, "audit.yaml", "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata, users: [alice], verbs: [watch]}]")
 	project := harness.Start(t, "--audit-log-path", log, "--audit-policy-file", policy).Organization("acme", "alice").Project("a")
 	stages := func() []string { return regexp.MustCompile(`"stage":"\w+"`).FindAllString(readFile(t, log), -1) }
 
