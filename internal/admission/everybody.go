@@ -8,6 +8,8 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/kubernetes/pkg/apis/rbac"
+
+	"github.com/tenantplane/tenantplane/internal/auth"
 )
 
 // keepTenantClosed takes a platform grant to add a subject that would open a tenant to every other customer.
@@ -25,6 +27,6 @@ func (d Dependencies) keepTenantClosed(ctx context.Context, a admission.Attribut
 }
 
 func isEverybody(subject rbac.Subject) bool {
-	return subject.Kind == rbac.GroupKind && (subject.Name == user.AllAuthenticated || subject.Name == user.AllUnauthenticated) ||
-		subject.Kind == rbac.UserKind && subject.Name == user.Anonymous
+	groups := []string{user.AllAuthenticated, user.AllUnauthenticated, auth.MachinesGroup}
+	return subject.Kind == rbac.GroupKind && slices.Contains(groups, subject.Name) || subject.Kind == rbac.UserKind && subject.Name == user.Anonymous
 }

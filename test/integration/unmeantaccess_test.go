@@ -91,6 +91,7 @@ func TestOnlyThePlatformOpensATenantToEverybody(t *testing.T) {
 	web, everybody := acme.Project("web"), binding("view", "Group", "system:authenticated")
 	assert.Contains(t, web.Want(http.StatusForbidden, http.MethodPost, clusterRoleBindings, everybody).Body, "every other customer")
 	web.Want(http.StatusForbidden, http.MethodPost, roleBindings, everybody)
+	web.Want(http.StatusForbidden, http.MethodPost, roleBindings, binding("view", "Group", "tenantplane:machines"))
 	acme.Want(http.StatusForbidden, http.MethodPost, rbac+"/namespaces/organization-acme/rolebindings", everybody)
 	web.Want(http.StatusForbidden, http.MethodPatch, ownersBinding, "subjects: [{kind: Group, name: 'system:authenticated'}]")
 
