@@ -118,7 +118,7 @@ func TestABillIsOnlyItsCustomersAndOutlivesTheProject(t *testing.T) {
 	assert.Equal(t, "false 1", fmt.Sprint(billOf(other)["007"].Deleted, " ", billOf(other)["007"].Requests))
 	assert.ElementsMatch(t, []string{"web"}, slices.Collect(maps.Keys(billOf(acme.InProject("web")))))
 	since := fmt.Sprintf("spec: {since: %q, organization: other}", time.Now().Add(-time.Hour).UTC().Format(time.RFC3339))
-	assert.NotContains(t, acme.Create(usageReports, since).Body, "theirs")
+	acme.Want(http.StatusNotFound, http.MethodPost, usageReports, since)
 	for _, c := range []*harness.Client{s.As("alice"), s.As("carol").InProject("web"), s.As("bob").In(scope.ForOrganization("acme"))} {
 		c.Want(http.StatusForbidden, http.MethodPost, usageReports, since)
 	}
@@ -133,4 +133,19 @@ func TestABillIsOnlyItsCustomersAndOutlivesTheProject(t *testing.T) {
 	s.Admin.AwaitCode(http.StatusNotFound, harness.Organizations+"/acme")
 	assert.Regexp(t, `acme +007 \(deleted\) .*\nacme +web \(deleted\) .*\n$`, operator.run("usage --organization acme --since 1d"))
 	assert.Empty(t, billOf(s.Organization("acme", "carol")), "a later organization of the name has no past")
+}
+
+func TestAMistypedNameGetsNoEmptyBill(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	acme := s.Organization("acme", "alice")
+	s.Organization("other", "bob").Project("theirs")
+	operator, owner := plugin{t: t, kubeconfig: s.Kubeconfig()}, plugin{t: t, kubeconfig: acme.Kubeconfig()}
+	operator.run("usage --since 1d --organization acme")
+	owner.run("usage --since 1d --organization acme")
+	assert.Contains(t, operator.fails("usage --since 1d --organization nosuch"), `no organization named "nosuch"`)
+	assert.Contains(t, operator.fails("usage --since 1d nosuch"), `no project named "nosuch"`)
+	for _, name := range []string{"nosuch", "theirs"} {
+		assert.Contains(t, owner.fails("usage --since 1d --organization acme "+name), `no project named "`+name+`"`)
+	}
 }

@@ -3,6 +3,7 @@ package metering
 import (
 	"cmp"
 	"context"
+	"net/http"
 	"strings"
 	"time"
 
@@ -11,8 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenantplane/tenantplane/internal/history/database"
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/request"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
+	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 const (
@@ -46,6 +49,9 @@ func (m *Meter) Report(ctx context.Context, asked tenantplane.UsageReportSpec) (
 		return nil, apierrors.NewBadRequest("spec.continue is not from an earlier page")
 	}
 	projects, err := m.DB.MeteredProjects(ctx, only, after, pageProjects)
+	if err == nil && len(projects) == 0 && asked.Continue == "" {
+		err = m.checkExists(ctx, asked)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -64,6 +70,23 @@ func (m *Meter) Report(ctx context.Context, asked tenantplane.UsageReportSpec) (
 		}
 	}
 	return report, nil
+}
+
+// checkExists keeps a mistyped name from getting an empty bill. It tells a tenant nothing of which others exist.
+func (m *Meter) checkExists(ctx context.Context, asked tenantplane.UsageReportSpec) error {
+	in := request.Scope(ctx)
+	isKnown := func(s scope.Scope) bool {
+		own := m.Directory.OrganizationIn(s)
+		return m.Directory.Cached(s) != nil && (request.Tenant(ctx) == nil || s == in || scope.ForOrganization(own) == in)
+	}
+	switch {
+	case asked.Project != "" && !isKnown(scope.ForProject(asked.Project)):
+		return apistatus.Errorf(http.StatusNotFound, "no project named %q has been metered here", asked.Project)
+	case asked.Project == "" && asked.Organization != "" && !isKnown(scope.ForOrganization(asked.Organization)):
+		return apistatus.Errorf(http.StatusNotFound, "no organization named %q has been metered here", asked.Organization)
+	default:
+		return nil
+	}
 }
 
 // period is the hours from first, and before end.
