@@ -25,6 +25,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/auth"
 	"github.com/tenantplane/tenantplane/internal/customers"
 	"github.com/tenantplane/tenantplane/internal/customers/heldnames"
+	"github.com/tenantplane/tenantplane/internal/customers/signup"
 	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/history/activity"
 	"github.com/tenantplane/tenantplane/internal/history/api"
@@ -126,6 +127,7 @@ type Dependencies struct {
 	Authorizer  *auth.Authorizer
 	Suspensions *customers.Suspensions
 	HeldNames   *heldnames.Holds
+	SignUps     *signup.SignUps
 	IsStranger  func(context.Context) bool
 	CheckServed func(context.Context, authorizer.Attributes) error
 	Decode      func(schema.GroupResource, []byte) (*unstructured.Unstructured, error)
@@ -142,7 +144,10 @@ func (h *History) Storage(d Dependencies) (map[string]rest.Storage, error) {
 	if h.db != nil {
 		h.meter.IsGuest = d.Authorizer.Guests.IsGuestOf
 	}
-	served := &api.API{Restorer: h.restorer, Keeper: h.keeper, Meter: h.meter, Authorizer: d.Authorizer, WasOwner: d.HeldNames.WasOwner}
+	served := &api.API{
+		Restorer: h.restorer, Keeper: h.keeper, Meter: h.meter, Authorizer: d.Authorizer,
+		WasOwner: d.HeldNames.WasOwner, CheckMayBringBack: d.SignUps.CheckMayBringBack,
+	}
 	return served.Storage(), api.AddFields(customers.Scheme)
 }
 

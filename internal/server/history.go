@@ -55,7 +55,8 @@ func (a *assembly) createHistory() (err error) {
 
 func (a *assembly) historyStorage() (map[string]rest.Storage, error) {
 	return a.history.Storage(history.Dependencies{
-		Tenancy: a.tenancy, Authorizer: a.authorizer, Suspensions: a.suspensions, HeldNames: a.heldNames, IsStranger: a.strangers.IsStranger, Decode: stores.DecodeAny,
+		Tenancy: a.tenancy, Authorizer: a.authorizer, Suspensions: a.suspensions, HeldNames: a.heldNames, SignUps: a.signUps,
+		IsStranger: a.strangers.IsStranger, Decode: stores.DecodeAny,
 		CheckServed: func(ctx context.Context, asked authorizer.Attributes) error { return a.guard.Check(ctx, asked).Refusal },
 	})
 }

@@ -111,8 +111,16 @@ func TestACustomerWhoIsSuspendedForMisconductMakesNothingNew(t *testing.T) {
 	acme := s.As("alice").In(scope.ForOrganization("acme"))
 	acme.Project("web").Get(configMaps)
 	operator, owner := plugin{t: t, kubeconfig: s.Kubeconfig()}, plugin{t: t, kubeconfig: acme.Kubeconfig()}
+	signUp(s.As("alice"), "spare")
+	s.As("alice").In(scope.ForOrganization("spare")).Project("unused")
+	s.As("alice").Delete(harness.Organizations + "/spare")
+	acme.Project("old")
+	owner.run("delete old --yes")
+	s.Admin.AwaitCode(http.StatusNotFound, harness.Organizations+"/spare")
 	for _, reason := range []string{"Fraud", "Abuse"} {
 		operator.run("suspend web --reason " + reason)
+		assert.Contains(t, owner.fails("undelete old --organization acme"), "is suspended ("+reason+")")
+		assert.Contains(t, owner.fails("undelete --organization spare"), "is suspended ("+reason+")")
 		assert.Contains(t, owner.fails("create clone --from web"), "is suspended ("+reason+")")
 		assert.Contains(t, owner.fails("signup fresh"), "is suspended ("+reason+")")
 		s.Organization(strings.ToLower(reason), "bob").Project(strings.ToLower(reason))
@@ -120,6 +128,7 @@ func TestACustomerWhoIsSuspendedForMisconductMakesNothingNew(t *testing.T) {
 	}
 	operator.run("suspend web --reason Billing")
 	owner.run("create clone --from web")
+	owner.run("undelete --organization spare")
 }
 
 func TestANameThatIsTakenIsNoObstacle(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"net/http"
 	"strings"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	"github.com/tenantplane/tenantplane/internal/tenants"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
@@ -90,6 +92,21 @@ func (s *SignUps) Validate(ctx context.Context, a admission.Attributes, _ admiss
 	}
 	return admission.NewForbidden(a, fmt.Errorf("one user may sign up for %d organizations (--max-organizations-per-user), and you have done so for [%s]: "+
 		"one that is deleted counts for 90 more days, and `kubectl project undelete --organization NAME` may bring it back", s.MaxPerUser, strings.Join(taken, ", ")))
+}
+
+// CheckMayBringBack refuses a customer the deleted tenant that they could not make anew.
+func (s *SignUps) CheckMayBringBack(ctx context.Context, caller user.Info, tenant scope.Scope, organization string) (err error) {
+	switch {
+	case s.IsOperator(ctx, caller):
+	case tenant.IsProject():
+		err = s.CheckInGoodStanding(ctx, organization)
+	default:
+		_, _, err = s.placesOf(ctx, caller.GetName())
+	}
+	if err != nil {
+		return apistatus.Errorf(http.StatusForbidden, "%s cannot come back: %v", tenant, err)
+	}
+	return nil
 }
 
 // placeName has a hash, because a user's name may hold anything.

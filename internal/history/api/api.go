@@ -26,6 +26,7 @@ import (
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/resources/kinds"
 	tenantplane "github.com/tenantplane/tenantplane/pkg/apis/tenantplane/v1alpha1"
+	"github.com/tenantplane/tenantplane/pkg/scope"
 )
 
 // API needs all of its fields. With no DB, it answers that there is no history.
@@ -36,6 +37,8 @@ type API struct {
 	Authorizer *auth.Authorizer
 	// WasOwner reports whether a caller owned a deleted organization.
 	WasOwner func(ctx context.Context, caller user.Info, name string, organization types.UID) bool
+	// CheckMayBringBack refuses a customer who is suspended for misconduct.
+	CheckMayBringBack func(ctx context.Context, caller user.Info, tenant scope.Scope, organization string) error
 }
 
 // Storage returns the resources, by name.

@@ -192,6 +192,9 @@ func (d deleted) undelete(ctx context.Context, uid string, asked *tenantplane.Re
 	if err := cmp.Or(err, d.checkCanComeBack(account, gaps)); err != nil {
 		return nil, err
 	}
+	if err := d.CheckMayBringBack(ctx, request.Caller(ctx), account.Scope(), account.OrganizationName); err != nil {
+		return nil, err
+	}
 	return d.StartUndelete(ctx, account, asked.Spec, isDryRun)
 }
 
