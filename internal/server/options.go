@@ -139,12 +139,8 @@ func (o *options) validate() error {
 		flag  string
 		value int64
 	}{
-		{flag: "embedded-etcd-quota", value: o.etcdQuota.Value()},
-		{flag: "etcd-quota", value: o.assumedQuota.Value()},
 		{flag: "max-organizations-per-user", value: int64(o.signUp.MaxPerUser)},
 		{flag: "backup-keep", value: int64(o.backups.Keep)},
-		{flag: "watch-history-bytes", value: o.historyBytes.Value()},
-		{flag: "project-apis-cache-bytes", value: o.ownAPIs.cacheBytes.Value()},
 		{flag: "organization-budget-factor", value: o.organizationFactor},
 		{flag: "client-stall-timeout", value: int64(o.stallTimeout)},
 		{flag: "backend-read-cache-max-informers", value: int64(o.readCache.MaxInformers)},
@@ -152,7 +148,19 @@ func (o *options) validate() error {
 	} {
 		check(limit.value <= 0, "--%s must be more than zero", limit.flag)
 	}
-	check(o.given.Changed("mirror-bytes") && o.mirrorBytes.Sign() <= 0, "--mirror-bytes must be more than zero")
+	for _, size := range []struct {
+		flag  string
+		bytes int64
+	}{
+		{flag: "embedded-etcd-quota", bytes: o.etcdQuota.Value()},
+		{flag: "etcd-quota", bytes: o.assumedQuota.Value()},
+		{flag: "mirror-bytes", bytes: o.mirrorBytes.Value()},
+		{flag: "watch-history-bytes", bytes: o.historyBytes.Value()},
+		{flag: "project-apis-cache-bytes", bytes: o.ownAPIs.cacheBytes.Value()},
+	} {
+		// 512m is half a byte.
+		check(o.given.Changed(size.flag) && size.bytes < 1<<10, "--%s must be at least 1Ki: write a size as 512Mi or 2Gi", size.flag)
+	}
 	gates := utilfeature.DefaultFeatureGate
 	check(o.backups.Interval < time.Second, "--backup-interval must be at least a second")
 	check(o.backups.Folder != "" && len(o.upstream.Etcd.StorageConfig.Transport.ServerList) > 0,

@@ -16,7 +16,7 @@ import (
 )
 
 // holdsNothing is smaller than any object.
-const holdsNothing = "--mirror-bytes=1"
+const holdsNothing = "--mirror-bytes=1Ki"
 
 func TestClientsCannotTellThatValuesWereDropped(t *testing.T) {
 	t.Parallel()
@@ -96,4 +96,11 @@ func TestALostKeyIsNoticedInValuesThatAStartDoesNotRead(t *testing.T) {
 	web.Create(secrets, named("s"))
 	s.Kill()
 	assert.Contains(t, s.Refuses(), "secrets are encrypted in etcd")
+}
+
+func TestASizeInThousandthsOfAByteIsRefused(t *testing.T) {
+	t.Parallel()
+	for _, flag := range []string{"--mirror-bytes", "--watch-history-bytes", "--embedded-etcd-quota"} {
+		assert.Contains(t, harness.New(t).Refuses(flag+"=512m"), flag+" must be at least 1Ki")
+	}
 }
