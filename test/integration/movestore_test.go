@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -39,11 +40,18 @@ func TestAnInstallationMovesOutAcrossAndBackWithItsActivityAndItsBills(t *testin
 	}
 	moveAndStart := func(moveFlags []string, serverFlags ...string) {
 		version := web.Get(configMaps).List().ResourceVersion
+		seen, err := strconv.Atoi(version)
+		require.NoError(t, err)
 		require.Zero(t, s.Stop())
 		moved := move(moveFlags...)
 		require.Zero(t, moved.Code, moved.Stderr)
 		s.Start(append(serverFlags, database.Flag())...)
 		assert.Equal(t, http.StatusGone, robot.Watch(resumeFrom(configMaps, version)).Next().Code)
+		for _, item := range robot.Get(configMaps).List().Items {
+			now, err := strconv.Atoi(item.ResourceVersion)
+			require.NoError(t, err)
+			assert.Greater(t, now, seen, "an update that was based on an old version must not get through")
+		}
 	}
 
 	use("embedded")
@@ -60,6 +68,7 @@ func TestAnInstallationMovesOutAcrossAndBackWithItsActivityAndItsBills(t *testin
 	assert.Contains(t, harness.New(t).Refuses(first.Flag()), "its data has been moved")
 
 	require.Zero(t, s.Stop())
+	assert.Contains(t, move(from(second), "--data-dir", filepath.Join(s.Dir, "mistyped")).Stderr, "no server has run in")
 	assert.Contains(t, move(from(second)).Stderr, "holds an old copy")
 	require.NoError(t, os.RemoveAll(filepath.Join(s.Dir, "etcd")))
 	assert.Contains(t, move(from(first)).Stderr, "its data has been moved")
@@ -96,4 +105,15 @@ func TestAMoveGoesOnOnlyWhereItStopped(t *testing.T) {
 	mark, err := abandoned.Client.Get(t.Context(), "/registry/tenantplane/moving")
 	require.NoError(t, err)
 	assert.Empty(t, mark.Kvs)
+}
+
+func TestAMoveRefusesAnEtcdThatIsFarBehindWhatClientsHaveSeen(t *testing.T) {
+	t.Parallel()
+	target, s, backup := harness.StartEtcd(t, 1), harness.Start(t), filepath.Join(t.TempDir(), "backup.zip")
+	require.Zero(t, apiserver(t, "backup", "--data-dir", s.Dir, backup).Code)
+	require.Zero(t, s.Stop())
+	s.Dir = filepath.Join(t.TempDir(), "restored")
+	require.Zero(t, apiserver(t, "restore", "--data-dir", s.Dir, backup).Code)
+	assert.Contains(t, apiserver(t, "storage", "move", "--data-dir", s.Dir, target.Flag(), "--history-database=none").Stderr, "--bump-revision")
+	s.Start()
 }

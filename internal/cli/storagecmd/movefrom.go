@@ -1,6 +1,7 @@
 package storagecmd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tenantplane/tenantplane/internal/datadir"
+	"github.com/tenantplane/tenantplane/internal/datadir/embeddedetcd"
 	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 )
 
@@ -34,6 +36,10 @@ func (m *move) betweenOutside(ctx context.Context) error {
 }
 
 func (m *move) intoEmbedded(ctx context.Context) (err error) {
+	installation, err := datadir.Dir(m.dataDir).Installation()
+	if err != nil || installation == "" {
+		return cmp.Or(err, fmt.Errorf("no server has run in %s: give the --data-dir of one of the replicas or, to move to an outside etcd, --etcd-servers", m.dataDir))
+	}
 	dir, unlock, err := datadir.Open(m.dataDir)
 	if err != nil {
 		return err
@@ -44,11 +50,7 @@ func (m *move) intoEmbedded(ctx context.Context) (err error) {
 		return err
 	}
 	if state == datadir.Restoring || state == datadir.OutsideEtcd && dir.CheckEtcd() == nil {
-		return fmt.Errorf("%s holds an old copy of the data, and a move replaces nothing: delete it first", dir.Etcd())
-	}
-	installation, err := dir.Installation()
-	if err != nil {
-		return err
+		return fmt.Errorf("%s holds an old copy of the data, or part of one, and a move replaces nothing: delete it first", dir.Etcd())
 	}
 	source, origin, err := m.openStopped(ctx, etcdclient.Expectation{Installation: installation})
 	if err != nil {
@@ -58,9 +60,31 @@ func (m *move) intoEmbedded(ctx context.Context) (err error) {
 	if origin.HasMoved && state != datadir.HasEtcd {
 		return fmt.Errorf("cannot move from etcd at %v: %w", m.from.ServerList, etcdclient.ErrMoved)
 	}
+	if err := m.skipPast(ctx, dir, source); err != nil {
+		return err
+	}
 	return m.withEmbedded(ctx, dir, func(target etcdclient.Store) error {
 		return m.fromOutside(ctx, source, target, fmt.Sprintf("Start one server with --data-dir=%s, and no --etcd-servers", dir))
 	})
+}
+
+// skipPast spares embedded etcd using up the source's revisions one by one.
+func (m *move) skipPast(ctx context.Context, dir datadir.Dir, source etcdclient.Store) error {
+	var own int64
+	err := m.withEmbedded(ctx, dir, func(target etcdclient.Store) (err error) {
+		if _, err = target.CheckTakesMove(ctx); err == nil {
+			own, err = target.Revision(ctx)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	seen, err := source.Revision(ctx)
+	if err != nil || own >= seen {
+		return err
+	}
+	return embeddedetcd.SkipTo(dir, seen)
 }
 
 func (m *move) openStopped(ctx context.Context, expected etcdclient.Expectation) (etcdclient.Store, etcdclient.Origin, error) {

@@ -10,6 +10,9 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"go.etcd.io/etcd/server/v3/storage/backend"
+	etcddatadir "go.etcd.io/etcd/server/v3/storage/datadir"
+	"go.etcd.io/etcd/server/v3/storage/mvcc"
 	"go.uber.org/zap"
 
 	"github.com/tenantplane/tenantplane/internal/datadir"
@@ -28,6 +31,16 @@ func revisionBump(revision int64, now time.Time) uint64 {
 		return uint64(bump)
 	}
 	return fallbackBump
+}
+
+// SkipTo moves a stopped etcd on to a revision that it has not reached. etcd never starts below its last compaction.
+func SkipTo(dir datadir.Dir, revision int64) error {
+	database := backend.NewDefaultBackend(zap.NewNop(), etcddatadir.ToBackendFileName(dir.Etcd()))
+	writes := database.BatchTx()
+	writes.LockOutsideApply()
+	mvcc.UnsafeSetFinishedCompact(writes, revision)
+	writes.Unlock()
+	return database.Close()
 }
 
 // Restore makes a new data directory from a backup. On failure it leaves nothing behind.

@@ -92,7 +92,7 @@ func (s Store) MoveTo(ctx context.Context, target Store) (keys int, _ error) {
 		return 0, err
 	}
 	move := string(uuid.NewUUID())
-	if err := s.copyTo(ctx, target, move); err != nil {
+	if err := s.copyTo(ctx, target, move, before.Header.Revision); err != nil {
 		return 0, err
 	}
 	isUnchanged := clientv3.Compare(clientv3.ModRevision(s.Root), "<", before.Header.Revision+1).WithPrefix()
@@ -114,15 +114,22 @@ func (s Store) count(ctx context.Context) (int, error) {
 	return int(all.Count) - 1, nil
 }
 
-func (s Store) copyTo(ctx context.Context, target Store, move string) error {
+func (s Store) copyTo(ctx context.Context, target Store, move string, revision int64) error {
+	behind, err := target.revisionsBehind(ctx, revision)
+	if err != nil {
+		return err
+	}
 	if err := target.beginMove(ctx, move); err != nil {
 		return err
 	}
 	if err := s.copyReplicaRecord(ctx, target); err != nil {
 		return err
 	}
+	if err := target.useUpRevisions(ctx, behind, move); err != nil {
+		return err
+	}
 	c := copier{from: s.Client, to: target.Client, leases: map[clientv3.LeaseID]clientv3.LeaseID{}}
-	_, err := Scan{Prefix: s.Root}.Each(ctx, s.Client, func(kv *mvccpb.KeyValue) error {
+	_, err = Scan{Prefix: s.Root}.Each(ctx, s.Client, func(kv *mvccpb.KeyValue) error {
 		if s.isMovesOwn(kv) {
 			return nil
 		}
@@ -141,7 +148,8 @@ func (s Store) copyTo(ctx context.Context, target Store, move string) error {
 	if copied, err := target.digest(ctx); err != nil || copied != original {
 		return cmp.Or(err, errWritten)
 	}
-	return nil
+	// History must not take the copy's writes for tenants' changes.
+	return target.compact(ctx)
 }
 
 // beginMove also clears what an earlier attempt has left.
