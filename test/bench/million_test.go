@@ -40,7 +40,7 @@ func copiedProject(i int) string      { return fmt.Sprintf("p%07d", i) }
 func copiedOrganization(i int) string { return fmt.Sprintf("o%07d", i/projectsPerOrganization) }
 
 func newCopiedFleet(b *testing.B) *copiedFleet {
-	etcd := harness.StartEtcd(b, 1, "--quota-backend-bytes=8589934592", "--max-txn-ops=1000")
+	etcd := harness.StartEtcd(b, 1, "--quota-backend-bytes=17179869184", "--max-txn-ops=1000")
 	f := &copiedFleet{fleet: newFleet(b, etcd.Flag()), outside: etcd, size: 1}
 	f.Env = append(f.Env, containerLimit)
 	f.Organization(copiedOrganization(0), "alice")
@@ -108,11 +108,10 @@ func BenchmarkMillion(b *testing.B) {
 	tenth := large.growTo(*mostProjects / 10)
 	report("%d projects: ready in %v, at a peak of %d MiB resident", large.size, tenth, peakResidentMiB(b, large.Process))
 	whole := large.growTo(*mostProjects)
-	ready := time.Now()
 	report("%d projects: ready in %v, %.1f times as long, at a peak of %d MiB resident", large.size, whole, ratio(whole, tenth), peakResidentMiB(b, large.Process))
 	report("the last project's first write takes %v", medianOf(b, 1, func(int) error { return changeConfigMap(large.alice.InProject(copiedProject(large.size - 1))) }))
-	require.Eventually(b, func() bool { return large.Admin.Metric("tenantplane_mirror_unmeasured") == 0 }, 20*time.Minute, time.Second)
-	report("every size is known %v later; etcd holds %.0f MiB", time.Since(ready).Round(time.Second), large.Admin.Metric("tenantplane_etcd_size_bytes")/(1<<20))
+	large.awaitMeasured()
+	awaitIdle(b, large.Server)
 
 	active := cmp.Or(large.size/100, 1)
 	amongFew, amongMany := small.loadsIn(few), large.loadsIn(active)
@@ -134,6 +133,39 @@ func rotating(do work) work {
 	return func(int) error { return do(int(next.Add(1))) }
 }
 
+// BenchmarkMoreThanMemory gives a replica of 2 GiB five times that to serve: 1,000 projects, each with 100 ConfigMaps of 105 KiB.
+func BenchmarkMoreThanMemory(b *testing.B) {
+	const projects, objects, perWrite, firstName = 1000, 100, 10, "large-000"
+	f := newCopiedFleet(b)
+	f.Env = append(f.Env, "GOMEMLIMIT=1843MiB")
+	f.growTo(projects)
+	f.alice.InProject(copiedProject(0)).Create(configMaps, fmt.Sprintf(`{"metadata":{"name":%q},"data":{"key":"%s"}}`, firstName, strings.Repeat("x", 105<<10)))
+	original, err := f.outside.Client.Get(b.Context(), "/registry/configmaps/"+copiedProject(0)+"/default/"+firstName)
+	require.NoError(b, err)
+	require.Zero(b, f.Stop())
+	inParallel(b, 4, 0, projects*objects/perWrite, func(write int) error {
+		var puts []clientv3.Op
+		for i := write * perWrite; i < (write+1)*perWrite; i++ {
+			rename := strings.NewReplacer(copiedProject(0), copiedProject(i/objects), firstName, fmt.Sprintf("large-%03d", i%objects))
+			puts = append(puts, clientv3.OpPut(rename.Replace(string(original.Kvs[0].Key)), rename.Replace(string(original.Kvs[0].Value))))
+		}
+		_, err := f.outside.Client.Txn(b.Context()).Then(puts...).Commit()
+		return err
+	})
+	report("ready in %v", f.startTime())
+	f.awaitMeasured()
+	inParallel(b, 2, 0, projects/10, func(i int) error {
+		return want(http.StatusOK, f.alice.InProject(copiedProject(i)).Do(http.MethodGet, configMaps, ""))
+	})
+	report("after a tenth of the projects have been listed, the peak is %d MiB resident", peakResidentMiB(b, f.Process))
+}
+
+func (f *copiedFleet) awaitMeasured() {
+	ready := time.Now()
+	require.Eventually(f.b, func() bool { return f.Admin.Metric("tenantplane_mirror_unmeasured") == 0 }, 20*time.Minute, time.Second)
+	report("every size is known %v later; etcd holds %.0f MiB", time.Since(ready).Round(time.Second), f.Admin.Metric("tenantplane_etcd_size_bytes")/(1<<20))
+}
+
 // BenchmarkIdleProject compares the first list in a project whose values have been dropped with the second.
 func BenchmarkIdleProject(b *testing.B) {
 	const projects, objects = 40, 100
@@ -150,41 +182,4 @@ func BenchmarkIdleProject(b *testing.B) {
 		first, second = append(first, medianOf(b, 1, list)), append(second, medianOf(b, 1, list))
 	}
 	report("the first list takes %v, and the next %v: %.1f times as long", median(first), median(second), ratio(median(first), median(second)))
-}
-
-// BenchmarkWatches opens watches as informers do, and sends each an event.
-func BenchmarkWatches(b *testing.B) {
-	const projects, watches = 100, 10_000
-	f := newFleet(b, "--organization-budget-factor=100")
-	f.grow(0, projects)
-	clients := make([]*harness.Client, projects)
-	for i := range clients {
-		clients[i] = f.project(i)
-	}
-	// Requests that leave nothing open first bring garbage to its usual level.
-	inParallel(b, 8, 0, watches/2, func(i int) error {
-		openInformer(clients[i%projects]).Stop()
-		return nil
-	})
-	residentKiB := func() float64 { return f.Admin.Metric("process_resident_memory_bytes") / 1024 }
-	before, beforeKiB := f.footprint(), residentKiB()
-	open := make([]*harness.Watch, watches)
-	inParallel(b, 8, 0, watches, func(i int) error {
-		open[i] = openInformer(clients[i%projects])
-		return nil
-	})
-	for range 5 {
-		inParallel(b, 8, 0, projects, func(i int) error { return changeConfigMap(clients[i]) })
-		for _, watch := range open {
-			watch.Next()
-		}
-	}
-	busyKiB, after := residentKiB(), f.footprint()
-	report("a watch takes %.1f KiB resident, %.1f KiB of live heap and stacks, and %.1f goroutines; stacks are %.0f MiB",
-		(busyKiB-beforeKiB)/watches, (after.liveKiB-before.liveKiB)/watches, (after.goroutines-before.goroutines)/watches,
-		f.Admin.Metric("go_memstats_stack_inuse_bytes")/(1<<20))
-	f.saveHeapProfile()
-	for _, watch := range open {
-		watch.Stop()
-	}
 }

@@ -129,8 +129,7 @@ func (c *collector) noteChange(at keys.Location, change mirror.Change) {
 
 // noteEverything runs before any worker does, and gives way to the changes that have come since it listed.
 func (c *collector) noteEverything() {
-	records, _ := c.Source.Mirror.List(mirror.Prefix(string(c.Source.Mirror.Root)))
-	for _, record := range records {
+	for record := range c.Source.Mirror.All() {
 		if s, isMark := c.marks.scopeOf(record.Key); isMark {
 			c.sweepSoon(s)
 		}

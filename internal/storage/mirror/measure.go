@@ -73,8 +73,13 @@ func (m *Mirror) unmeasuredIn(project string) (records []*Record) {
 func (m *Mirror) MeasureAll(ctx context.Context) {
 	_ = wait.PollUntilContextCancel(ctx, retryEvery, true, func(ctx context.Context) (bool, error) {
 		if !m.IsMeasured() {
-			records, _ := m.List(Prefix(string(m.Root)))
-			_ = m.measure(ctx, slices.DeleteFunc(records, (*Record).IsMeasured)) // Run reports an etcd that is away.
+			var records []*Record
+			for record := range m.All() {
+				if !record.IsMeasured() {
+					records = append(records, record)
+				}
+			}
+			_ = m.measure(ctx, records) // Run reports an etcd that is away.
 		}
 		return m.IsMeasured(), nil
 	})

@@ -7,6 +7,7 @@ package mirror
 import (
 	"cmp"
 	"context"
+	"iter"
 	"slices"
 	"strings"
 	"sync"
@@ -187,6 +188,14 @@ func (m *Mirror) List(span Span) ([]*Record, int64) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.listLocked(span), m.Revision()
+}
+
+// All yields every record as it was at the call. It holds up no change meanwhile, as List would for millions.
+func (m *Mirror) All() iter.Seq[*Record] {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	copied := m.records.Clone()
+	return func(yield func(*Record) bool) { copied.Ascend(yield) }
 }
 
 func (m *Mirror) listLocked(span Span) (records []*Record) {

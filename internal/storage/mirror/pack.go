@@ -34,14 +34,22 @@ type packedKind struct {
 
 // samples are values that the earlier ones did not help with.
 type samples struct {
-	count int
-	text  []byte
-	form  *form
+	count      int
+	text       []byte
+	dictionary *s2.Dict
+	forms      map[Hints]*form
 }
 
 func (s *samples) add(value []byte) {
 	s.count, s.text = s.count+1, slices.Concat(s.text, value)
-	s.form = &form{dictionary: s2.MakeDict(s.text, nil)}
+	s.dictionary, s.forms = s2.MakeDict(s.text, nil), map[Hints]*form{}
+}
+
+func (s *samples) formWith(hints Hints) *form {
+	if s.forms[hints] == nil {
+		s.forms[hints] = &form{dictionary: s.dictionary, hints: hints}
+	}
+	return s.forms[hints]
 }
 
 // packed takes a new record that holds its value, and may change it.
@@ -55,11 +63,11 @@ func (m *Mirror) packed(at keys.Location, record *Record) *Record {
 		return record
 	}
 	known := p.samplesFor(at, record.value)
-	p.scratch = known.form.dictionary.Encode(p.scratch, record.value)
+	p.scratch = known.dictionary.Encode(p.scratch, record.value)
 	if len(p.scratch) > len(record.value)/2 && known.count < maxSamples {
 		known.add(record.value)
 	} else if len(p.scratch) < len(record.value) {
-		record.value, record.form = bytes.Clone(p.scratch), known.form
+		record.value, record.form = bytes.Clone(p.scratch), known.formWith(m.hintsOf(record))
 	}
 	return record
 }

@@ -35,11 +35,10 @@ type Record struct {
 type form struct {
 	// dictionary is set if the value is packed.
 	dictionary *s2.Dict
-	// hints are set only if there is no value.
-	hints Hints
+	hints      Hints
 }
 
-// Hints are what the mirror remembers of a value that it does not hold. Options.HintsOf gives the bits their meaning.
+// Hints are what the mirror remembers of a value that it has dropped or packed. Options.HintsOf gives the bits their meaning.
 type Hints uint8
 
 // everyHint is for a value that nobody has looked at.
@@ -65,11 +64,14 @@ func newUnmeasured(kv *mvccpb.KeyValue) *Record {
 }
 
 func (m *Mirror) withoutValue(r *Record) *Record {
-	hints := everyHint
-	if m.HintsOf != nil {
-		hints = m.HintsOf(r.Value())
+	return &Record{Key: r.Key, Revision: r.Revision, Created: r.Created, Size: r.Size, form: &bareForms[m.hintsOf(r)]}
+}
+
+func (m *Mirror) hintsOf(r *Record) Hints {
+	if m.HintsOf == nil {
+		return everyHint
 	}
-	return &Record{Key: r.Key, Revision: r.Revision, Created: r.Created, Size: r.Size, form: &bareForms[hints]}
+	return m.HintsOf(r.Value())
 }
 
 // IsHeld reports whether the value is in memory.
@@ -85,8 +87,13 @@ func (r *Record) Value() []byte {
 	return unpacked
 }
 
-// Hints takes a record that does not hold its value.
-func (r *Record) Hints() Hints { return r.form.hints }
+// Hints returns false for a record that holds its value as it is, which is then as quick to look at.
+func (r *Record) Hints() (Hints, bool) {
+	if r.form == nil {
+		return 0, false
+	}
+	return r.form.hints, true
+}
 
 // IsMeasured is false until the mirror has seen the value once.
 func (r *Record) IsMeasured() bool { return r.form != unmeasuredForm }

@@ -28,7 +28,7 @@ func MayContain(record *mirror.Record, text []byte) bool {
 	return mayContain(stored, text)
 }
 
-// What the mirror remembers of a value that it drops, so that a search need not read it again.
+// What the mirror remembers of a value that it drops or packs, so that a search need not read it again.
 const (
 	hintOwnedOrDeleting mirror.Hints = 1 << iota
 	hintProtected
@@ -49,12 +49,12 @@ func HintsOf(stored []byte) (hints mirror.Hints) {
 	return hints
 }
 
-// peek asks the value if the record holds it, and otherwise the hint that the same question left.
+// peek goes by the hint that the same question left, if the record has any, and otherwise asks the value.
 func peek(record *mirror.Record, ask func(stored []byte) bool, hint mirror.Hints) bool {
-	if stored := record.Value(); record.IsHeld() {
-		return ask(stored)
+	if hints, hasHints := record.Hints(); hasHints {
+		return hints&hint != 0
 	}
-	return record.Hints()&hint != 0
+	return ask(record.Value())
 }
 
 func isEncrypted(stored []byte) bool { return bytes.HasPrefix(stored, encryptedPrefix) }
