@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/tenantplane/tenantplane/internal/tenants/limits"
@@ -51,6 +52,6 @@ func TestAnImitationOfEtcdIsRefusedWhateverVersionItClaims(t *testing.T) {
 		"bare": {Version: "3.6.11"},
 	})
 	assert.Equal(t, []string{"etcd"}, slices.Collect(maps.Keys(sound)))
-	assert.ErrorContains(t, unsound["kine"], "only imitates etcd")
+	require.ErrorContains(t, unsound["kine"], "only imitates etcd")
 	assert.ErrorContains(t, unsound["bare"], "only imitates etcd")
 }
