@@ -72,9 +72,10 @@ func (m *move) intoEmbedded(ctx context.Context) (err error) {
 func (m *move) skipPast(ctx context.Context, dir datadir.Dir, source etcdclient.Store) error {
 	var own int64
 	err := m.withEmbedded(ctx, dir, func(target etcdclient.Store) (err error) {
-		if _, err = target.CheckTakesMove(ctx); err == nil {
-			own, err = target.Revision(ctx)
+		if _, err := target.CheckTakesMove(ctx); err != nil {
+			return err
 		}
+		own, err = target.Revision(ctx)
 		return err
 	})
 	if err != nil {
