@@ -170,7 +170,7 @@ func (f *copiedFleet) awaitMeasured() {
 func BenchmarkIdleProject(b *testing.B) {
 	const projects, objects = 40, 100
 	etcd := harness.StartEtcd(b, 1)
-	f := newFleet(b, etcd.Flag(), "--mirror-bytes=1Mi")
+	f := newFleet(b, etcd.Flag(), "--mirror-bytes=4Mi") // That holds about a third of them.
 	f.grow(0, projects)
 	inParallel(b, 8, 0, projects*objects, func(i int) error {
 		manifest := fmt.Sprintf(`{"metadata":{"name":"o%d"},"data":{"key":"%s"}}`, i, strings.Repeat("x", 1000))
