@@ -38,8 +38,6 @@ func put(t *testing.T, client *clientv3.Client, key, value string) int64 {
 
 func TestEveryKeyIsLoadedOnceAcrossPages(t *testing.T) {
 	const maxTxnOps, stored = 128, 5*valuesPage + 3
-	defer func(usual int64) { keysPage = usual }(keysPage)
-	keysPage = 2*valuesPage + 1
 	m, client := newMirror(t)
 	var puts []clientv3.Op
 	for i := range stored {

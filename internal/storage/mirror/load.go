@@ -16,16 +16,13 @@ const (
 	pageBytes = 4 << 20
 )
 
-// keysPage is zero, for the default, except in a test.
-var keysPage int64
-
 // The first load reads about startBytes of the values that may be dropped. So a small installation has nothing left to measure.
 const startBytes = 64 << 20
 
 // load reads every key at one revision, and then brings the mirror to that state in one step.
 func (m *Mirror) load(ctx context.Context) error {
 	loaded, isFirst, toRead := newTree(), !m.HasSynced(), min(m.Bytes, startBytes)
-	scan := etcdclient.Scan{Prefix: string(m.Root), KeysPage: keysPage}
+	scan := etcdclient.Scan{Prefix: string(m.Root)}
 	// A later load compares every value that it can, since etcd may have been restored.
 	scan.KeyIsEnough = func(kv *mvccpb.KeyValue) bool {
 		switch {
