@@ -87,15 +87,15 @@ func (s Store) MoveTo(ctx context.Context, target Store) (keys int, _ error) {
 	if err := s.copyReplicaRecord(ctx, s); err != nil {
 		return 0, err
 	}
-	before, err := s.Client.Get(ctx, s.MovedKey())
+	before, err := s.Revision(ctx)
 	if err != nil {
 		return 0, err
 	}
 	move := string(uuid.NewUUID())
-	if err := s.copyTo(ctx, target, move, before.Header.Revision); err != nil {
+	if err := s.copyTo(ctx, target, move, before); err != nil {
 		return 0, err
 	}
-	isUnchanged := clientv3.Compare(clientv3.ModRevision(s.Root), "<", before.Header.Revision+1).WithPrefix()
+	isUnchanged := clientv3.Compare(clientv3.ModRevision(s.Root), "<", before+1).WithPrefix()
 	marked, err := s.Client.Txn(ctx).If(isUnchanged).Then(clientv3.OpPut(s.MovedKey(), move)).Commit()
 	if err != nil || !marked.Succeeded {
 		return 0, cmp.Or(err, errWritten)
@@ -125,7 +125,7 @@ func (s Store) copyTo(ctx context.Context, target Store, move string, revision i
 	if err := s.copyReplicaRecord(ctx, target); err != nil {
 		return err
 	}
-	if err := target.useUpRevisions(ctx, behind, move); err != nil {
+	if err := target.UseUpRevisions(ctx, behind, movingKey, move); err != nil {
 		return err
 	}
 	c := copier{from: s.Client, to: target.Client, leases: map[clientv3.LeaseID]clientv3.LeaseID{}}

@@ -33,13 +33,13 @@ func (s Store) revisionsBehind(ctx context.Context, other int64) (int64, error) 
 	return other - own, err
 }
 
-// useUpRevisions writes the mark of a move over and over.
-func (s Store) useUpRevisions(ctx context.Context, count int64, move string) error {
+// UseUpRevisions writes one key, which is below the root, over and over.
+func (s Store) UseUpRevisions(ctx context.Context, count int64, key, value string) error {
 	writers, ctx := errgroup.WithContext(ctx)
 	writers.SetLimit(catchUpWriters)
 	for range count {
 		writers.Go(func() error {
-			_, err := s.Client.Put(ctx, s.Root+movingKey, move)
+			_, err := s.Client.Put(ctx, s.Root+key, value)
 			return err
 		})
 	}

@@ -7,7 +7,6 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"k8s.io/client-go/util/workqueue"
 
 	"github.com/tenantplane/tenantplane/internal/storage/etcdclient"
 )
@@ -19,8 +18,7 @@ const (
 	// A restored etcd is moved on by at most maxBump revisions, which takes a few seconds.
 	maxBump = 20_000
 	// bumpMargin covers another replica that had seen a little more than this one.
-	bumpMargin  = 100
-	bumpWriters = 64
+	bumpMargin = 100
 )
 
 var errRestored = errors.New("etcd does not have the past that it had, as after a restore")
@@ -94,13 +92,12 @@ func (m *Mirror) loadAgain(ctx context.Context) error {
 // passKnownRevisions moves a restored etcd past the revisions that clients hold, so that a watch from one gets 410.
 // If etcd is too far behind for that, such a watch is from the future, and gets 410 too.
 func (m *Mirror) passKnownRevisions(ctx context.Context) {
-	now, err := m.client.Get(ctx, string(m.Root), clientv3.WithCountOnly())
+	store := etcdclient.Store{Client: m.client, Root: string(m.Root)}
+	now, err := store.Revision(ctx)
 	if err != nil {
 		return // The load reports it.
 	}
-	if behind := m.Revision() + bumpMargin - now.Header.Revision; behind > 0 && behind <= maxBump {
-		workqueue.ParallelizeUntil(ctx, bumpWriters, int(behind), func(int) {
-			_, _ = m.client.Put(ctx, string(m.Root)+"tenantplane/restored", "") // A full database must still be loaded.
-		})
+	if behind := m.Revision() + bumpMargin - now; behind <= maxBump {
+		_ = store.UseUpRevisions(ctx, behind, "tenantplane/restored", "") // A full database must still be loaded.
 	}
 }
