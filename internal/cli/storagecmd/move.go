@@ -97,9 +97,8 @@ func (m *move) outOfEmbedded(ctx context.Context) (err error) {
 		}
 		return err
 	})
-	// Starting embedded etcd has recorded that the directory holds the data.
-	if err == nil || wasOutside {
-		err = errors.Join(err, dir.SetState(datadir.OutsideEtcd), dir.RecordFormat())
+	if err == nil {
+		err = errors.Join(dir.SetState(datadir.OutsideEtcd), dir.RecordFormat())
 	}
 	if err != nil {
 		return fmt.Errorf("cannot move %s: %w", dir, err)

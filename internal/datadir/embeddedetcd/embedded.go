@@ -57,7 +57,8 @@ type Embedded struct {
 
 // Start returns once etcd serves. The caller must hold the directory's lock.
 func Start(ctx context.Context, dir datadir.Dir, quotaBytes int64) (*Embedded, error) {
-	if err := prepare(dir); err != nil {
+	state, err := prepare(dir)
+	if err != nil {
 		return nil, err
 	}
 	socket, err := placeSocket(dir)
@@ -96,24 +97,26 @@ func Start(ctx context.Context, dir datadir.Dir, quotaBytes int64) (*Embedded, e
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("embedded etcd cannot start in %s: %w: if its files are damaged, %s", dir.Etcd(), err, datadir.Advice), removeSocket(dir))
 	}
-	if err := dir.SetState(datadir.HasEtcd); err != nil {
+	if err := dir.SetState(state); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
 	return e, nil
 }
 
-// prepare clears what a first start has left, if that was killed before etcd had made its files.
-func prepare(dir datadir.Dir) error {
+// prepare clears what a first start has left, if that was killed before etcd had made its files. It returns the state to record once etcd serves.
+func prepare(dir datadir.Dir) (datadir.State, error) {
 	state, err := dir.State()
 	switch {
 	case err != nil:
-		return err
+		return "", err
+	case state == datadir.OutsideEtcd && dir.CheckEtcd() == nil:
+		return state, nil // A move opens the old copy, which must not become the directory's data again.
 	case state == datadir.NoEtcd:
-		return dir.SetState(datadir.Creating)
+		return datadir.HasEtcd, dir.SetState(datadir.Creating)
 	case state == datadir.Creating && dir.CheckEtcd() != nil:
-		return dir.ClearEtcd()
+		return datadir.HasEtcd, dir.ClearEtcd()
 	default:
-		return nil
+		return datadir.HasEtcd, nil
 	}
 }
 
