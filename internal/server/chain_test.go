@@ -24,7 +24,7 @@ func TestTheOrderOfSteps(t *testing.T) {
 	toBackends := []string{"backend's tenant", "backend protection", "backend writes", "backend read cache", "backend sweeps", "backend failures", "backend pause"}
 	rules := []mustPrecede{
 		{first: "hand over", later: []string{"stack"}, because: "a watch keeps the stack of whatever comes before"},
-		{first: "upstream", later: []string{"keep watch", "drain watch"}, because: "only then is it known whether the request is audited"},
+		{first: "upstream", later: []string{"keep watch"}, because: "only then is it known whether the request is audited"},
 		{first: "stack", later: []string{"connections"}, because: "a stack is cheapest to grow while it is empty"},
 		{first: "connections", later: []string{"scope"}, because: "a URL is bounded before anything parses or logs it"},
 		{first: "flat route", later: []string{"scope"}, because: "the rest sees a project's own URL"},

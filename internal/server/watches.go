@@ -13,17 +13,16 @@ import (
 
 // needsWholeChain picks the watches whose end matters to the audit log, or to the steps for backends.
 func needsWholeChain(req *http.Request) bool {
-	if !request.MayBeWatch(req) {
-		return false
-	}
 	isAudited := audit.AuditContextFrom(req.Context()).GetEventLevel().GreaterOrEqual(auditinternal.LevelMetadata)
 	return isAudited || request.IsForBackend(req)
 }
 
-func isHandedOver(req *http.Request) bool { return request.MayBeWatch(req) && !needsWholeChain(req) }
-
-// drainGradually lets a shutdown spread the ends of watches over --shutdown-watch-termination-grace-period.
-func (a *assembly) drainGradually(w http.ResponseWriter, req *http.Request, next request.Next) error {
+// keepOrCountWatch counts a watch that is handed over, so that a shutdown spreads the ends of watches over
+// --shutdown-watch-termination-grace-period.
+func (a *assembly) keepOrCountWatch(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	if needsWholeChain(req) {
+		return request.KeepWatch(w, req, next)
+	}
 	if open := a.generic.WatchRequestWaitGroup; request.Info(req.Context()).Verb == "watch" && open.Add(1) == nil {
 		defer request.Finally(req.Context(), open.Done)
 	}
