@@ -33,10 +33,8 @@ func billOf(c *harness.Client) map[string]tenantplane.UsageLine {
 
 func TestMeteredRequestsEqualThoseSent(t *testing.T) {
 	t.Parallel()
-	etcd, database, keys := harness.StartEtcd(t, 1), harness.StartPostgres(t), t.TempDir()
-	require.Zero(t, apiserver(t, "init-pki", keys).Code)
-	flags := []string{etcd.Flag(), database.Flag(), "--pki-dir", keys}
-	one, two := harness.Start(t, flags...), harness.Start(t, flags...)
+	database := harness.StartPostgres(t)
+	one, two := startTwoReplicas(t, harness.StartEtcd(t, 1).Flag(), database.Flag())
 	one.Organization("acme", "alice").Project("web")
 
 	var requests, bytesSent int64

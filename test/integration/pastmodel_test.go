@@ -168,10 +168,8 @@ func newPastModel(t *testing.T, replicas ...*harness.Server) *pastModel {
 
 func TestThePastEqualsWhatWasExportedThenWithPostgreSQL(t *testing.T) {
 	t.Parallel()
-	etcd, database, keys := harness.StartEtcd(t, 1), harness.StartPostgres(t), t.TempDir()
-	require.Zero(t, apiserver(t, "init-pki", keys).Code)
-	flags := []string{etcd.Flag(), database.Flag(), "--pki-dir", keys}
-	one, two := harness.Start(t, flags...), harness.Start(t, flags...)
+	etcd, database := harness.StartEtcd(t, 1), harness.StartPostgres(t)
+	one, two := startTwoReplicas(t, etcd.Flag(), database.Flag())
 	m := newPastModel(t, one, two)
 	m.work()
 	m.awaitStored()

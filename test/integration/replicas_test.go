@@ -13,11 +13,18 @@ import (
 	"github.com/tenantplane/tenantplane/test/internal/harness"
 )
 
+// startTwoReplicas gives them one set of keys.
+func startTwoReplicas(t *testing.T, flags ...string) (one, two *harness.Server) {
+	keys := t.TempDir()
+	require.Zero(t, apiserver(t, "init-pki", keys).Code)
+	flags = append(flags, "--pki-dir", keys)
+	return harness.Start(t, flags...), harness.Start(t, flags...)
+}
+
 func TestReplicas(t *testing.T) {
 	t.Parallel()
-	etcd, keys := harness.StartEtcd(t, 1), t.TempDir()
-	require.Zero(t, apiserver(t, "init-pki", keys).Code)
-	one, two := harness.Start(t, harness.FilterOn, etcd.Flag(), "--pki-dir", keys), harness.Start(t, harness.FilterOn, etcd.Flag(), "--pki-dir", keys)
+	etcd := harness.StartEtcd(t, 1)
+	one, two := startTwoReplicas(t, harness.FilterOn, etcd.Flag())
 
 	acme := one.Organization("acme", "alice")
 	for i := range 20 {
