@@ -13,6 +13,10 @@ import (
 // Admission lets only the server set it, and nobody change or remove it.
 const InitializedAnnotation = ReservedPrefix + "initialized"
 
+// InitializedMark stands for InitializedAnnotation in a tenant that is only kept in memory, so that tenants can share
+// one map of annotations. It is not a valid key, so no stored tenant has it.
+const InitializedMark = "(initialized)"
+
 // RefillingAnnotation is on a deleted tenant that is being brought back, in place of being set up. Its value too is the tenant's own UID.
 const RefillingAnnotation = ReservedPrefix + "refilling"
 
@@ -59,7 +63,8 @@ func PhaseOf(tenant metav1.Object, conditions []metav1.Condition) Phase {
 
 // IsRecorded reports whether a tenant carries its own InitializedAnnotation.
 func IsRecorded(tenant metav1.Object) bool {
-	return tenant.GetUID() != "" && tenant.GetAnnotations()[InitializedAnnotation] == string(tenant.GetUID())
+	_, isMarked := tenant.GetAnnotations()[InitializedMark]
+	return isMarked || tenant.GetUID() != "" && tenant.GetAnnotations()[InitializedAnnotation] == string(tenant.GetUID())
 }
 
 // IsServed reports whether the tenant's users are let in.

@@ -1,6 +1,7 @@
 package directory
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -20,9 +21,9 @@ const shareFor = 5 * time.Minute
 
 // Trimmer makes tenants small, for an informer that holds all of them. Its results share memory, and must not be changed.
 type Trimmer struct {
-	mu sync.Mutex
-	// recent finds a map by its text.
-	recent map[string]map[string]string
+	maps       recent[map[string]string]
+	finalizers recent[[]string]
+	owners     recent[[]metav1.OwnerReference]
 }
 
 // Trim drops what the server never reads of a tenant, and keeps of its owners only the organization's UID.
@@ -31,23 +32,36 @@ func (t *Trimmer) Trim(tenant *metav1.ObjectMeta) {
 	tenant.GenerateName = ""
 	var organization []metav1.OwnerReference
 	if at := slices.IndexFunc(tenant.OwnerReferences, tenants.IsOrganizationReference); at >= 0 {
-		organization = []metav1.OwnerReference{{UID: tenant.OwnerReferences[at].UID}}
-		intern(&organization[0].UID)
+		uid := tenant.OwnerReferences[at].UID
+		organization = t.owners.share(string(uid), []metav1.OwnerReference{{UID: uid}})
 	}
 	tenant.OwnerReferences = organization
-	maps.DeleteFunc(tenant.Annotations, func(key, _ string) bool { return !strings.HasPrefix(key, tenants.ReservedPrefix) })
-	kept := make(map[string]string, len(tenant.Annotations)) // A map keeps its size when keys are deleted.
+	tenant.Labels, tenant.Annotations = t.shareMap(tenant.Labels), t.shareMap(reservedAnnotations(tenant))
+	tenant.Finalizers = t.finalizers.share(fmt.Sprintf("%q", tenant.Finalizers), slices.Clip(tenant.Finalizers))
+}
+
+func reservedAnnotations(tenant *metav1.ObjectMeta) map[string]string {
+	kept := map[string]string{} // The old map would keep its size.
 	for key, value := range tenant.Annotations {
-		intern(&key)
-		if value == string(tenant.UID) {
-			value = string(tenant.UID) // The same text, without a second copy.
+		if key == tenants.InitializedAnnotation && tenants.IsRecorded(tenant) {
+			kept[tenants.InitializedMark] = ""
+		} else if strings.HasPrefix(key, tenants.ReservedPrefix) {
+			intern(&key)
+			kept[key] = value
 		}
-		kept[key] = value
 	}
-	tenant.Labels, tenant.Annotations = t.share(tenant.Labels), kept
-	for i := range tenant.Finalizers {
-		intern(&tenant.Finalizers[i])
+	return kept
+}
+
+func (t *Trimmer) shareMap(own map[string]string) map[string]string {
+	if len(own) == 0 {
+		return nil
 	}
+	// A value with a comma can make two maps read alike.
+	if shared := t.maps.share(labels.Set(own).String(), own); maps.Equal(shared, own) {
+		return shared
+	}
+	return own
 }
 
 // TrimProject also shares the words that nearly every project has.
@@ -67,26 +81,29 @@ func intern[Text ~string](texts ...*Text) {
 	}
 }
 
-// share returns equal labels that another tenant has, as the projects of one organization often do.
-func (t *Trimmer) share(own map[string]string) map[string]string {
-	if len(own) == 0 {
-		return nil
-	}
-	text := labels.Set(own).String()
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.recent == nil {
-		t.recent = map[string]map[string]string{}
-		time.AfterFunc(shareFor, t.forget)
-	}
-	if !maps.Equal(t.recent[text], own) {
-		t.recent[text] = own
-	}
-	return t.recent[text]
+// recent finds what an earlier tenant has, as the projects of one organization often do.
+type recent[T any] struct {
+	mu     sync.Mutex
+	byText map[string]T
 }
 
-func (t *Trimmer) forget() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.recent = nil
+// share returns the first value that was given with this text.
+func (r *recent[T]) share(text string, own T) T {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.byText == nil {
+		r.byText = map[string]T{}
+		time.AfterFunc(shareFor, r.forget)
+	}
+	if shared, found := r.byText[text]; found {
+		return shared
+	}
+	r.byText[text] = own
+	return own
+}
+
+func (r *recent[T]) forget() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.byText = nil
 }

@@ -3,11 +3,14 @@ package directory_test
 import (
 	"maps"
 	"reflect"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/tenantplane/tenantplane/internal/tenants"
 	"github.com/tenantplane/tenantplane/internal/tenants/directory"
 )
 
@@ -30,4 +33,24 @@ func TestTenantsShareOnlyEqualLabels(t *testing.T) {
 			assert.Equal(t, test.isShared, reflect.ValueOf(first.Labels).Pointer() == reflect.ValueOf(second.Labels).Pointer())
 		})
 	}
+}
+
+func TestATrimmedTenantIsRecordedOnlyIfItsOwnUIDWas(t *testing.T) {
+	var trimmer directory.Trimmer
+	for name, test := range map[string]struct {
+		annotations map[string]string
+		isRecorded  bool
+	}{
+		"its own":     {annotations: map[string]string{tenants.InitializedAnnotation: "own"}, isRecorded: true},
+		"another's":   {annotations: map[string]string{tenants.InitializedAnnotation: "copied"}},
+		"none at all": {annotations: map[string]string{tenants.CreatorAnnotation: "alice"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			tenant := &metav1.ObjectMeta{UID: "own", Annotations: test.annotations}
+			trimmer.Trim(tenant)
+			assert.Equal(t, test.isRecorded, tenants.IsRecorded(tenant))
+			assert.NotContains(t, slices.Collect(maps.Values(tenant.Annotations)), "own", "no other tenant could share that")
+		})
+	}
+	assert.NotEmpty(t, validation.IsQualifiedName(tenants.InitializedMark), "a user could store the mark")
 }
