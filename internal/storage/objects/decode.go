@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/runtime/serializer/cbor"
 	"k8s.io/apimachinery/pkg/runtime/serializer/cbor/direct"
+	"k8s.io/apimachinery/pkg/runtime/serializer/json"
 	"k8s.io/apimachinery/pkg/runtime/serializer/recognizer"
 	"k8s.io/apiserver/pkg/storage/value"
 
@@ -36,7 +37,18 @@ type decoder struct {
 
 // asStored fills in whatever type it is given, with no conversion and no defaults. Its scheme is empty for that reason.
 var asStored = recognizer.NewDecoder(
-	unregisteredCBOR{Serializer: cbor.NewSerializer(nil, nil)}, serializer.NewCodecFactory(runtime.NewScheme()).UniversalDeserializer())
+	unregisteredCBOR{Serializer: cbor.NewSerializer(nil, nil)},
+	json.NewSerializerWithOptions(anyKind{}, noTypes, noTypes, json.SerializerOptions{}),
+	serializer.NewCodecFactory(noTypes).UniversalDeserializer())
+
+var noTypes = runtime.NewScheme()
+
+// anyKind spares parsing JSON a second time, for a kind that nobody asks about.
+type anyKind struct{}
+
+func (anyKind) Interpret([]byte) (*schema.GroupVersionKind, error) {
+	return &schema.GroupVersionKind{}, nil
+}
 
 // unregisteredCBOR does as the other encodings' serializers do. Upstream's for CBOR refuses a type that its scheme lacks.
 type unregisteredCBOR struct{ cbor.Serializer }

@@ -101,6 +101,8 @@ type Feed[P any] struct {
 	Trim func(P, keys.Location)
 	// Only, if set, says which of the trimmed objects the informer holds at all.
 	Only func(P) bool
+	// MayBe, if set, rules some of the others out before they are decoded.
+	MayBe func(*mirror.Record) bool
 }
 
 // ListWatch feeds an informer every tenant's objects, with no request and no encoding in between.
@@ -112,6 +114,9 @@ func ListWatch[T any, P pointerTo[T]](source Source, feed Feed[P]) *cache.ListWa
 		decoder: own, source: source, prefix: string(root), held: true, alive: context.Background(),
 		resourcePrefix: "/" + strings.TrimPrefix(root.Collection(feed.Resource), string(root)),
 		treat:          func(context.Context, bool) Treatment { return Skip },
+	}
+	if feed.MayBe != nil {
+		store = store.Where(func(_ keys.Location, record *mirror.Record) bool { return feed.MayBe(record) })
 	}
 	options := func(asked metav1.ListOptions) storage.ListOptions {
 		predicate := storage.Everything
