@@ -36,6 +36,7 @@ func NewTerminatingNamespaces(source objects.Source) clients.Informer[*corev1.Na
 	feed := objects.Feed[*corev1.Namespace]{
 		Resource: kinds.Namespaces,
 		Only:     controllers.IsDeleting[*corev1.Namespace],
+		MayBe:    objects.MayBeOwnedOrDeleting,
 		Trim: func(namespace *corev1.Namespace, at keys.Location) {
 			namespace.Status = corev1.NamespaceStatus{}
 			namespace.ObjectMeta = metav1.ObjectMeta{
@@ -147,10 +148,8 @@ func (c Namespaces) runDeletionAges(ctx context.Context) {
 }
 
 func oldestDeletion[T clients.Object](informer clients.Informer[T]) (seconds float64) {
-	for _, object := range informer.All() {
-		if controllers.IsDeleting(object) {
-			seconds = max(seconds, time.Since(object.GetDeletionTimestamp().Time).Seconds())
-		}
+	for _, object := range informer.Deleting() {
+		seconds = max(seconds, time.Since(object.GetDeletionTimestamp().Time).Seconds())
 	}
 	return seconds
 }

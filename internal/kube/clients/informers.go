@@ -56,7 +56,8 @@ func Typed[T Object](informer cache.SharedIndexInformer, resource schema.GroupRe
 // NewInformer returns an informer that never resyncs and keeps no managed fields,
 // which are most of a small object.
 func NewInformer[T Object](source cache.ListerWatcher, example T, resource schema.GroupResource, indexers cache.TypedIndexers[T]) Informer[T] {
-	informer := cache.NewSharedIndexInformer(source, example, 0, cache.TypedIndexersToIndexers(indexers))
+	informer := cache.NewSharedIndexInformer(source, example, 0, cache.Indexers{deleting: indexDeleting})
+	utilruntime.Must(informer.AddIndexers(cache.TypedIndexersToIndexers(indexers)))
 	utilruntime.Must(informer.SetTransform(func(obj any) (any, error) {
 		if object, ok := obj.(T); ok {
 			object.SetManagedFields(nil)
@@ -64,6 +65,22 @@ func NewInformer[T Object](source cache.ListerWatcher, example T, resource schem
 		return obj, nil
 	}))
 	return Typed[T](informer, resource)
+}
+
+// deleting names an index, and its one value.
+const deleting = "deleting"
+
+func indexDeleting(obj any) ([]string, error) {
+	if obj.(metav1.Object).GetDeletionTimestamp() == nil {
+		return nil, nil
+	}
+	return []string{deleting}, nil
+}
+
+// Deleting returns the objects that are being deleted, of an informer from NewInformer.
+func (i Informer[T]) Deleting() []T {
+	objects, _ := i.GetTypedIndexer().ByTypedIndex(deleting, deleting) // It fails only for an unknown index.
+	return objects
 }
 
 // Find is Get, and spares the making of an error.
