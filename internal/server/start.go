@@ -41,6 +41,7 @@ func (a *assembly) startOrder() []parts.Part {
 		list = append(list, parts.Part{Name: "read-cache", Run: parts.Forever(a.readCache.Run)})
 	}
 	list = append(list, []parts.Part{
+		{Name: "garbage-room", Run: parts.Forever(keepRoomForGarbage)},
 		{Name: "budgets", Run: parts.Forever(a.budgets.Run)},
 		{Name: "etcd-members", Run: a.followMembers},
 		{Name: "certificates", Run: parts.Forever(a.renewCertificates)},
