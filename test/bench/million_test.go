@@ -40,7 +40,8 @@ func copiedProject(i int) string      { return fmt.Sprintf("p%07d", i) }
 func copiedOrganization(i int) string { return fmt.Sprintf("o%07d", i/projectsPerOrganization) }
 
 func newCopiedFleet(b *testing.B) *copiedFleet {
-	etcd := harness.StartEtcd(b, 1, "--quota-backend-bytes=17179869184", "--max-txn-ops=1000")
+	// By default etcd keeps its last 10,000 transactions in memory and in its log, and the copying makes those huge.
+	etcd := harness.StartEtcd(b, 1, "--quota-backend-bytes=17179869184", "--max-txn-ops=1000", "--snapshot-count=500", "--snapshot-catchup-entries=100")
 	f := &copiedFleet{fleet: newFleet(b, etcd.Flag()), outside: etcd, size: 1}
 	f.Env = append(f.Env, containerLimit)
 	f.Organization(copiedOrganization(0), "alice")
