@@ -37,6 +37,7 @@ func BenchmarkWatches(b *testing.B) {
 	report("a watch takes %.1f KiB resident, %.1f KiB of live heap and stacks, and %.1f goroutines; stacks are %.0f MiB",
 		(busyKiB-beforeKiB)/watches, (after.liveKiB-before.liveKiB)/watches, (after.goroutines-before.goroutines)/watches,
 		f.Admin.Metric("go_memstats_stack_inuse_bytes")/(1<<20))
+	report("the server is %.0f MiB resident without them, and %.0f with", beforeKiB/1024, busyKiB/1024)
 	f.saveHeapProfile()
 	for _, watch := range open {
 		watch.Stop()

@@ -1,5 +1,15 @@
-// Package stack saves a deep request the cost of growing its goroutine's stack step by step.
+// Package stack keeps down what goroutines' stacks cost: to grow them, and to hold them.
 package stack
+
+import "iter"
+
+// Aside runs work on a stack of its own, so that a goroutine which lives long keeps a small one. A panic reaches the caller.
+func Aside(work func() error) (err error) {
+	run, stop := iter.Pull(func(func(struct{}) bool) { err = work() })
+	defer stop()
+	run()
+	return err
+}
 
 // Grow takes the calling goroutine's stack to 32 KiB in one step.
 //

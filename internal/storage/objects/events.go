@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/tenantplane/tenantplane/internal/kube/apistatus"
+	"github.com/tenantplane/tenantplane/internal/kube/stack"
 	"github.com/tenantplane/tenantplane/internal/request"
 	"github.com/tenantplane/tenantplane/internal/storage/mirror"
 )
@@ -202,11 +203,13 @@ func (e *eventObject) makeRoom() (release func(), _ error) {
 func (e *eventObject) CacheEncode(form runtime.Identifier, encode func(runtime.Object, io.Writer) error, out io.Writer) error {
 	defer request.Work(e.ctx)()
 	encodeTo := func(out io.Writer) error {
-		object, err := e.ownCopy()
-		if err != nil {
-			return err
-		}
-		return encode(object, out)
+		return stack.Aside(func() error {
+			object, err := e.ownCopy()
+			if err != nil {
+				return err
+			}
+			return encode(object, out)
+		})
 	}
 	if !e.live {
 		release, err := e.makeRoom()

@@ -253,12 +253,6 @@ func (w *stream) nextBookmark(ctx context.Context) <-chan time.Time {
 	return time.After(delay)
 }
 
-func (w *stream) bookmark(revision int64) watch.Event {
-	empty := w.newObject()
-	setRevision(empty.(metav1.Object), revision)
-	return watch.Event{Type: watch.Bookmark, Object: empty}
-}
-
 func (w *stream) send(ctx context.Context, event watch.Event) error {
 	if ctx.Err() != nil {
 		return errStopped
