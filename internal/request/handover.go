@@ -39,3 +39,9 @@ func Finally(ctx context.Context, cleanup func()) {
 func KeepWatch(w http.ResponseWriter, req *http.Request, next Next) error {
 	return next(w, req.WithContext(routine.WithTask(req.Context(), nil)))
 }
+
+// EndWith ends the request if other ends first. A step defers the result.
+func EndWith(ctx, other context.Context) (cleanup func()) {
+	stopFollowing := context.AfterFunc(other, From(ctx).End)
+	return func() { Finally(ctx, func() { stopFollowing() }) }
+}

@@ -26,6 +26,8 @@ import (
 // State is in the order in which it is filled in. Each field is written before the steps that read it have begun.
 type State struct {
 	Scope scope.Scope
+	// End ends the request's context. Steps share it, since an open watch would keep a context for each.
+	End context.CancelFunc
 	// SpansProjects is true if the client sees several projects side by side, even if this request is in one.
 	SpansProjects bool
 	// Putback is set for a write that stores an earlier version of an object again.
@@ -90,13 +92,16 @@ type stateKey struct{}
 // Open returns the context of a request that has a scope. It looks nothing up.
 func (s Sources) Open(ctx context.Context) context.Context {
 	putback, _ := ctx.Value(putbackKey{}).(Putback)
-	return context.WithValue(ctx, stateKey{}, &State{Scope: Scope(ctx), SpansProjects: Scope(ctx).IsAllProjects(), Putback: putback, sources: s})
+	state := &State{Scope: Scope(ctx), SpansProjects: Scope(ctx).IsAllProjects(), Putback: putback, sources: s}
+	ctx, state.End = context.WithCancel(ctx)
+	return context.WithValue(ctx, stateKey{}, state)
 }
 
 // Serve is the step that opens each request's State.
 func (s Sources) Serve(w http.ResponseWriter, req *http.Request, next Next) error {
 	ctx := s.Open(req.Context())
 	state := From(ctx)
+	defer Finally(ctx, state.End)
 	state.AsksForTable, state.UserAgent = strings.Contains(req.Header.Get("Accept"), "Table"), req.UserAgent()
 	return next(w, req.WithContext(ctx))
 }

@@ -49,8 +49,8 @@ type answer struct {
 
 // Answer is the step that opens each request's budgets, and sends its answer.
 func (c *Controller) Answer(w http.ResponseWriter, req *http.Request, next request.Next) error {
-	ctx, cancel := context.WithCancel(req.Context())
-	stopFollowing := context.AfterFunc(c.Stopping, cancel)
+	ctx := req.Context()
+	defer request.EndWith(ctx, c.Stopping)()
 
 	// Upstream keeps an audit context that it finds, so this one can be told what the client really got.
 	a := &answer{ResponseWriter: w, ctx: audit.WithAuditContext(ctx), state: request.From(ctx), stallTimeout: c.StallTimeout}
@@ -58,8 +58,6 @@ func (c *Controller) Answer(w http.ResponseWriter, req *http.Request, next reque
 	defer request.Finally(ctx, func() {
 		a.stopReading()
 		a.state.Budget.Close()
-		stopFollowing()
-		cancel()
 	})
 	next.ServeHTTP(responsewriter.WrapForHTTP1Or2(a), req.WithContext(a.ctx))
 	request.Finally(ctx, func() {

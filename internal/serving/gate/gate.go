@@ -68,13 +68,8 @@ func (g *Gate) Serve(w http.ResponseWriter, req *http.Request, next request.Next
 	current, refusal := g.admit(s)
 	switch {
 	case refusal == nil:
-		ctx, end := context.WithCancel(req.Context())
-		stopFollowing := context.AfterFunc(current, end)
-		defer request.Finally(ctx, func() {
-			stopFollowing()
-			end()
-		})
-		return next(w, req.WithContext(ctx))
+		defer request.EndWith(req.Context(), current)()
+		return next(w, req)
 	case s.Type == scope.Platform && path.Kind == apipath.Other && needsNoGrant(req, g.Identify):
 		// Metrics and profiles are how an operator finds out what is wrong.
 		return next(w, req)

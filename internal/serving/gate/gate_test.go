@@ -55,7 +55,7 @@ func TestWhoPassesTheGate(t *testing.T) {
 				req := httptest.NewRequestWithContext(scope.WithScope(t.Context(), cmp.Or(test.in, scope.ForPlatform())), method, path, nil)
 				req.Header.Set("Authorization", "Bearer "+test.token)
 				answer := httptest.NewRecorder()
-				request.Chain(http.NotFoundHandler(), request.Step{Serve: g.Serve}).ServeHTTP(answer, req)
+				request.Chain(http.NotFoundHandler(), request.Step{Serve: request.Sources{}.Serve}, request.Step{Serve: g.Serve}).ServeHTTP(answer, req)
 				assert.Equal(t, passes, answer.Code != http.StatusServiceUnavailable, "in stage %d", stage)
 			}
 		})

@@ -87,12 +87,12 @@ func (s *stream) isRefused(question authorizer.Attributes) bool {
 // checkAccess ends the request in any doubt. Its client then asks again, and is told why.
 func (s *stream) checkAccess() {
 	// An authenticator or an authorizer that hangs must not keep the stream open.
-	defer time.AfterFunc(recheckEvery, s.end).Stop()
+	defer time.AfterFunc(recheckEvery, s.End).Stop()
 	isFull, hasToken := s.rounds.Add(1)%2 == 0, s.Credentials.TLS == nil || len(s.Credentials.TLS.PeerCertificates) == 0
 	switch {
 	case s.ctx.Err() != nil:
 	case (isFull || hasToken) && !s.isStillSignedIn(), isFull && !s.isStillAllowed():
-		s.end()
+		s.End()
 	default:
 		s.timer.Reset(recheckEvery)
 	}

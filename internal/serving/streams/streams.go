@@ -39,7 +39,6 @@ type stream struct {
 	*Streams
 	*request.State
 	ctx context.Context
-	end context.CancelFunc
 
 	tenant          *tenants.Tenant
 	isBoundByPolicy bool
@@ -56,10 +55,9 @@ func (t *Streams) Serve(w http.ResponseWriter, req *http.Request, next request.N
 	if !state.IsLongRunning() {
 		return next(w, req)
 	}
-	ctx, end := context.WithCancel(req.Context())
-	defer request.Finally(ctx, end)
+	ctx := req.Context()
 	s := &stream{
-		Streams: t, State: state, ctx: ctx, end: end, tenant: request.Tenant(ctx),
+		Streams: t, State: state, ctx: ctx, tenant: request.Tenant(ctx),
 		isBoundByPolicy: t.Guard.IsBoundByPolicy(ctx, state.Scope, state.Resource, request.Info(ctx).Verb),
 	}
 	s.followView()
@@ -72,7 +70,7 @@ func (t *Streams) Serve(w http.ResponseWriter, req *http.Request, next request.N
 		}
 		defer request.Finally(ctx, func() { s.timer.Stop() })
 	}
-	return next(w, req.WithContext(ctx))
+	return next(w, req)
 }
 
 func (t *Streams) add(s *stream) {
@@ -141,7 +139,7 @@ func (s *stream) checkTenant() {
 	now := s.Directory.Cached(s.Scope)
 	hasGone := s.tenant != nil && (now == nil || now.UID != s.tenant.UID)
 	if hasGone || s.isBoundByPolicy && s.Guard.Withholds(s.Scope, s.Resource.GroupVersionResource) {
-		s.end()
+		s.End()
 	}
 	if s.checkView != nil {
 		s.checkView()
