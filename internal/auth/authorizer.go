@@ -55,22 +55,29 @@ func NewAuthorizer(configured *Chain, directory *directory.Directory, resolver *
 	return a
 }
 
-// InScope returns a copy of u whose extras name s. The original may be shared by the token cache.
-func InScope(u user.Info, s scope.Scope) user.Info {
-	groups := u.GetGroups()
-	if slices.Contains(groups, OwnContextGroup) {
-		groups = slices.DeleteFunc(slices.Clone(groups), func(group string) bool { return group == OwnContextGroup })
-	}
-	return &user.DefaultInfo{Name: u.GetName(), UID: u.GetUID(), Groups: groups, Extra: s.Extras(u.GetExtra())}
+// InScope returns a user like u whose extras name s. It leaves u as it is, since the token cache may share that.
+func InScope(u user.Info, s scope.Scope) user.Info { return InTenant(u, s, "") }
+
+// placedUser remembers what its extras name. A request's user is placed three times, nearly always alike.
+type placedUser struct {
+	user.DefaultInfo
+	scope        scope.Scope
+	organization string
 }
 
 // InTenant is InScope, and also names the context's organization, unless that is empty.
 func InTenant(u user.Info, s scope.Scope, organization string) user.Info {
-	named := InScope(u, s)
-	if organization != "" {
-		named.GetExtra()[scope.OrganizationExtra] = []string{organization}
+	if placed, ok := u.(*placedUser); ok && placed.scope == s && placed.organization == organization {
+		return u
 	}
-	return named
+	groups, extras := u.GetGroups(), s.Extras(u.GetExtra())
+	if slices.Contains(groups, OwnContextGroup) {
+		groups = slices.DeleteFunc(slices.Clone(groups), func(group string) bool { return group == OwnContextGroup })
+	}
+	if organization != "" {
+		extras[scope.OrganizationExtra] = []string{organization}
+	}
+	return &placedUser{DefaultInfo: user.DefaultInfo{Name: u.GetName(), UID: u.GetUID(), Groups: groups, Extra: extras}, scope: s, organization: organization}
 }
 
 // IsAnonymous reports whether u did not authenticate.
