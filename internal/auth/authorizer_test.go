@@ -2,6 +2,8 @@ package auth
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -156,5 +158,22 @@ func TestWhichTenantAWebhookIsToldOf(t *testing.T) {
 			require.True(t, f.allows(t, test.in, to(InScope(alice, projectB), test.verb, "serviceaccounts", "")))
 			assert.Equal(t, test.want, told)
 		})
+	}
+}
+
+func TestAUserWhoIsPlacedAgainIsOnlyInTheLastTenant(t *testing.T) {
+	web, alice := scope.ForProject("web"), tenantstest.User("alice")
+	placed := InTenant(alice, web, "acme")
+	for name, test := range map[string]struct {
+		in           scope.Scope
+		organization string
+	}{
+		"the same":                   {in: web, organization: "acme"},
+		"a sibling":                  {in: scope.ForProject("shop"), organization: "acme"},
+		"a later tenant of the name": {in: web, organization: "other"},
+		"the platform":               {in: scope.ForPlatform()},
+	} {
+		want, got := InTenant(alice, test.in, test.organization).GetExtra(), InTenant(placed, test.in, test.organization).GetExtra()
+		assert.True(t, maps.EqualFunc(want, got, slices.Equal), "%s: %v", name, got)
 	}
 }

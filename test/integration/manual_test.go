@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -59,5 +60,25 @@ func TestTheNamesInTheManualExist(t *testing.T) {
 	}
 	for _, gate := range namesIn(t, `\b([A-Z][a-z]\w+)=true`) {
 		assert.Contains(t, server, gate+"=true|false")
+	}
+}
+
+func TestTheREADMEsExamplePrintsWhatItShows(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t, "--demo", harness.FilterOn)
+	operator := newShell(t, s.Kubeconfig())
+	_, example, _ := strings.Cut(readFile(t, harness.Root("README.md")), "```console\n")
+	example, _, _ = strings.Cut(example, "```")
+	steps := strings.Split(example, "$ kubectl ")[1:]
+	require.NotEmpty(t, steps)
+	for _, step := range steps {
+		line, shown, _ := strings.Cut(step, "\n")
+		line, _, _ = strings.Cut(line, "#")
+		line, _, isCounted := strings.Cut(line, "| wc -l")
+		printed := operator.run(line)
+		if isCounted {
+			printed = strconv.Itoa(strings.Count(printed, "\n"))
+		}
+		assert.Equal(t, strings.TrimSpace(shown), strings.TrimSpace(printed), line)
 	}
 }
