@@ -2,12 +2,11 @@ package etcdclient
 
 import (
 	"context"
+	"iter"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 )
 
 // etcd counts every later key for each page of keys. So pages are large, and larger still if there would be many.
@@ -16,53 +15,57 @@ const maxKeysPage, fewPages = 500_000, 16
 // minKeysPage changes only in a test.
 var minKeysPage int64 = 50_000
 
-// listing is the keys with a prefix at a revision, without their values.
+// listing is the keys in a range at a revision, without their values.
 type listing struct {
-	kv       clientv3.KV
-	prefix   string
-	revision int64
+	kv        clientv3.KV
+	from, end string
+	revision  int64
 }
 
 // each gives take the keys in order, some at a time.
 func (l listing) each(ctx context.Context, take func([]*mvccpb.KeyValue) error) error {
-	err := l.stream(ctx, take)
-	if status.Code(err) == codes.Unimplemented {
-		return l.page(ctx, take) // Streams came with etcd 3.7.
-	}
-	return err
-}
-
-func (l listing) stream(ctx context.Context, take func([]*mvccpb.KeyValue) error) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	hang := time.AfterFunc(PageTimeout, cancel)
-	defer hang.Stop()
-	chunks, err := l.kv.GetStream(ctx, l.prefix, clientv3.WithPrefix(), clientv3.WithKeysOnly(), clientv3.WithRev(l.revision))
-	if err != nil {
-		return err
-	}
-	defer func() {
-		cancel()
-		for range chunks { //nolint:revive // The client's goroutine ends only once it has sent everything.
+	for keys, err := range l.stream(ctx) {
+		if err != nil {
+			// Streams came with etcd 3.7, and the bypass to embedded etcd lacks them. Pages also outlast a member that goes.
+			return l.page(ctx, take)
 		}
-	}()
-	for chunk := range chunks {
-		if err := chunk.Err(); err != nil {
+		if err := take(keys); err != nil {
 			return err
 		}
-		hang.Stop()
-		if err := take(chunk.Kvs); err != nil {
-			return err
+		if len(keys) > 0 {
+			l.from = keyAfter(keys)
 		}
-		hang.Reset(PageTimeout)
 	}
 	return nil
 }
 
+func (l listing) stream(ctx context.Context) iter.Seq2[[]*mvccpb.KeyValue, error] {
+	return func(yield func([]*mvccpb.KeyValue, error) bool) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		hang := time.AfterFunc(PageTimeout, cancel)
+		defer hang.Stop()
+		chunks, err := l.kv.GetStream(ctx, l.from, clientv3.WithRange(l.end), clientv3.WithKeysOnly(), clientv3.WithRev(l.revision))
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		isWanted := true
+		// The client's goroutine ends only once every chunk has been taken.
+		for chunk := range chunks {
+			hang.Stop()
+			if isWanted && !yield(chunk.GetKvs(), chunk.Err()) {
+				isWanted = false
+				cancel()
+			}
+			hang.Reset(PageTimeout)
+		}
+	}
+}
+
 func (l listing) page(ctx context.Context, take func([]*mvccpb.KeyValue) error) error {
-	end := clientv3.GetPrefixRangeEnd(l.prefix)
-	for from, limit := l.prefix, minKeysPage; ; {
-		listed, err := getPage(ctx, l.kv, from, clientv3.WithRange(end), clientv3.WithKeysOnly(), clientv3.WithRev(l.revision), clientv3.WithLimit(limit))
+	for from, limit := l.from, minKeysPage; ; {
+		listed, err := getPage(ctx, l.kv, from, clientv3.WithRange(l.end), clientv3.WithKeysOnly(), clientv3.WithRev(l.revision), clientv3.WithLimit(limit))
 		if err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@ package etcdclient
 import (
 	"context"
 	"fmt"
+	"math"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -21,11 +22,31 @@ func (withoutStreams) GetStream(context.Context, string, ...clientv3.OpOption) (
 	return nil, status.Error(codes.Unimplemented, "unknown method RangeStream")
 }
 
+// breakingStreams lose their member after one chunk.
+type breakingStreams struct{ clientv3.KV }
+
+func (kv breakingStreams) GetStream(ctx context.Context, key string, options ...clientv3.OpOption) (clientv3.GetStreamChan, error) {
+	whole, err := kv.KV.GetStream(ctx, key, options...)
+	if err != nil {
+		return nil, err
+	}
+	// Only etcd's client can make a chunk that holds an error.
+	refused, err := kv.KV.GetStream(ctx, key, clientv3.WithRev(math.MaxInt64))
+	if err != nil {
+		return nil, err
+	}
+	broken := make(chan clientv3.RangeStreamResponse, 2)
+	broken <- <-whole
+	broken <- <-refused
+	close(broken)
+	return broken, nil
+}
+
 func TestAScanShowsOneRevisionWholeOrFails(t *testing.T) {
 	defer func(usual int64) { minKeysPage = usual }(minKeysPage)
 	minKeysPage = ValuesPage + 1
 	client := testserver.RunEtcd(t, nil).Client
-	for name, kv := range map[string]clientv3.KV{"streamed": client.KV, "paged": withoutStreams{KV: client.KV}} {
+	for name, kv := range map[string]clientv3.KV{"streamed": client.KV, "paged": withoutStreams{KV: client.KV}, "resumed": breakingStreams{KV: client.KV}} {
 		t.Run(name, func(t *testing.T) {
 			prefix := "/" + name + "/"
 			put := func(key, value string) int64 {
