@@ -93,11 +93,15 @@ func (m *Mirror) loadAgain(ctx context.Context) error {
 // If etcd is too far behind for that, such a watch is from the future, and gets 410 too.
 func (m *Mirror) passKnownRevisions(ctx context.Context) {
 	store := etcdclient.Store{Client: m.client, Root: string(m.Root)}
-	now, err := store.Revision(ctx)
-	if err != nil {
-		return // The load reports it.
-	}
-	if behind := m.Revision() + bumpMargin - now; behind <= maxBump {
-		_ = store.UseUpRevisions(ctx, behind, "tenantplane/restored", "") // A full database must still be loaded.
+	for ctx.Err() == nil {
+		now, err := store.Revision(ctx)
+		behind := m.Revision() + bumpMargin - now
+		if err != nil || behind <= 0 || behind > maxBump {
+			return // The load reports an error.
+		}
+		// Members that are still starting may drop a write. A full database must still be loaded.
+		if err := store.UseUpRevisions(ctx, behind, "tenantplane/restored", ""); !etcdclient.IsAway(err) {
+			return
+		}
 	}
 }
