@@ -40,8 +40,8 @@ func KeepWatch(w http.ResponseWriter, req *http.Request, next Next) error {
 	return next(w, req.WithContext(routine.WithTask(req.Context(), nil)))
 }
 
-// EndWith ends the request if other ends first. A step defers the result.
-func EndWith(ctx, other context.Context) (cleanup func()) {
+// EndWith ends the request if other ends before stop is called.
+func EndWith(ctx, other context.Context) (stop func()) {
 	stopFollowing := context.AfterFunc(other, From(ctx).End)
-	return func() { Finally(ctx, func() { stopFollowing() }) }
+	return func() { stopFollowing() }
 }

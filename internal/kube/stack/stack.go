@@ -1,11 +1,18 @@
 // Package stack keeps down what goroutines' stacks cost: to grow them, and to hold them.
 package stack
 
-import "iter"
+import (
+	"iter"
+
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+)
 
 // Aside runs work on a stack of its own, so that a goroutine which lives long keeps a small one. A panic reaches the caller.
 func Aside(work func() error) (err error) {
-	run, stop := iter.Pull(func(func(struct{}) bool) { err = work() })
+	run, stop := iter.Pull(func(func(struct{}) bool) {
+		defer utilruntime.HandleCrash() // Only here can the log show where a panic began.
+		err = work()
+	})
 	defer stop()
 	run()
 	return err

@@ -50,7 +50,7 @@ type answer struct {
 // Answer is the step that opens each request's budgets, and sends its answer.
 func (c *Controller) Answer(w http.ResponseWriter, req *http.Request, next request.Next) error {
 	ctx := req.Context()
-	defer request.EndWith(ctx, c.Stopping)()
+	defer request.Finally(ctx, request.EndWith(ctx, c.Stopping))
 
 	// Upstream keeps an audit context that it finds, so this one can be told what the client really got.
 	a := &answer{ResponseWriter: w, ctx: audit.WithAuditContext(ctx), state: request.From(ctx), stallTimeout: c.StallTimeout}
@@ -130,8 +130,8 @@ type inPieces struct{ *answer }
 func (p inPieces) Write(body []byte) (sent int, err error) {
 	defer func() { p.state.Budget.CountSent(sent) }()
 	for piece := range slices.Chunk(body, pieceBytes) {
-		// Upstream's timeout waits for a write to end, however slowly that goes.
-		if sent > 0 && isAbandoned(p.state) {
+		// Upstream's timeout waits for a write to end, however slowly that goes. A watch has none, and ends between events.
+		if sent > 0 && isAbandoned(p.state) && !p.state.IsLongRunning() {
 			p.cutOff()
 			return sent, http.ErrHandlerTimeout
 		}

@@ -68,7 +68,7 @@ func (g *Gate) Serve(w http.ResponseWriter, req *http.Request, next request.Next
 	current, refusal := g.admit(s)
 	switch {
 	case refusal == nil:
-		defer request.EndWith(req.Context(), current)()
+		defer request.Finally(req.Context(), request.EndWith(req.Context(), current))
 		return next(w, req)
 	case s.Type == scope.Platform && path.Kind == apipath.Other && needsNoGrant(req, g.Identify):
 		// Metrics and profiles are how an operator finds out what is wrong.
