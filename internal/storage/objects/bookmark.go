@@ -24,7 +24,7 @@ type apiObject interface {
 	metav1.Object
 }
 
-// bookmarkObject caches nothing. It only takes the encoding off the stack that serves the watch, which that would double.
+// bookmarkObject caches nothing. It encodes on another stack, since encoding would double that of the goroutine which serves the watch.
 type bookmarkObject struct{ apiObject }
 
 var _ runtime.CacheableObject = bookmarkObject{}

@@ -43,7 +43,7 @@ var asStored = recognizer.NewDecoder(
 
 var noTypes = runtime.NewScheme()
 
-// anyKind spares parsing JSON a second time, for a kind that nobody asks about.
+// anyKind spares parsing JSON a second time to learn its kind. The decoded object has that.
 type anyKind struct{}
 
 func (anyKind) Interpret([]byte) (*schema.GroupVersionKind, error) {

@@ -86,7 +86,7 @@ func mayBeOwnedOrDeleting(stored []byte) bool {
 		return mayContain(stored, []byte(`"ownerReferences"`)) || mayContain(stored, []byte(`"deletionTimestamp"`))
 	}
 	metadata := protobufField(protobufField(envelope, envelopeRaw), objectMetadata)
-	return protobufField(metadata, metaOwnerReferences) != nil || protobufField(metadata, metaDeletionTimestamp) != nil
+	return metadata == nil || protobufField(metadata, metaOwnerReferences) != nil || protobufField(metadata, metaDeletionTimestamp) != nil
 }
 
 // protobufField returns the content of a message's first field with a number, or nil.

@@ -46,6 +46,7 @@ func TestOnlyAnObjectWithNoOwnerAndNoDeletionIsRuledOut(t *testing.T) {
 		}
 	}
 	assert.True(t, mayBeOwnedOrDeleting([]byte("k8s:enc:aesgcm:v1:key:...")), "encrypted")
+	assert.True(t, mayBeOwnedOrDeleting([]byte("k8s\x00damaged")), "damaged")
 	assert.True(t, mayBeOwnedOrDeleting(nil), "not held")
 }
 
@@ -54,7 +55,7 @@ func TestWhatIsRememberedOfADroppedValue(t *testing.T) {
 		`{"metadata":{"name":"x"}}`:                                      0,
 		`{"metadata":{"ownerReferences":[{}]}}`:                          hintOwnedOrDeleting,
 		`{"metadata":{"annotations":{"tenantplane.io/protect":"true"}}}`: hintProtected,
-		"k8s\x00 tenantplane.io/protect":                                 hintProtected,
+		"k8s\x00 tenantplane.io/protect":                                 hintOwnedOrDeleting | hintProtected,
 		"k8s:enc:aesgcm:v1:key:...":                                      hintOwnedOrDeleting | hintProtected | hintEncrypted,
 	} {
 		assert.Equal(t, want, HintsOf([]byte(stored)), stored)
