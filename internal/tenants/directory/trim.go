@@ -21,7 +21,7 @@ const shareFor = 5 * time.Minute
 
 // Trimmer makes tenants small, for an informer that holds all of them. Its results share memory, and must not be changed.
 type Trimmer struct {
-	maps       recent[map[string]string]
+	stringMaps recent[map[string]string]
 	finalizers recent[[]string]
 	owners     recent[[]metav1.OwnerReference]
 }
@@ -43,12 +43,13 @@ func (t *Trimmer) Trim(tenant *metav1.ObjectMeta) {
 func reservedAnnotations(tenant *metav1.ObjectMeta) map[string]string {
 	kept := map[string]string{} // The old map would keep its size.
 	for key, value := range tenant.Annotations {
-		if key == tenants.InitializedAnnotation && tenants.IsRecorded(tenant) {
-			kept[tenants.InitializedMark] = ""
-		} else if strings.HasPrefix(key, tenants.ReservedPrefix) {
+		if strings.HasPrefix(key, tenants.ReservedPrefix) && key != tenants.InitializedAnnotation {
 			intern(&key)
 			kept[key] = value
 		}
+	}
+	if tenants.IsRecorded(tenant) {
+		kept[tenants.InitializedMark] = ""
 	}
 	return kept
 }
@@ -58,7 +59,7 @@ func (t *Trimmer) shareMap(own map[string]string) map[string]string {
 		return nil
 	}
 	// A value with a comma can make two maps read alike.
-	if shared := t.maps.share(labels.Set(own).String(), own); maps.Equal(shared, own) {
+	if shared := t.stringMaps.share(labels.Set(own).String(), own); maps.Equal(shared, own) {
 		return shared
 	}
 	return own

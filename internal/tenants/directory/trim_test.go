@@ -47,8 +47,10 @@ func TestATrimmedTenantIsRecordedOnlyIfItsOwnUIDWas(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			tenant := &metav1.ObjectMeta{UID: "own", Annotations: test.annotations}
-			trimmer.Trim(tenant)
-			assert.Equal(t, test.isRecorded, tenants.IsRecorded(tenant))
+			for range 2 {
+				trimmer.Trim(tenant)
+				assert.Equal(t, test.isRecorded, tenants.IsRecorded(tenant))
+			}
 			assert.NotContains(t, slices.Collect(maps.Values(tenant.Annotations)), "own", "no other tenant could share that")
 		})
 	}
