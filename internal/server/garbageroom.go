@@ -20,10 +20,11 @@ const (
 )
 
 // garbagePercent returns a GOGC that is never below Go's default. It moves in steps, since each change stops the world.
-func garbagePercent(live, memoryLimit int64) int {
+func garbagePercent(inUse, memoryLimit int64) int {
 	const usual, step, most = 100, 10, 500
 	room := min(leastGarbageRoom, memoryLimit/8)
-	return int(min(max(100*room/max(live, 1)/step*step, usual), most))
+	percent := int(100 * room / max(inUse, 1))
+	return min(max(percent-percent%step, usual), most)
 }
 
 // keepRoomForGarbage leaves a GOGC that the operator has set alone.
@@ -32,12 +33,16 @@ func keepRoomForGarbage(ctx context.Context) {
 		<-ctx.Done()
 		return
 	}
-	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/gogc:percent"}, {Name: "/gc/gomemlimit:bytes"}}
 	wait.UntilWithContext(ctx, func(context.Context) {
-		metrics.Read(samples)
-		live, percent, limit := int64(samples[0].Value.Uint64()), int(samples[1].Value.Uint64()), int64(samples[2].Value.Uint64())
-		if wanted := garbagePercent(live, limit); wanted != percent {
+		inUse := readMetric("/gc/heap/live:bytes") + readMetric("/gc/scan/stack:bytes")
+		if wanted := garbagePercent(inUse, readMetric("/gc/gomemlimit:bytes")); wanted != int(readMetric("/gc/gogc:percent")) {
 			debug.SetGCPercent(wanted)
 		}
 	}, checkHeapEvery)
+}
+
+func readMetric(name string) int64 {
+	sample := []metrics.Sample{{Name: name}}
+	metrics.Read(sample)
+	return int64(sample[0].Value.Uint64())
 }
