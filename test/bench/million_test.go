@@ -90,7 +90,8 @@ func (f *copiedFleet) loadsIn(active int) (loads []load) {
 		each[i] = readsAndWrites(f.alice.InProject(copiedProject(i * (f.size / active))))
 	}
 	for kind, l := range each[0] {
-		loads = append(loads, load{name: l.name, units: 10_000, do: func(i int) error { return each[i*7919%active][kind].do(i) }})
+		// Among a million, fewer would span only one garbage collection, or none.
+		loads = append(loads, load{name: l.name, units: 30_000, do: func(i int) error { return each[i*7919%active][kind].do(i) }})
 	}
 	return loads
 }
@@ -159,6 +160,7 @@ func BenchmarkMoreThanMemory(b *testing.B) {
 		return want(http.StatusOK, f.alice.InProject(copiedProject(i)).Do(http.MethodGet, configMaps, ""))
 	})
 	report("after a tenth of the projects have been listed, the peak is %d MiB resident", peakResidentMiB(b, f.Process))
+	compareFirstLists(b, 20, func(i int) *harness.Client { return f.alice.InProject(copiedProject(projects - 1 - i)) })
 }
 
 func (f *copiedFleet) awaitMeasured() {
@@ -177,10 +179,15 @@ func BenchmarkIdleProject(b *testing.B) {
 		manifest := fmt.Sprintf(`{"metadata":{"name":"o%d"},"data":{"key":"%s"}}`, i, strings.Repeat("x", 1000))
 		return want(http.StatusCreated, f.project(i/objects).Do(http.MethodPost, configMaps, manifest))
 	})
+	compareFirstLists(b, 5*projects, func(i int) *harness.Client { return f.project(i % projects) })
+}
+
+// compareFirstLists lists twice in each of some idle projects.
+func compareFirstLists(b *testing.B, count int, idle func(i int) *harness.Client) {
 	var first, second []time.Duration
-	for i := range 5 * projects {
-		list := func(int) error { return want(http.StatusOK, f.project(i%projects).Do(http.MethodGet, configMaps, "")) }
+	for i := range count {
+		list := func(int) error { return want(http.StatusOK, idle(i).Do(http.MethodGet, configMaps, "")) }
 		first, second = append(first, medianOf(b, 1, list)), append(second, medianOf(b, 1, list))
 	}
-	report("the first list takes %v, and the next %v: %.1f times as long", median(first), median(second), ratio(median(first), median(second)))
+	report("an idle project's first list takes %v, and the next %v: %.1f times as long", median(first), median(second), ratio(median(first), median(second)))
 }
