@@ -3,6 +3,8 @@ package server
 import (
 	"net/http"
 
+	auditinternal "k8s.io/apiserver/pkg/apis/audit"
+	"k8s.io/apiserver/pkg/audit"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -42,6 +44,7 @@ func (a *assembly) steps(upstream func(http.Handler) http.Handler) []request.Ste
 		{Name: "state", Serve: a.sources().Serve},
 		{Name: "gate", Serve: a.gate.Serve},
 		{Name: "answer", Serve: a.fairness.Answer},
+		{Name: "no audit", When: a.hasNoAuditLog, Serve: skipAuditNotes},
 		{Name: "flat answer", When: flat.IsVisit, Serve: flat.TranslateAnswer},
 		{Name: "upstream", Wrap: upstream},
 		{Name: "flat discovery", When: flat.IsVisit, Serve: a.flat.ServeDiscovery},
@@ -108,6 +111,15 @@ func (a *assembly) namesOwnKeys(req *http.Request) bool {
 
 func (a *assembly) mayBeCached(req *http.Request) bool {
 	return a.readCache != nil && request.IsForBackend(req)
+}
+
+func (a *assembly) hasNoAuditLog(*http.Request) bool { return a.generic.AuditBackend == nil }
+
+// skipAuditNotes stops upstream gathering annotations for a policy that will never be asked. Each open watch would keep them.
+func skipAuditNotes(w http.ResponseWriter, req *http.Request, next request.Next) error {
+	// It fails only for a request within another, which has done the same.
+	_ = audit.AuditContextFrom(req.Context()).Init(audit.RequestAuditConfig{Level: auditinternal.LevelNone}, nil)
+	return next(w, req)
 }
 
 // holderOf counts a service account's connections as its organization's, which can make any number of accounts.

@@ -40,6 +40,8 @@ func TestTheOrderOfSteps(t *testing.T) {
 		{first: "scope", later: []string{"gate", "state", "upstream"}, because: "the rest sees a scope, and an ordinary Kubernetes path"},
 		{first: "gate", later: []string{"upstream"}, because: "nobody signs in or is authorized on stale grants"},
 		{first: "state", later: []string{"gate", "answer"}, because: "they end a request through its state, and the budgets go there"},
+		{first: "answer", later: []string{"no audit"}, because: "it opens the audit context"},
+		{first: "no audit", later: []string{"upstream"}, because: "annotations begin with signing in"},
 		{first: "answer", later: []string{"upstream"}, because: "it replaces upstream's own refusals, and outlasts its timeout"},
 		{first: "upstream", later: []string{"strangers"}, because: "everything later needs the caller, after impersonation, and authorized"},
 		{first: "strangers", later: []string{"guard"}, because: "the guard would tell a stranger whether the tenant exists"},
