@@ -16,7 +16,7 @@ func BenchmarkWatches(b *testing.B) {
 		clients[i] = f.project(i)
 	}
 	// Requests that leave nothing open first bring garbage to its usual level.
-	inParallel(b, 8, 0, watches/2, func(i int) error {
+	inParallel(b, 8, 0, watches, func(i int) error {
 		openInformer(clients[i%projects]).Stop()
 		return nil
 	})
