@@ -31,10 +31,13 @@ test: build test-unit
 test-slow: build
 	@$(INTEGRATION) -run='$(SLOW_TESTS)'
 
-# Some integration tests again, with projects dropped from memory all the time. SMALL_MIRROR_TESTS=. runs them all.
+# Some integration tests, fault tests and conformance specs, with projects dropped from memory all the time.
+# SMALL_MIRROR_TESTS=. runs all of the first.
 SMALL_MIRROR_TESTS ?= AgainstAModel|GarbageIsCollected|WhatIsProtected|ListOfManyPages|OrganizationsBytes|ExportedThenWithSQLite|ShownNothingOfThePast
 test-small-mirror: build
 	@$(INTEGRATION) -run='$(SMALL_MIRROR_TESTS)' -mirror-bytes=8Ki
+	$(MAKE) test-faults TEST_FLAGS='-mirror-bytes=8Ki -run=Robustness -seeds=3'
+	$(MAKE) conformance TEST_FLAGS='-mirror-bytes=8Ki -only="watch|garbage_collector"'
 
 # Every package's own tests. None starts the server binary, so Go's test cache can be trusted. make lint runs go vet.
 test-unit:

@@ -5,9 +5,11 @@ package conformance_test
 
 import (
 	"encoding/json"
+	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -19,6 +21,8 @@ import (
 )
 
 const specCount = 93
+
+var only = flag.String("only", "", "A pattern that picks some of the files of specs.")
 
 // specs names files under upstream's test/e2e, with lines where only some of a file's specs apply.
 var specs = strings.Fields(`
@@ -80,7 +84,10 @@ func TestConformance(t *testing.T) {
 				}
 				assert.Equal(t, isKnown, spec.State != "passed", "%s: %.1500s", spec.LeafNodeText, spec.Failure.Message)
 			}
-			assert.Equal(t, specCount, ran)
+			assert.Positive(t, ran)
+			if *only == "" {
+				assert.Equal(t, specCount, ran)
+			}
 			t.Logf("%d of %d specs pass", passed, ran)
 		})
 	}
@@ -90,8 +97,10 @@ func run(t *testing.T, program string, args ...string) report {
 	file := filepath.Join(t.TempDir(), "report.json")
 	// Nothing here makes a default service account, or has the Events and Nodes that a failure would dump.
 	args = append(args, "--provider=skeleton", "--e2e-verify-service-account=false", "--disable-log-dump", "--dump-logs-on-failure=false", "--ginkgo.json-report", file)
-	for _, spec := range specs {
-		args = append(args, "--ginkgo.focus-file=test/e2e/"+spec)
+	picked := slices.DeleteFunc(slices.Clone(specs), func(file string) bool { return !regexp.MustCompile(*only).MatchString(file) })
+	require.NotEmpty(t, picked, "-only matches no file")
+	for _, file := range picked {
+		args = append(args, "--ginkgo.focus-file=test/e2e/"+file)
 	}
 	output, _ := exec.CommandContext(t.Context(), program, args...).CombinedOutput() // It fails if any spec does. The report says which.
 	encoded, err := os.ReadFile(file)
