@@ -3,18 +3,15 @@ package etcdclient
 import (
 	"context"
 	"iter"
-	"slices"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"golang.org/x/sync/errgroup"
 )
 
 const (
 	// ValuesPage bounds a page of the largest objects to what a small machine can hold.
 	ValuesPage = 250
-	valuesPart = ValuesPage/4 + 1
 	// PageTimeout gives up on a member of etcd that hangs.
 	PageTimeout = 30 * time.Second
 )
@@ -35,11 +32,11 @@ func (s Scan) Each(ctx context.Context, kv clientv3.KV, visit func(*mvccpb.KeyVa
 	all := listing{kv: kv, from: s.Prefix, end: clientv3.GetPrefixRangeEnd(s.Prefix), revision: now.Header.Revision}
 	return all.revision, all.each(ctx, func(listed []*mvccpb.KeyValue) error {
 		for page := range s.wantedOf(listed) {
-			values, err := readValues(ctx, kv, page, all.revision)
+			values, err := getPage(ctx, kv, string(page[0].Key), clientv3.WithRange(keyAfter(page)), clientv3.WithRev(all.revision))
 			if err != nil {
 				return err
 			}
-			for _, value := range values {
+			for _, value := range values.Kvs {
 				if err := visit(value); err != nil {
 					return err
 				}
@@ -47,25 +44,6 @@ func (s Scan) Each(ctx context.Context, kv clientv3.KV, visit func(*mvccpb.KeyVa
 		}
 		return nil
 	})
-}
-
-// readValues reads a page in parts at once. An etcd whose file is not in memory waits for its disk once for each value.
-func readValues(ctx context.Context, kv clientv3.KV, page []*mvccpb.KeyValue, revision int64) ([]*mvccpb.KeyValue, error) {
-	parts := slices.Collect(slices.Chunk(page, valuesPart))
-	readers, ctx := errgroup.WithContext(ctx)
-	for i, keys := range parts {
-		readers.Go(func() error {
-			read, err := getPage(ctx, kv, string(keys[0].Key), clientv3.WithRange(keyAfter(keys)), clientv3.WithRev(revision))
-			if err == nil {
-				parts[i] = read.Kvs
-			}
-			return err
-		})
-	}
-	if err := readers.Wait(); err != nil {
-		return nil, err
-	}
-	return slices.Concat(parts...), nil
 }
 
 func getPage(ctx context.Context, kv clientv3.KV, key string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
